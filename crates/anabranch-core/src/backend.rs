@@ -1,0 +1,168 @@
+//! What a backend provides. Only whole batches cross this boundary, so a trait object costs one
+//! call per batch.
+//!
+//! Callers check names, partition counts and partition numbers first, and add the stream and the
+//! partition to errors. `anabranch-testkit` has the suite that every backend must pass.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::{
+    Batch, Bounds, Commit, Error, ErrorKind, OutgoingBatch, Result, Start, StreamLayout,
+    StreamOptions, Timestamp,
+};
+
+/// A place that keeps streams.
+#[async_trait]
+pub trait Backend: Send + Sync + 'static {
+    /// Creates a stream, or opens it as it is if the name is taken. Racing callers get one stream.
+    async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>>;
+
+    /// Opens a stream, and creates nothing. Fails with [`no_such_stream`].
+    async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>>;
+
+    /// Deletes a stream with its groups. Whatever has it open fails with `NotFound` from then on.
+    async fn delete(&self, name: &str) -> Result<()>;
+
+    /// The names of all streams, sorted.
+    async fn list(&self) -> Result<Vec<String>>;
+
+    /// The space left for events, if the backend knows it.
+    async fn free_bytes(&self) -> Result<Option<u64>>;
+
+    /// The clock that stamps events.
+    fn now(&self) -> Timestamp;
+}
+
+/// A stream in a [`Backend`].
+#[async_trait]
+pub trait OpenStream: Send + Sync + 'static {
+    /// What the stream is like.
+    fn layout(&self) -> &StreamLayout;
+
+    /// What a partition holds now.
+    async fn bounds(&self, partition: u32) -> Result<Bounds>;
+
+    /// The offset of the first event stored at or after `time`, or the end if there is none.
+    async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64>;
+
+    /// A writer to a partition. Sequences are deduplicated under the name `producer`.
+    async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>>;
+
+    /// A reader of the events whose offset is at least `from`.
+    async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>>;
+
+    /// Joins a group, creating it if need be.
+    async fn join(&self, group: &str) -> Result<Box<dyn Membership>>;
+
+    /// The names of the groups that have been joined, sorted.
+    async fn groups(&self) -> Result<Vec<String>>;
+
+    /// A group's commit on a partition.
+    async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>>;
+
+    /// The offset that `start` stands for at this moment.
+    async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
+        Ok(match start {
+            Start::Offset(offset) => offset,
+            Start::Time(time) => self.offset_at(partition, time.into()).await?,
+            Start::First => self.bounds(partition).await?.first,
+            Start::Next => self.bounds(partition).await?.end,
+            Start::Last => {
+                let bounds = self.bounds(partition).await?;
+                bounds.stored().map_or(bounds.end, |(_, last)| last)
+            }
+        })
+    }
+}
+
+/// Appends to one partition.
+#[async_trait]
+pub trait Writer: Send + 'static {
+    /// Stores `batches` in order, and returns once all are confirmed. An event whose sequence is
+    /// not above the producer's last is dropped, and counts as confirmed.
+    ///
+    /// It gives up at `deadline` if it has not begun by then. [`Error::may_be_stored`] tells
+    /// whether anything may have been stored. Callers wait for it to end, so that order holds.
+    async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()>;
+
+    /// The highest sequence stored under this writer's producer name.
+    async fn last_sequence(&mut self) -> Result<Option<u64>>;
+
+    /// Makes all that was confirmed as durable as the backend can.
+    async fn sync(&mut self) -> Result<()>;
+}
+
+/// What a [`Reader`] found next.
+#[derive(Debug)]
+pub enum Fetched {
+    /// At least one event.
+    Batch(Batch),
+    /// Retention removed events that were still to be read. Reading goes on at `resumed_at`.
+    Overtaken {
+        /// The offset that was due.
+        wanted: u64,
+        /// The oldest offset that can still be read.
+        resumed_at: u64,
+    },
+}
+
+/// Reads one partition in order.
+#[async_trait]
+pub trait Reader: Send + 'static {
+    /// Waits for what comes next. It is cancel-safe, and fetches only a bounded amount ahead.
+    async fn next(&mut self) -> Result<Fetched>;
+}
+
+/// A member's place in a group. Dropping it asks for no more leases; those that were handed out
+/// stay valid until they are released.
+#[async_trait]
+pub trait Membership: Send + 'static {
+    /// The leases that were granted on joining.
+    fn initial_leases(&mut self) -> Vec<Box<dyn Lease>>;
+
+    /// Waits to be given a partition. It is cancel-safe. An error ends the membership.
+    async fn next_lease(&mut self) -> Result<Box<dyn Lease>>;
+}
+
+/// How far a [`Lease`] still holds. It only moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LeaseState {
+    /// The member is the partition's one active consumer.
+    Held,
+    /// Another member waits for the partition. The holder may still commit, and must release.
+    Revoked,
+    /// Another member may have the partition already. The holder may not commit.
+    Lost,
+}
+
+/// The right to consume one partition for a group. Dropping it gives the partition up, as a crash
+/// would.
+#[async_trait]
+pub trait Lease: Send + Sync + 'static {
+    /// The partition.
+    fn partition(&self) -> u32;
+
+    /// Follows the lease's state. A closed channel means that it stays as it is.
+    fn state(&self) -> watch::Receiver<LeaseState>;
+
+    /// The group's commit, with all that earlier holders stored.
+    async fn committed(&self) -> Result<Option<Commit>>;
+
+    /// A reader of the events whose offset is at least `from`.
+    async fn reader(&self, from: u64) -> Result<Box<dyn Reader>>;
+
+    /// Stores a commit. One below the stored commit changes nothing.
+    async fn commit(&self, commit: Commit) -> Result<()>;
+
+    /// Hands the partition on.
+    async fn release(&self);
+}
+
+/// The error for a stream that is not there.
+pub fn no_such_stream(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("stream {name:?} does not exist"))
+}

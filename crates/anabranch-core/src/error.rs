@@ -1,0 +1,177 @@
+//! The one error type of the library and its backends.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// Any error, as codecs and handlers return it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The result of an operation of this library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The sort of failure, for programs that react to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A name, URL, option or argument is not acceptable.
+    InvalidInput,
+    /// The stream or group does not exist, or was deleted while in use.
+    NotFound,
+    /// The stream exists with another partition count or partitioner.
+    Mismatch,
+    /// An event is over the size limit.
+    TooLarge,
+    /// The codec could not encode a value.
+    Encode,
+    /// The codec could not decode an event.
+    Decode,
+    /// A stage or a hook failed or panicked.
+    Handler,
+    /// Retention removed events before they were read.
+    Overtaken,
+    /// The disk is full, or below its free-space floor.
+    DiskFull,
+    /// Stored data fails its checks.
+    Damaged,
+    /// Stored data was written by a newer release.
+    NewerFormat,
+    /// The operating system reported a failure.
+    Io,
+    /// A time limit passed.
+    TimedOut,
+    /// The producer or member has stopped.
+    Closed,
+}
+
+/// A failure. Its text says what failed, where, and why, so it has no separate `source`.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    partition: Option<u32>,
+    offset: Option<u64>,
+    may_be_stored: bool,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
+}
+
+impl Error {
+    /// The sort of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The partition on which it happened, if it concerns one.
+    pub fn partition(&self) -> Option<u32> {
+        self.0.partition
+    }
+
+    /// The offset of the event at fault, if there is one.
+    pub fn offset(&self) -> Option<u64> {
+        self.0.offset
+    }
+
+    /// For a failed send: `true` if its outcome is unknown, `false` if it was surely not stored.
+    pub fn may_be_stored(&self) -> bool {
+        self.0.may_be_stored
+    }
+
+    /// The error of the handler, codec or operating system behind this one, for downcasting.
+    pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+}
+
+#[doc(hidden)]
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            message: message.into(),
+            partition: None,
+            offset: None,
+            may_be_stored: false,
+            cause: None,
+        }))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::InvalidInput, message)
+    }
+
+    /// Keeps `cause`, and adds its text and that of its sources to the message.
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<BoxError>) -> Self {
+        let cause: BoxError = cause.into();
+        self.edit(|details| {
+            let first: &dyn std::error::Error = &*cause;
+            for link in std::iter::successors(Some(first), |link| link.source()) {
+                let text = link.to_string();
+                // Many errors print their source as well as returning it.
+                if !details.message.ends_with(&text) {
+                    details.message = format!("{}: {text}", details.message);
+                }
+            }
+            details.cause = Some(cause.into());
+        })
+    }
+
+    /// Puts what was being done in front of the message.
+    #[must_use]
+    pub fn context(self, doing: impl fmt::Display) -> Self {
+        self.edit(|details| details.message = format!("{doing}: {}", details.message))
+    }
+
+    #[must_use]
+    pub fn on_partition(self, stream: &str, partition: u32) -> Self {
+        self.context(format_args!("stream {stream:?}, partition {partition}"))
+            .edit(|details| details.partition = Some(partition))
+    }
+
+    #[must_use]
+    pub fn with_offset(self, offset: u64) -> Self {
+        self.edit(|details| details.offset = Some(offset))
+    }
+
+    #[must_use]
+    pub fn with_may_be_stored(self, may_be_stored: bool) -> Self {
+        self.edit(|details| details.may_be_stored = may_be_stored)
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `main` and `unwrap` print this form, so it reads as a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_message_reads_from_the_place_to_the_cause() {
+        let error = Error::new(ErrorKind::Io, "cannot write")
+            .caused_by(std::io::Error::other("disk on fire"))
+            .on_partition("orders", 3);
+        assert_eq!(error.to_string(), "stream \"orders\", partition 3: cannot write: disk on fire");
+        assert_eq!(error.partition(), Some(3));
+        assert!(error.get_ref().unwrap().is::<std::io::Error>());
+    }
+}

@@ -1,0 +1,31 @@
+//! The types and traits that anabranch's library and backends share.
+//!
+//! This crate is internal: any release may change it. Use the `anabranch` crate instead.
+
+pub mod backend;
+mod batch;
+mod error;
+mod headers;
+mod limits;
+mod name;
+mod options;
+mod outgoing;
+mod partitioner;
+mod pool;
+mod position;
+pub mod record;
+mod timestamp;
+mod units;
+
+pub use batch::{Batch, Span};
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use headers::{HeaderIter, Headers, encode_header};
+pub use limits::{MAX_EVENT_BYTES, MAX_PARTITIONS};
+pub use name::{MAX_NAME_BYTES, NameKind, is_stream_or_companion_name};
+pub use options::{Compression, Durability, StorageSettings, StreamLayout, StreamOptions};
+pub use outgoing::{BatchBuilder, BodyWriter, OutgoingBatch, PushError};
+pub use partitioner::{Partitioner, PartitionerId, partition_of_sequence};
+pub use pool::BufferPool;
+pub use position::{Bounds, Commit, Start};
+pub use timestamp::Timestamp;
+pub use units::{Age, ByteSize, parse_time};

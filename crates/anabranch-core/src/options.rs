@@ -1,0 +1,128 @@
+//! How a stream is laid out and stored.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::{Error, PartitionerId, Result};
+
+/// What a confirm from the embedded log means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// The event is on the disk, and survives a loss of power.
+    #[default]
+    Synced,
+    /// The event survives a killed process, and reaches the disk within a second.
+    Buffered,
+}
+
+/// How batches of events are compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// With LZ4, the faster.
+    Lz4,
+    /// With Zstandard, the smaller.
+    Zstd,
+}
+
+impl FromStr for Durability {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        choose(text, "durability", &[Self::Synced, Self::Buffered])
+    }
+}
+
+impl fmt::Display for Durability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Synced => "synced",
+            Self::Buffered => "buffered",
+        })
+    }
+}
+
+impl FromStr for Compression {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        choose(text, "compression", &[Self::None, Self::Lz4, Self::Zstd])
+    }
+}
+
+impl fmt::Display for Compression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "none",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        })
+    }
+}
+
+/// The one of `choices` that prints as `text`.
+pub(crate) fn choose<T: Clone + fmt::Display>(text: &str, what: &str, choices: &[T]) -> Result<T> {
+    choices.iter().find(|choice| choice.to_string() == text).cloned().ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(T::to_string).collect();
+        Error::invalid(format!("unknown {what} {text:?}; use one of: {}", names.join(", ")))
+    })
+}
+
+/// Storage settings. `None` is the backend's default when asked for, and "no limit" or "unknown"
+/// when reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StorageSettings {
+    /// The size above which a partition loses its oldest segments.
+    pub max_bytes: Option<u64>,
+    /// The age above which events are removed.
+    pub max_age: Option<Duration>,
+    /// The size at which a segment is sealed.
+    pub segment_bytes: Option<u64>,
+    /// What a confirm means.
+    pub durability: Option<Durability>,
+    /// How batches are compressed.
+    pub compression: Option<Compression>,
+}
+
+/// What a new stream should be like.
+#[derive(Clone, Debug)]
+pub struct StreamOptions {
+    /// From 1 to [`MAX_PARTITIONS`](crate::MAX_PARTITIONS).
+    pub partitions: u32,
+    /// `None` is the backend's default.
+    pub partitioner: Option<PartitionerId>,
+    /// How events are stored.
+    pub storage: StorageSettings,
+}
+
+/// What an existing stream is like.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StreamLayout {
+    /// The stream's name.
+    pub name: String,
+    /// How many partitions it has.
+    pub partitions: u32,
+    /// The partitioner that it was created with.
+    pub partitioner: PartitionerId,
+    /// How events are stored.
+    pub storage: StorageSettings,
+}
+
+impl StreamLayout {
+    /// Refuses a partition number that the stream does not have.
+    pub fn check_partition(&self, partition: u32) -> Result<()> {
+        if partition < self.partitions {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "stream {:?} has no partition {partition}; it has partitions 0 to {}",
+            self.name,
+            self.partitions - 1
+        )))
+    }
+}
