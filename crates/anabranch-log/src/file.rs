@@ -1,0 +1,109 @@
+//! An open file whose errors name it.
+
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anabranch_core::{Error, ErrorKind, Result};
+
+use crate::format::Fault;
+use crate::fs::File;
+
+pub(crate) struct NamedFile {
+    path: PathBuf,
+    handle: Box<dyn File>,
+}
+
+impl NamedFile {
+    pub(crate) fn new(path: PathBuf, handle: Box<dyn File>) -> Self {
+        Self { path, handle }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
+        self.handle.read_at(buffer, position).map_err(failed("read", &self.path))
+    }
+
+    /// Up to `length` bytes from `position`.
+    pub(crate) fn read_vec(&self, position: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let count = self.read_at(&mut bytes, position)?;
+        bytes.truncate(count);
+        Ok(bytes)
+    }
+
+    pub(crate) fn write_at(&self, parts: &[&[u8]], position: u64) -> Result<()> {
+        self.handle.write_at(parts, position).map_err(failed("write", &self.path))
+    }
+
+    pub(crate) fn size(&self) -> Result<u64> {
+        self.handle.size().map_err(failed("measure", &self.path))
+    }
+
+    pub(crate) fn truncate(&self, size: u64) -> Result<()> {
+        self.handle.truncate(size).map_err(failed("truncate", &self.path))
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.handle.sync().map_err(failed("sync", &self.path))
+    }
+
+    pub(crate) fn lock(&self) -> Result<()> {
+        self.handle.lock().map_err(failed("lock", &self.path))
+    }
+
+    pub(crate) fn try_lock(&self) -> Result<bool> {
+        self.handle.try_lock().map_err(failed("lock", &self.path))
+    }
+
+    pub(crate) fn is_locked(&self) -> Result<bool> {
+        self.handle.is_locked().map_err(failed("test the lock on", &self.path))
+    }
+
+    /// Closing is not enough: a child process between fork and exec would keep the lock alive.
+    pub(crate) fn unlock(&self) {
+        if let Err(error) = self.handle.unlock() {
+            tracing::error!(path = ?self.path, %error, "cannot unlock a file");
+        }
+    }
+
+    pub(crate) fn damaged(&self, what: impl fmt::Display) -> Error {
+        Error::new(ErrorKind::Damaged, format!("{:?} is damaged: {what}", self.path))
+    }
+
+    /// The error for a fault in `part` of this file.
+    pub(crate) fn faulty(&self, part: impl fmt::Display, fault: Fault) -> Error {
+        match fault {
+            Fault::Damaged(why) => self.damaged(format_args!("{part} {why}")),
+            Fault::Newer(feature) => Error::new(
+                ErrorKind::NewerFormat,
+                format!("{:?} needs a newer release of anabranch: {part} has {feature}", self.path),
+            ),
+        }
+    }
+}
+
+/// Turns an error of the file system into one that says what was tried on which path.
+pub(crate) fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| {
+        let kind = match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
+            _ => ErrorKind::Io,
+        };
+        let out_of_descriptors =
+            cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error());
+        let hint = if out_of_descriptors { " (raise the limit with `ulimit -n`)" } else { "" };
+        Error::new(kind, format!("cannot {verb} {path:?}{hint}")).caused_by(cause)
+    }
+}
+
+/// Treats damage as absence, for callers that can do without the value.
+pub(crate) fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+        other => other.map(Some),
+    }
+}

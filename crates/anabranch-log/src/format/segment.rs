@@ -1,0 +1,96 @@
+//! The start of a segment file: a header frame, then a frame of producer sequences. Chunks follow.
+//!
+//! ```text
+//! header:    | number: u64 | position of the first chunk: u64 | the previous segment's length: u64 |
+//!            | end offset, last timestamp and total chunk bytes of all earlier segments: 3 x u64 |
+//! sequences: | last sequence: u64 | producer's name | ...
+//! ```
+
+use std::collections::BTreeMap;
+
+use anabranch_core::Timestamp;
+use bytes::{Buf, BufMut};
+
+use super::head::Tail;
+use super::{Fault, frame, get_name, put_name};
+
+const HEADER_MAGIC: frame::Magic = b"ANBRsegm";
+const SEQUENCES_MAGIC: frame::Magic = b"ANBRseqs";
+
+pub(crate) const HEADER_BYTES: usize = frame::OVERHEAD_BYTES + 48;
+
+/// Each named producer's last sequence.
+pub(crate) type Sequences = BTreeMap<String, u64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Header {
+    pub(crate) number: u64,
+    pub(crate) first_chunk_at: u64,
+    pub(crate) previous: Previous,
+}
+
+/// Where the log stood when a segment began. It chains segments, so that a cut one is noticed, and
+/// lets a seek bisect them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Previous {
+    pub(crate) length: u64,
+    pub(crate) end_offset: u64,
+    pub(crate) last_timestamp: Timestamp,
+    pub(crate) total_bytes: u64,
+}
+
+impl From<&Tail> for Previous {
+    fn from(tail: &Tail) -> Self {
+        Self {
+            length: tail.position,
+            end_offset: tail.end_offset,
+            last_timestamp: tail.last_timestamp,
+            total_bytes: tail.total_bytes,
+        }
+    }
+}
+
+/// A new segment's header, and all its bytes.
+pub(crate) fn encode(number: u64, previous: Previous, sequences: &Sequences) -> (Header, Vec<u8>) {
+    let sequences = frame::encode(SEQUENCES_MAGIC, |body| {
+        for (producer, &last) in sequences {
+            body.put_u64_le(last);
+            put_name(body, producer);
+        }
+    });
+    let first_chunk_at = (HEADER_BYTES + sequences.len()) as u64;
+    let mut bytes = frame::encode(HEADER_MAGIC, |body| {
+        body.put_u64_le(number);
+        body.put_u64_le(first_chunk_at);
+        body.put_u64_le(previous.length);
+        body.put_u64_le(previous.end_offset);
+        body.put_u64_le(previous.last_timestamp.0);
+        body.put_u64_le(previous.total_bytes);
+    });
+    bytes.extend(sequences);
+    (Header { number, first_chunk_at, previous }, bytes)
+}
+
+pub(crate) fn decode_header(bytes: &[u8]) -> Result<Header, Fault> {
+    let mut body = frame::decode(HEADER_MAGIC, bytes)?;
+    Ok(Header {
+        number: body.try_get_u64_le()?,
+        first_chunk_at: body.try_get_u64_le()?,
+        previous: Previous {
+            length: body.try_get_u64_le()?,
+            end_offset: body.try_get_u64_le()?,
+            last_timestamp: Timestamp(body.try_get_u64_le()?),
+            total_bytes: body.try_get_u64_le()?,
+        },
+    })
+}
+
+pub(crate) fn decode_sequences(bytes: &[u8]) -> Result<Sequences, Fault> {
+    let mut body = frame::decode(SEQUENCES_MAGIC, bytes)?;
+    let mut sequences = Sequences::new();
+    while !body.is_empty() {
+        let last = body.try_get_u64_le()?;
+        sequences.insert(get_name(&mut body)?.into(), last);
+    }
+    Ok(sequences)
+}

@@ -1,0 +1,162 @@
+//! The operating system's file system.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::notifier::Notifier;
+use super::{File, FileSystem, OnChange, OpenMode, Watch};
+
+/// Real files. They must be on a local file system: locks and syncs are not trusted over a network.
+#[derive(Default)]
+pub struct DiskFs {
+    /// Started on first use, because it takes a thread.
+    notifier: OnceLock<Option<Notifier>>,
+}
+
+impl FileSystem for DiskFs {
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
+        let mut options = fs::File::options();
+        options.read(true).write(true).create(mode == OpenMode::Create).truncate(false);
+        Ok(Box::new(DiskFile(options.open(path)?)))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        fs::exists(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir_all(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        fs::File::open(path)?.sync_all()
+    }
+
+    fn free_bytes(&self, path: &Path) -> io::Result<Option<u64>> {
+        let stats = rustix::fs::statvfs(path)?;
+        // File systems with no fixed size report a size of zero.
+        Ok((stats.f_blocks > 0).then(|| stats.f_bavail.saturating_mul(stats.f_frsize)))
+    }
+
+    fn boot_id(&self) -> io::Result<u64> {
+        boot_identity().map(|identity| xxh3_64(&identity))
+    }
+
+    fn watch(&self, path: &Path, on_change: OnChange) -> Option<Watch> {
+        self.notifier.get_or_init(Notifier::start).as_ref()?.watch(path, on_change)
+    }
+
+    fn blocks(&self) -> bool {
+        true
+    }
+}
+
+fn boot_identity() -> io::Result<Vec<u8>> {
+    if !cfg!(target_os = "macos") {
+        return fs::read("/proc/sys/kernel/random/boot_id");
+    }
+    let mut sysctl = std::process::Command::new("/usr/sbin/sysctl");
+    let output = sysctl.args(["-n", "kern.bootsessionuuid"]).output()?;
+    if output.status.success() { Ok(output.stdout) } else { Err(io::Error::other("sysctl failed")) }
+}
+
+struct DiskFile(fs::File);
+
+impl File for DiskFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match uninterrupted(|| self.0.read_at(&mut buffer[filled..], position + filled as u64))?
+            {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        Ok(filled)
+    }
+
+    fn write_at(&self, parts: &[&[u8]], mut position: u64) -> io::Result<()> {
+        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let mut rest = slices.as_mut_slice();
+        IoSlice::advance_slices(&mut rest, 0);
+        while !rest.is_empty() {
+            let written = uninterrupted(|| Ok(rustix::io::pwritev(&self.0, rest, position)?))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            IoSlice::advance_slices(&mut rest, written);
+            position += written as u64;
+        }
+        Ok(())
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        uninterrupted(|| self.0.lock())
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        was_granted(self.0.try_lock())
+    }
+
+    fn is_locked(&self) -> io::Result<bool> {
+        let free = was_granted(self.0.try_lock_shared())?;
+        if free {
+            self.0.unlock()?;
+        }
+        Ok(!free)
+    }
+
+    fn unlock(&self) -> io::Result<()> {
+        self.0.unlock()
+    }
+}
+
+fn was_granted(attempt: Result<(), TryLockError>) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    loop {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}

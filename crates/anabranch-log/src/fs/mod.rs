@@ -1,0 +1,97 @@
+//! The log's only way to reach files, so that it also runs in memory and under injected faults.
+
+mod disk;
+mod memory;
+mod notifier;
+
+use std::any::Any;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use disk::DiskFs;
+pub use memory::MemoryFs;
+
+/// Called, from any thread, when a watched file may have changed.
+pub type OnChange = Arc<dyn Fn() + Send + Sync>;
+
+/// Keeps a file watched until it is dropped.
+pub type Watch = Box<dyn Any + Send + Sync>;
+
+/// Whether [`FileSystem::open`] may create the file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OpenMode {
+    /// The file must exist.
+    Existing,
+    /// An empty file is created if there is none.
+    Create,
+}
+
+/// A file system with POSIX's behaviour.
+pub trait FileSystem: Send + Sync + 'static {
+    /// Opens a file for reading and writing.
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>>;
+
+    /// Creates a directory whose parent exists.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The names in a directory, in any order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+
+    /// Whether there is a file or a directory at `path`.
+    fn exists(&self, path: &Path) -> io::Result<bool>;
+
+    /// Moves a file or a directory in one step. It fails if `to` is a directory with entries.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file's name. Open handles keep working.
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+
+    /// Removes a directory and all that it holds.
+    fn remove_dir_all(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes a directory's entries survive a loss of power.
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The space left on the disk that holds `path`, or `None` if there is no disk.
+    fn free_bytes(&self, path: &Path) -> io::Result<Option<u64>>;
+
+    /// A number that changes whenever unsynced writes may have been lost.
+    fn boot_id(&self) -> io::Result<u64>;
+
+    /// Reports writes to a file, by any process. `None` if that is not possible.
+    fn watch(&self, path: &Path, on_change: OnChange) -> Option<Watch>;
+
+    /// Whether calls can wait on a device, and so have to stay off the async runtime's workers.
+    fn blocks(&self) -> bool;
+}
+
+/// An open file. Its lock belongs to this handle, and ends with it.
+pub trait File: Send + Sync + 'static {
+    /// Fills `buffer` from `position`. Only the end of the file makes the count smaller.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+
+    /// Writes all of `parts`, one after the other, from `position`.
+    fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()>;
+
+    /// The file's length.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Sets the file's length.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+
+    /// Makes the file's contents and length survive a loss of power.
+    fn sync(&self) -> io::Result<()>;
+
+    /// Waits for the exclusive lock.
+    fn lock(&self) -> io::Result<()>;
+
+    /// Takes the exclusive lock if it is free, and says whether it did.
+    fn try_lock(&self) -> io::Result<bool>;
+
+    /// Whether another handle holds the exclusive lock. Callers do not disturb each other.
+    fn is_locked(&self) -> io::Result<bool>;
+
+    /// Gives up the lock.
+    fn unlock(&self) -> io::Result<()>;
+}

@@ -1,0 +1,124 @@
+//! A member's round: see who is there, give up what is over the quota, take what is under it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anabranch_core::backend::{Lease, LeaseState, Membership, OpenStream};
+use anabranch_core::{Error, ErrorKind, Result};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::lease::{Hold, LogLease};
+use super::roster::Seat;
+use super::{GroupDir, LEASES_DIR};
+use crate::stream::LogStream;
+
+/// Nothing announces that a process has died, so this bounds the time to a take-over.
+const ROUND_INTERVAL: Duration = Duration::from_millis(100);
+
+type Leases = Vec<Box<dyn Lease>>;
+
+pub(crate) struct LogMembership {
+    initial: Leases,
+    granted: mpsc::UnboundedReceiver<Result<Box<dyn Lease>>>,
+    _rounds: AbortOnDropHandle<()>,
+}
+
+impl LogMembership {
+    pub(crate) async fn join(stream: LogStream, name: &str) -> Result<Self> {
+        let (dir, name) = (Arc::clone(stream.dir()), name.to_owned());
+        let joining = dir.run(move |dir| {
+            let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
+            dir.host.ensure_dir(&group.path.join(LEASES_DIR))?;
+            let seat = Seat::take(Arc::clone(&group))?;
+            let mut member = Member { stream, group, seat, holds: BTreeMap::new() };
+            Ok((member.round()?, member))
+        });
+        let (initial, member) = joining.await?;
+        // At most one lease per partition can be waiting, so the channel needs no bound.
+        let (grant, granted) = mpsc::unbounded_channel();
+        let rounds = AbortOnDropHandle::new(tokio::spawn(member.keep_up(grant)));
+        Ok(Self { initial, granted, _rounds: rounds })
+    }
+}
+
+#[async_trait]
+impl Membership for LogMembership {
+    fn initial_leases(&mut self) -> Leases {
+        std::mem::take(&mut self.initial)
+    }
+
+    async fn next_lease(&mut self) -> Result<Box<dyn Lease>> {
+        let ended = || Err(Error::new(ErrorKind::Closed, "the membership has ended"));
+        self.granted.recv().await.unwrap_or_else(ended)
+    }
+}
+
+struct Member {
+    stream: LogStream,
+    group: Arc<GroupDir>,
+    seat: Seat,
+    holds: BTreeMap<u32, Weak<Hold>>,
+}
+
+impl Member {
+    async fn keep_up(self, grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>) {
+        let dir = Arc::clone(&self.group.stream);
+        let member = Arc::new(Mutex::new(self));
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(ROUND_INTERVAL).await;
+            let in_round = Arc::clone(&member);
+            let round = dir.run(move |_| in_round.lock().round()).await;
+            let is_failing = round.is_err();
+            match round {
+                Ok(leases) => leases.into_iter().for_each(|lease| drop(grant.send(Ok(lease)))),
+                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {
+                    let _ = grant.send(Err(error));
+                    return member
+                        .lock()
+                        .live_holds()
+                        .iter()
+                        .for_each(|hold| hold.lower_to(LeaseState::Lost));
+                }
+                // The partitions that are held stay held, so work goes on while this is retried.
+                Err(error) if !was_failing => {
+                    tracing::warn!(stream = dir.name, %error, "cannot check the group's members");
+                }
+                Err(_) => {}
+            }
+            was_failing = is_failing;
+        }
+    }
+
+    fn round(&mut self) -> Result<Leases> {
+        let partitions = self.stream.layout().partitions;
+        let quota = self.seat.standing()?.quota(partitions);
+        let mut kept = self.live_holds();
+        kept.retain(|hold| *hold.state.borrow() == LeaseState::Held);
+        kept.iter().skip(quota).for_each(|hold| hold.lower_to(LeaseState::Revoked));
+
+        let mut gained = Leases::new();
+        for partition in 0..partitions {
+            if kept.len() + gained.len() >= quota {
+                break;
+            }
+            if !self.holds.contains_key(&partition)
+                && let Some(hold) = Hold::try_take(&self.group, partition)?
+            {
+                self.holds.insert(partition, Arc::downgrade(&hold));
+                gained.push(Box::new(LogLease { hold, stream: self.stream.clone() }));
+            }
+        }
+        Ok(gained)
+    }
+
+    /// Forgets the leases that have ended, and returns the rest by partition.
+    fn live_holds(&mut self) -> Vec<Arc<Hold>> {
+        self.holds.retain(|_, hold| hold.upgrade().is_some_and(|hold| !hold.is_released()));
+        self.holds.values().filter_map(Weak::upgrade).collect()
+    }
+}

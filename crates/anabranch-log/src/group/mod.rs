@@ -1,0 +1,66 @@
+//! Consumer groups with no coordinator. Kernel file locks say who is alive and who holds what, so
+//! a member that dies lets go of everything at once.
+
+mod assignment;
+mod commits;
+mod lease;
+mod membership;
+mod roster;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anabranch_core::{Commit, NameKind, Result};
+
+use self::commits::CommitsFile;
+pub(crate) use self::membership::LogMembership;
+use crate::format::commit;
+use crate::stream_dir::StreamDir;
+
+const COMMITS_FILE: &str = "commits";
+const MEMBERS_DIR: &str = "members";
+const LEASES_DIR: &str = "leases";
+
+/// A group's directory.
+struct GroupDir {
+    stream: Arc<StreamDir>,
+    path: PathBuf,
+    commits: CommitsFile,
+}
+
+impl GroupDir {
+    fn open_or_create(stream: &Arc<StreamDir>, name: &str, partitions: u32) -> Result<Self> {
+        let (host, groups) = (&stream.host, stream.groups_path());
+        let path = groups.join(name);
+        if host.exists(&path)? {
+            // Its creator may have been cut off just before this.
+            host.sync_dir(&groups)?;
+        } else {
+            host.create_dir_whole(&groups, name, |draft| {
+                host.create_dir(&draft.join(MEMBERS_DIR))?;
+                host.create_dir(&draft.join(LEASES_DIR))?;
+                host.write_new(&draft.join(COMMITS_FILE), &commit::empty_file(partitions))
+            })?;
+        }
+        let commits = CommitsFile::new(host.open(&path.join(COMMITS_FILE))?);
+        Ok(Self { stream: Arc::clone(stream), path, commits })
+    }
+}
+
+/// The names of a stream's groups.
+pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
+    let mut names = stream.host.list(&stream.groups_path())?;
+    names.retain(|name| NameKind::Group.check(name).is_ok());
+    stream.check_not_deleted()?;
+    Ok(names)
+}
+
+/// A group's commit on a partition, as seen from outside the group.
+pub(crate) fn committed(stream: &StreamDir, group: &str, partition: u32) -> Result<Option<Commit>> {
+    let path = stream.groups_path().join(group);
+    if !stream.host.exists(&path)? {
+        stream.check_not_deleted()?;
+        return Ok(None);
+    }
+    Ok(CommitsFile::new(stream.host.open(&path.join(COMMITS_FILE))?).load(partition)?.commit)
+}

@@ -1,0 +1,90 @@
+//! Who is in a group. Each member locks a file of its own, whose name sorts by joining order.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result, Timestamp};
+
+use super::assignment::Standing;
+use super::{GroupDir, MEMBERS_DIR};
+use crate::file::NamedFile;
+use crate::format::member;
+use crate::host::random_id;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A member that has been silent for this long gets no share. It keeps the partitions that it holds.
+const STALE_AFTER: Duration = Duration::from_secs(5);
+
+/// This member's entry in the roster.
+pub(super) struct Seat {
+    group: Arc<GroupDir>,
+    dir: PathBuf,
+    name: String,
+    file: NamedFile,
+    last_heartbeat: Timestamp,
+}
+
+impl Seat {
+    pub(super) fn take(group: Arc<GroupDir>) -> Result<Self> {
+        let (host, dir, id) = (&group.stream.host, group.path.join(MEMBERS_DIR), random_id());
+        // Backups and copies tend to leave out empty directories.
+        host.ensure_dir(&dir)?;
+        // The file is locked before it gets its name, or others would take it for a dead member's.
+        let draft = dir.join(format!(".draft-{id:016x}"));
+        let file = host.open_or_create(&draft)?;
+        file.lock()?;
+        let last_heartbeat = host.clock.now();
+        file.write_at(&[&member::encode_heartbeat(last_heartbeat)], 0)?;
+
+        let newest = host.list(&dir)?.iter().filter_map(|name| joining_order(name)).max();
+        let name = format!("{:020}-{id:016x}", newest.map_or(0, |order| order.saturating_add(1)));
+        host.rename(&draft, &dir.join(&name))?;
+        Ok(Self { group, dir, name, file, last_heartbeat })
+    }
+
+    /// Sends a heartbeat if one is due, and counts the members.
+    pub(super) fn standing(&mut self) -> Result<Standing> {
+        let host = &self.group.stream.host;
+        let now = host.clock.now();
+        if now < self.last_heartbeat || now.since(self.last_heartbeat) >= HEARTBEAT_INTERVAL {
+            self.file.write_at(&[&member::encode_heartbeat(now)], 0)?;
+            self.last_heartbeat = now;
+        }
+        let (mut rank, mut members) = (None, 0);
+        for name in host.list(&self.dir)? {
+            if name == self.name {
+                rank = Some(members);
+            } else if joining_order(&name).is_none() || !self.gets_a_share(&name, now)? {
+                continue;
+            }
+            members += 1;
+        }
+        let rank = rank.ok_or_else(|| Error::new(ErrorKind::NotFound, "the group was deleted"))?;
+        Ok(Standing { rank, members })
+    }
+
+    fn gets_a_share(&self, name: &str, now: Timestamp) -> Result<bool> {
+        let (host, path) = (&self.group.stream.host, self.dir.join(name));
+        let Some(file) = host.open_if_present(&path)? else { return Ok(false) };
+        if !file.is_locked()? {
+            // Names are never reused, so nobody can come to hold this lock again.
+            host.remove_file(&path)?;
+            return Ok(false);
+        }
+        // A heartbeat that cannot be read is being written.
+        let heartbeat = member::decode_heartbeat(&file.read_vec(0, member::HEARTBEAT_BYTES)?);
+        Ok(now.since(heartbeat.unwrap_or(now)) < STALE_AFTER)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.file.unlock();
+    }
+}
+
+fn joining_order(name: &str) -> Option<u64> {
+    name.split_once('-')?.0.parse().ok()
+}

@@ -1,0 +1,154 @@
+//! What all parts of one log share: its file system and its clock.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_core::{BufferPool, Error, ErrorKind, Result};
+
+use crate::clock::Clock;
+use crate::file::{NamedFile, failed};
+use crate::fs::{FileSystem, OpenMode};
+use crate::job::Job;
+
+const SPARE_READ_BUFFER_BYTES: usize = 16 << 20;
+
+pub(crate) struct Host {
+    pub(crate) fs: Arc<dyn FileSystem>,
+    pub(crate) clock: Clock,
+    pub(crate) boot_id: u64,
+    pub(crate) min_free_bytes: u64,
+    pub(crate) read_buffers: BufferPool,
+}
+
+impl Host {
+    pub(crate) fn new(fs: Arc<dyn FileSystem>, clock: Clock, min_free_bytes: u64) -> Result<Self> {
+        let boot_id = fs.boot_id().map_err(|cause| {
+            Error::new(ErrorKind::Io, "cannot read the boot id, which recovery needs")
+                .caused_by(cause)
+        })?;
+        let read_buffers = BufferPool::new(SPARE_READ_BUFFER_BYTES);
+        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers })
+    }
+
+    pub(crate) fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Job<T> {
+        let host = Arc::clone(self);
+        Job::start(self.fs.blocks(), move || work(&host))
+    }
+
+    pub(crate) fn open_if_present(&self, path: &Path) -> Result<Option<NamedFile>> {
+        let handle =
+            if_present(self.fs.open(path, OpenMode::Existing)).map_err(failed("open", path))?;
+        Ok(handle.map(|handle| NamedFile::new(path.into(), handle)))
+    }
+
+    /// Opens a file that the log's other files say is there.
+    pub(crate) fn open(&self, path: &Path) -> Result<NamedFile> {
+        self.open_if_present(path)?
+            .ok_or_else(|| Error::new(ErrorKind::Damaged, format!("{path:?} is missing")))
+    }
+
+    pub(crate) fn open_or_create(&self, path: &Path) -> Result<NamedFile> {
+        let handle = self.fs.open(path, OpenMode::Create).map_err(failed("create", path))?;
+        Ok(NamedFile::new(path.into(), handle))
+    }
+
+    /// Writes and syncs a new file. Its directory still has to be synced.
+    pub(crate) fn write_new(&self, path: &Path, contents: &[u8]) -> Result<()> {
+        let file = self.open_or_create(path)?;
+        file.write_at(&[contents], 0)?;
+        file.sync()
+    }
+
+    pub(crate) fn exists(&self, path: &Path) -> Result<bool> {
+        self.fs.exists(path).map_err(failed("look for", path))
+    }
+
+    /// The sorted names in a directory; none if it is not there.
+    pub(crate) fn list(&self, dir: &Path) -> Result<Vec<String>> {
+        let mut names =
+            if_present(self.fs.list(dir)).map_err(failed("list", dir))?.unwrap_or_default();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    pub(crate) fn create_dir(&self, path: &Path) -> Result<()> {
+        self.fs.create_dir(path).map_err(failed("create", path))
+    }
+
+    /// Makes sure that a directory exists, durably, with all above it.
+    pub(crate) fn ensure_dir(&self, path: &Path) -> Result<()> {
+        let Some(parent) = path.parent() else { return Ok(()) };
+        if self.exists(path)? {
+            return Ok(());
+        }
+        self.ensure_dir(parent)?;
+        match self.fs.create_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            outcome => outcome.map_err(failed("create", path))?,
+        }
+        self.sync_dir(parent)
+    }
+
+    /// Makes the directory `parent/name` appear whole and durable, or not at all. If another
+    /// process gets there first, its directory stands.
+    pub(crate) fn create_dir_whole(
+        &self,
+        parent: &Path,
+        name: &str,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<()> {
+        let draft = parent.join(format!(".draft-{:016x}", random_id()));
+        let target = parent.join(name);
+        self.create_dir(&draft)?;
+        let placed = fill(&draft)
+            .and_then(|()| self.sync_dir(&draft))
+            .and_then(|()| self.rename(&draft, &target));
+        if placed.is_err() {
+            // What stays behind is small, and hidden from every listing.
+            let _ = self.remove_dir_all(&draft);
+            if !self.exists(&target)? {
+                return placed;
+            }
+        }
+        self.sync_dir(parent)
+    }
+
+    pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.fs.rename(from, to).map_err(failed("move", from))
+    }
+
+    pub(crate) fn remove_file(&self, path: &Path) -> Result<()> {
+        if_present(self.fs.remove_file(path)).map(drop).map_err(failed("remove", path))
+    }
+
+    pub(crate) fn remove_dir_all(&self, path: &Path) -> Result<()> {
+        if_present(self.fs.remove_dir_all(path)).map(drop).map_err(failed("remove", path))
+    }
+
+    pub(crate) fn sync_dir(&self, path: &Path) -> Result<()> {
+        self.fs.sync_dir(path).map_err(failed("sync", path))
+    }
+
+    pub(crate) fn free_bytes(&self, path: &Path) -> Result<Option<u64>> {
+        let free =
+            if_present(self.fs.free_bytes(path)).map_err(failed("measure the disk of", path))?;
+        Ok(free.flatten())
+    }
+}
+
+/// A number that no other process picks: the standard library seeds its hashers from the system.
+pub(crate) fn random_id() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

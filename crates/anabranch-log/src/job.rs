@@ -1,0 +1,41 @@
+//! File work, kept off the async runtime's workers where it can block.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio::task::JoinHandle;
+
+/// Work that has started. It runs to its end even if this is dropped.
+pub(crate) enum Job<T> {
+    Running(JoinHandle<Result<T>>),
+    Done(std::future::Ready<Result<T>>),
+}
+
+impl<T: Send + 'static> Job<T> {
+    /// Work that cannot block is done on the spot, which keeps tests on a paused clock exact.
+    pub(crate) fn start(blocks: bool, work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        if blocks {
+            Self::Running(tokio::task::spawn_blocking(work))
+        } else {
+            Self::Done(std::future::ready(work()))
+        }
+    }
+}
+
+impl<T> Future for Job<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        match self.get_mut() {
+            Self::Done(outcome) => Pin::new(outcome).poll(context),
+            Self::Running(task) => Pin::new(task).poll(context).map(|joined| {
+                joined.unwrap_or_else(|error| {
+                    let error =
+                        Error::new(ErrorKind::Closed, "file work was cut off").caused_by(error);
+                    Err(error.with_may_be_stored(true))
+                })
+            }),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! anabranch's embedded backend: partition logs in a directory that several processes share.
+//!
+//! This crate is internal: any release may change it. Use the `anabranch` crate instead.
+//! `docs/formats.md` describes the files, and `docs/architecture.md` the locks.
+
+#[cfg(not(unix))]
+compile_error!("the embedded log needs a Unix file system");
+
+mod clock;
+mod file;
+mod format;
+pub mod fs;
+mod group;
+mod host;
+mod job;
+mod log;
+mod partition;
+mod settings;
+mod stream;
+mod stream_dir;
+
+pub use clock::Clock;
+pub use log::Log;
+pub use settings::DEFAULT_MIN_FREE_BYTES;

@@ -1,0 +1,181 @@
+//! The data directory: creating, opening, listing and deleting streams.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anabranch_core::backend::{Backend, OpenStream, no_such_stream};
+use anabranch_core::{
+    Error, ErrorKind, NameKind, PartitionerId, Result, StreamOptions, Timestamp,
+    is_stream_or_companion_name,
+};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use crate::clock::Clock;
+use crate::format::manifest::{self, Manifest};
+use crate::fs::{DiskFs, FileSystem, MemoryFs};
+use crate::host::{Host, random_id};
+use crate::partition::Partition;
+use crate::settings::Settings;
+use crate::stream::{LogStream, WeakStream};
+use crate::stream_dir::{GROUPS_DIR, StreamDir};
+
+const STREAMS_DIR: &str = "streams";
+const MANIFEST_FILE: &str = "manifest";
+const DELETED_PREFIX: &str = ".deleted-";
+
+/// The embedded backend. Any number of these, in any number of processes, may share a directory.
+pub struct Log {
+    host: Arc<Host>,
+    streams_dir: PathBuf,
+    /// By path, so that handles to one stream share its files and wake each other directly.
+    open_streams: Mutex<HashMap<PathBuf, WeakStream>>,
+}
+
+impl Log {
+    /// A log in the directory `root`, which is created with the first stream.
+    pub fn on_disk(root: &Path, min_free_bytes: u64) -> Result<Self> {
+        // Fixed now, in case the process changes its working directory.
+        let root = std::path::absolute(root).map_err(|cause| {
+            Error::invalid(format!("cannot use {root:?} as a directory")).caused_by(cause)
+        })?;
+        Self::new(Arc::new(DiskFs::default()), &root, Clock::system(), min_free_bytes)
+    }
+
+    /// An empty log in memory, whose clock follows tokio's.
+    pub fn in_memory() -> Result<Self> {
+        let clock = Clock::following_tokio(SystemTime::now());
+        Self::new(Arc::new(MemoryFs::default()), Path::new("/memory"), clock, 0)
+    }
+
+    /// A log in the directory `root` of any file system.
+    pub fn new(
+        fs: Arc<dyn FileSystem>,
+        root: &Path,
+        clock: Clock,
+        min_free_bytes: u64,
+    ) -> Result<Self> {
+        Ok(Self {
+            host: Arc::new(Host::new(fs, clock, min_free_bytes)?),
+            streams_dir: root.join(STREAMS_DIR),
+            open_streams: Mutex::default(),
+        })
+    }
+
+    fn stream_path(&self, name: &str) -> Result<PathBuf> {
+        if !is_stream_or_companion_name(name) {
+            NameKind::Stream.check(name)?;
+        }
+        Ok(self.streams_dir.join(name))
+    }
+}
+
+#[async_trait]
+impl Backend for Log {
+    async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
+        let path = self.stream_path(name)?;
+        let manifest = Manifest {
+            id: random_id(),
+            partitions: options.partitions,
+            partitioner: options.partitioner.clone().unwrap_or(PartitionerId::Xxh3),
+            settings: Settings::resolve(options.storage)?,
+        };
+        let (streams_dir, dir_name) = (self.streams_dir.clone(), name.to_owned());
+        let created = self.host.run(move |host| {
+            if host.exists(&path)? {
+                // Its creator may have been cut off just before this.
+                return host.sync_dir(&streams_dir);
+            }
+            host.ensure_dir(&streams_dir)?;
+            host.create_dir_whole(&streams_dir, &dir_name, |draft| {
+                write_stream(host, draft, &manifest)
+            })
+        });
+        created.await?;
+        self.open(name).await
+    }
+
+    async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
+        let path = self.stream_path(name)?;
+        let stream_path = path.clone();
+        let manifest = self.host.run(move |host| read_manifest(host, &stream_path)).await?;
+        let manifest = manifest.ok_or_else(|| no_such_stream(name))?;
+
+        let path = data_path(&path, &manifest);
+        let mut open_streams = self.open_streams.lock();
+        if let Some(stream) = open_streams.get(&path).and_then(WeakStream::upgrade) {
+            return Ok(Arc::new(stream));
+        }
+        let (host, name, settings) = (Arc::clone(&self.host), name.to_owned(), manifest.settings);
+        let stream =
+            LogStream::new(StreamDir { host, name, path: path.clone(), settings }, manifest);
+        open_streams.retain(|_, stream| stream.upgrade().is_some());
+        open_streams.insert(path, stream.downgrade());
+        Ok(Arc::new(stream))
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        let (path, streams_dir) = (self.stream_path(name)?, self.streams_dir.clone());
+        let missing = no_such_stream(name);
+        let deleted = self.host.run(move |host| {
+            // A directory with no manifest may be someone else's, so it is left alone.
+            if !host.exists(&path.join(MANIFEST_FILE))? {
+                return Err(missing);
+            }
+            host.rename(&path, &streams_dir.join(format!("{DELETED_PREFIX}{:016x}", random_id())))?;
+            host.sync_dir(&streams_dir)?;
+            // This also finishes deletions that were cut off.
+            let names = host.list(&streams_dir)?;
+            let mut deleted = names.iter().filter(|name| name.starts_with(DELETED_PREFIX));
+            deleted.try_for_each(|name| host.remove_dir_all(&streams_dir.join(name)))
+        });
+        deleted.await
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        let streams_dir = self.streams_dir.clone();
+        let mut names = self.host.run(move |host| host.list(&streams_dir)).await?;
+        names.retain(|name| is_stream_or_companion_name(name));
+        Ok(names)
+    }
+
+    async fn free_bytes(&self) -> Result<Option<u64>> {
+        let streams_dir = self.streams_dir.clone();
+        self.host.run(move |host| host.free_bytes(&streams_dir)).await
+    }
+
+    fn now(&self) -> Timestamp {
+        self.host.clock.now()
+    }
+}
+
+fn data_path(stream_path: &Path, manifest: &Manifest) -> PathBuf {
+    stream_path.join(format!("{:016x}", manifest.id))
+}
+
+fn write_stream(host: &Host, path: &Path, manifest: &Manifest) -> Result<()> {
+    let data = data_path(path, manifest);
+    host.create_dir(&data)?;
+    host.create_dir(&data.join(GROUPS_DIR))?;
+    for partition in 0..manifest.partitions {
+        Partition::create(host, &data.join(partition.to_string()))?;
+    }
+    host.sync_dir(&data)?;
+    host.write_new(&path.join(MANIFEST_FILE), &manifest.encode())
+}
+
+fn read_manifest(host: &Host, stream_path: &Path) -> Result<Option<Manifest>> {
+    if !host.exists(stream_path)? {
+        return Ok(None);
+    }
+    let file = match host.open(&stream_path.join(MANIFEST_FILE)) {
+        Err(error) if error.kind() == ErrorKind::Damaged && !host.exists(stream_path)? => {
+            return Ok(None);
+        }
+        opened => opened?,
+    };
+    let manifest = Manifest::decode(&file.read_vec(0, manifest::MAX_BYTES)?);
+    manifest.map(Some).map_err(|fault| file.faulty("the manifest", fault))
+}

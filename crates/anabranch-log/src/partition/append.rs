@@ -1,0 +1,146 @@
+//! Appending under the lock: deduplicate, write, sync if the stream says so, publish.
+
+use std::sync::Arc;
+
+use anabranch_core::{ByteSize, Error, ErrorKind, OutgoingBatch, Result};
+
+use super::lock::Locked;
+use super::segment::Segment;
+use crate::format::chunk;
+use crate::format::head::Tail;
+
+/// How many offsets a `buffered` stream reserves with one sync, and so may skip after a reboot.
+const OFFSET_BLOCK: u64 = 1 << 20;
+
+impl Locked {
+    pub(super) fn append(
+        &mut self,
+        producer: Option<&str>,
+        batches: Vec<OutgoingBatch>,
+    ) -> Result<()> {
+        self.partition().stream.check_not_deleted()?;
+        let batches = match producer {
+            Some(producer) => self.drop_repeats(producer, batches)?,
+            None => batches,
+        };
+        if batches.is_empty() {
+            return Ok(());
+        }
+        self.check_room(&batches)?;
+        self.reserve_offsets(batches.iter().map(|batch| u64::from(batch.count())).sum())?;
+
+        let before = self.head;
+        if let Err(error) = self.write(producer, &batches) {
+            self.head = before;
+            self.forget();
+            // What cannot be taken back now will be adopted by the next holder.
+            let is_undone = self.cut_at_tail().is_ok();
+            return Err(error.with_may_be_stored(!is_undone));
+        }
+        self.publish().map_err(|error| error.with_may_be_stored(true))?;
+
+        // The events are stored whatever becomes of this, and the next append tries again.
+        if let Err(error) = self.remove_excess() {
+            self.forget();
+            self.partition().warn_of_failed_retention(&error);
+        }
+        Ok(())
+    }
+
+    fn drop_repeats(
+        &mut self,
+        producer: &str,
+        batches: Vec<OutgoingBatch>,
+    ) -> Result<Vec<OutgoingBatch>> {
+        let mut last = self.last_sequence(producer)?;
+        let keep_new = |batch: OutgoingBatch| {
+            let batch = match last {
+                Some(last) => batch.after_sequence(last)?,
+                None => batch,
+            };
+            last = batch.sequences().last().copied().or(last);
+            Some(batch)
+        };
+        Ok(batches.into_iter().filter_map(keep_new).collect())
+    }
+
+    fn check_room(&self, batches: &[OutgoingBatch]) -> Result<()> {
+        let sizes = batches.iter().map(|batch| batch.records().len());
+        // Half the limit, which leaves plenty for the chunk's own fields.
+        if let Some(size) = sizes.clone().find(|&size| size > chunk::MAX_BYTES / 2) {
+            let message =
+                format!("a batch of {size} bytes is over the limit of {}", chunk::MAX_BYTES / 2);
+            return Err(Error::new(ErrorKind::TooLarge, message));
+        }
+        let host = self.partition().host();
+        let needed = host.min_free_bytes.saturating_add(sizes.sum::<usize>() as u64);
+        match host.free_bytes(&self.partition().path)? {
+            Some(free) if free < needed => Err(Error::new(
+                ErrorKind::DiskFull,
+                format!(
+                    "the disk has {} free, and appends stop at a floor of {}; free some space, or \
+                     lower the floor with min_free in the URL",
+                    ByteSize::from(free),
+                    ByteSize::from(host.min_free_bytes)
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Readers of a `buffered` stream see events that a loss of power can take back. So their
+    /// offsets are durably marked as used before anyone sees them.
+    fn reserve_offsets(&mut self, count: u64) -> Result<()> {
+        let needed = self.head.next_offset + count;
+        if !self.partition().stream.settings.is_buffered() || needed <= self.head.reserved {
+            return Ok(());
+        }
+        self.head.reserved = needed + OFFSET_BLOCK;
+        self.checkpoint()
+    }
+
+    fn write(&mut self, producer: Option<&str>, batches: &[OutgoingBatch]) -> Result<()> {
+        let partition = Arc::clone(&self.lock.partition);
+        let settings = &partition.stream.settings;
+        // Never earlier than the last, so that times stay sorted when the clock steps back.
+        let timestamp = partition.host().clock.now().max(self.head.tail.last_timestamp);
+        for batch in batches {
+            let chunk = chunk::encode(
+                batch,
+                producer,
+                self.head.next_offset,
+                timestamp,
+                settings.compression,
+            );
+            let filled = self.head.tail.segment_bytes;
+            if filled > 0 && filled + u64::from(chunk.header.size) > settings.segment_bytes {
+                self.start_segment()?;
+            }
+            if let Some((producer, &last)) = producer.zip(batch.sequences().last()) {
+                let known = self.sequences()?;
+                known.last.insert(producer.into(), last);
+                known.position += u64::from(chunk.header.size);
+            }
+            let (segment, position) = (self.tail_segment()?, self.head.tail.position);
+            segment.file.write_at(&[&chunk.lead, &chunk.payload], position)?;
+            segment.index_chunk(partition.host(), position, &chunk.header)?;
+            self.head.tail.pass(&chunk.header);
+            self.head.next_offset = self.head.tail.end_offset;
+        }
+        if settings.is_buffered() { Ok(()) } else { self.sync_tail() }
+    }
+
+    /// Seals the tail's segment by starting the next. Neither is synced, so that a `buffered`
+    /// stream never waits for the disk here; recovery follows the chain instead.
+    pub(super) fn start_segment(&mut self) -> Result<()> {
+        let partition = Arc::clone(&self.lock.partition);
+        let (number, previous) = (self.head.tail.segment + 1, (&self.head.tail).into());
+        let known = self.sequences()?;
+        let segment =
+            Segment::create(partition.host(), &partition.path, number, previous, &known.last)?;
+        (known.segment, known.position) = (number, segment.header.first_chunk_at);
+        self.head.tail = Tail::start_of(&segment.header);
+        self.lock.cache.segment = Some(Arc::new(segment));
+        Ok(())
+    }
+}

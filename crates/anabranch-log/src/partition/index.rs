@@ -1,0 +1,86 @@
+//! Keeping, using and rebuilding a segment's index. It is never synced, and never trusted.
+
+use anabranch_core::Result;
+
+use super::segment::Segment;
+use super::walk::ChunkWalk;
+use crate::file::unless_damaged;
+use crate::format::chunk;
+use crate::format::index::{self, Entry};
+use crate::host::Host;
+
+impl Segment {
+    /// Records the chunk that was written at `position`.
+    pub(super) fn index_chunk(
+        &self,
+        host: &Host,
+        position: u64,
+        chunk: &chunk::Header,
+    ) -> Result<()> {
+        let first = self.entries_below(position);
+        let count = self.entries_below(position + u64::from(chunk.size)) - first;
+        self.write_entries(host, first, &vec![entry(position, chunk); count])
+    }
+
+    /// The last indexed chunk below `end` for which `is_early_enough` holds.
+    pub(super) fn look_up(
+        &self,
+        host: &Host,
+        end: u64,
+        is_early_enough: impl Fn(&Entry) -> bool,
+    ) -> Result<Option<Entry>> {
+        let find = |entries: &[Entry]| entries.iter().copied().take_while(&is_early_enough).last();
+        let wanted = self.entries_below(end.min(self.file.size()?));
+        if wanted <= 1 {
+            return Ok(None);
+        }
+        let stored = match host.open_if_present(&self.index_path())? {
+            Some(file) => index::decode(&file.read_vec(0, index::file_bytes(wanted))?),
+            None => Vec::new(),
+        };
+        if stored.len() == wanted {
+            match find(&stored) {
+                Some(found) if !self.has_chunk(found, end)? => {}
+                found => return Ok(found),
+            }
+        }
+        Ok(find(&self.rebuild_index(host, end)?))
+    }
+
+    fn has_chunk(&self, indexed: Entry, end: u64) -> Result<bool> {
+        let mut walk = ChunkWalk::new(&self.file, indexed.position..end, 0);
+        let chunk = unless_damaged(walk.next())?.flatten();
+        Ok(chunk.is_some_and(|chunk| entry(chunk.position, &chunk.header) == indexed))
+    }
+
+    /// Indexes the chunks up to `end`, or up to damage, which the reader will report.
+    fn rebuild_index(&self, host: &Host, end: u64) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        let mut walk = ChunkWalk::new(&self.file, self.header.first_chunk_at..end, 0);
+        while let Some(chunk) = unless_damaged(walk.next())?.flatten() {
+            let count = self.entries_below(chunk.position + u64::from(chunk.header.size));
+            entries.resize(count, entry(chunk.position, &chunk.header));
+        }
+        // Reading has to go on when the disk is full.
+        if let Err(error) = self.write_entries(host, 0, &entries) {
+            tracing::warn!(%error, "cannot store a rebuilt index");
+        }
+        Ok(entries)
+    }
+
+    fn write_entries(&self, host: &Host, first: usize, entries: &[Entry]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let (position, bytes) = index::encode(first, entries);
+        host.open_or_create(&self.index_path())?.write_at(&[&bytes], position)
+    }
+
+    fn entries_below(&self, position: u64) -> usize {
+        index::entry_count(position.saturating_sub(self.header.first_chunk_at))
+    }
+}
+
+fn entry(position: u64, chunk: &chunk::Header) -> Entry {
+    Entry { position, first_offset: chunk.first_offset, timestamp: chunk.timestamp }
+}

@@ -1,0 +1,136 @@
+//! The partition's write lock, and the head as its holder changes it.
+
+use std::sync::Arc;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use super::Partition;
+use super::segment::Segment;
+use super::sequences::KnownSequences;
+use crate::format::head::{self, Head};
+
+/// What one holder of the lock leaves for the next in this process. All of it can be read again.
+#[derive(Default)]
+pub(super) struct WriterCache {
+    /// The head's epoch in which the rest was read.
+    pub(super) epoch: u64,
+    pub(super) segment: Option<Arc<Segment>>,
+    pub(super) sequences: Option<KnownSequences>,
+}
+
+/// The write lock, held within this process and against all others.
+pub(super) struct Lock {
+    pub(super) partition: Arc<Partition>,
+    pub(super) cache: OwnedMutexGuard<WriterCache>,
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.partition.head_file.unlock();
+    }
+}
+
+/// The lock, and a head that agrees with the files.
+pub(super) struct Locked {
+    pub(super) lock: Lock,
+    pub(super) head: Head,
+}
+
+impl Partition {
+    pub(super) fn try_lock(self: &Arc<Self>) -> Result<Option<Lock>> {
+        let Ok(cache) = Arc::clone(&self.writer_cache).try_lock_owned() else { return Ok(None) };
+        Ok(self.head_file.try_lock()?.then(|| Lock { partition: Arc::clone(self), cache }))
+    }
+
+    /// Waits for the lock. It is cancel-safe.
+    pub(super) async fn lock(self: &Arc<Self>) -> Result<Lock> {
+        let cache = Arc::clone(&self.writer_cache).lock_owned().await;
+        let partition = Arc::clone(self);
+        if self.head_file.try_lock()? {
+            return Ok(Lock { partition, cache });
+        }
+        // The holder may be suspended for any length of time, and a runtime cannot shut down while
+        // one of its own threads waits. `cache` goes along, so there is one such thread at most.
+        let (granted, grant) = oneshot::channel();
+        let wait = move || {
+            let outcome = partition.head_file.lock();
+            let _ = granted.send(outcome.map(|()| Lock { partition, cache }));
+        };
+        let cannot_wait = || Error::new(ErrorKind::Io, "cannot wait for the partition's lock");
+        let thread = std::thread::Builder::new().name("anabranch-lock".into());
+        thread.spawn(wait).map_err(|cause| cannot_wait().caused_by(cause))?;
+        grant.await.map_err(|_| cannot_wait())?
+    }
+
+    pub(super) async fn with_lock<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Locked) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.lock().await?.run(work).await
+    }
+}
+
+impl Lock {
+    /// Catches up with other writers, does `work`, and unlocks.
+    pub(super) async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&mut Locked) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let partition = Arc::clone(&self.partition);
+        let job = partition.run(move |_| {
+            let mut locked = self.catch_up()?;
+            // After a failure nothing in memory is trusted: the next holder starts from the files.
+            work(&mut locked).inspect_err(|_| locked.forget())
+        });
+        job.await
+    }
+}
+
+impl Locked {
+    pub(super) fn partition(&self) -> &Partition {
+        &self.lock.partition
+    }
+
+    pub(super) fn forget(&mut self) {
+        *self.lock.cache = WriterCache { epoch: self.head.epoch, ..WriterCache::default() };
+    }
+
+    /// The segment that the tail is in.
+    pub(super) fn tail_segment(&mut self) -> Result<Arc<Segment>> {
+        let number = self.head.tail.segment;
+        if let Some(segment) = &self.lock.cache.segment
+            && segment.header.number == number
+        {
+            return Ok(Arc::clone(segment));
+        }
+        let segment = Arc::new(self.partition().open_segment(number)?);
+        Ok(Arc::clone(self.lock.cache.segment.insert(segment)))
+    }
+
+    /// Shows the head to readers and to the next holder.
+    pub(super) fn publish(&mut self) -> Result<()> {
+        self.head.revision += 1;
+        self.write_live()
+    }
+
+    /// Makes the head survive a loss of power, then shows it.
+    pub(super) fn checkpoint(&mut self) -> Result<()> {
+        self.head.revision += 1;
+        self.head.checkpoints += 1;
+        self.finish_checkpoint()
+    }
+
+    pub(super) fn finish_checkpoint(&self) -> Result<()> {
+        let file = &self.partition().head_file;
+        file.write_at(&[&self.head.encode()], self.head.checkpoint_position())?;
+        file.sync()?;
+        self.write_live()
+    }
+
+    fn write_live(&self) -> Result<()> {
+        self.partition().head_file.write_at(&[&self.head.encode()], head::LIVE_POSITION)?;
+        self.partition().head_changed.send_replace(());
+        Ok(())
+    }
+}

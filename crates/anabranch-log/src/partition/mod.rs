@@ -1,0 +1,121 @@
+//! One partition's log: a head file, and numbered segments with their indexes.
+
+mod append;
+mod cursor;
+mod index;
+mod lock;
+mod reader;
+mod recovery;
+mod retention;
+mod seek;
+mod segment;
+mod sequences;
+mod sync;
+mod walk;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use anabranch_core::Result;
+use tokio::sync::{Mutex, watch};
+
+pub(crate) use self::reader::LogReader;
+use self::segment::Segment;
+pub(crate) use self::writer::LogWriter;
+use crate::file::{NamedFile, unless_damaged};
+use crate::format::head::{self, Head, Tail};
+use crate::format::segment::{Previous, Sequences};
+use crate::format::{Fault, SECTOR_BYTES};
+use crate::fs::Watch;
+use crate::host::Host;
+use crate::job::Job;
+use crate::stream_dir::StreamDir;
+
+const HEAD_FILE: &str = "head";
+
+/// What a process's readers and writers of one partition share.
+pub(crate) struct Partition {
+    stream: Arc<StreamDir>,
+    number: u32,
+    path: PathBuf,
+    /// Its lock is the partition's write lock between processes.
+    head_file: NamedFile,
+    /// The write lock within this process, since a file handle does not exclude itself.
+    writer_cache: Arc<Mutex<lock::WriterCache>>,
+    head_changed: watch::Sender<()>,
+    /// Passes other processes' writes on to `head_changed`, once a reader has had to wait.
+    file_watch: OnceLock<Option<Watch>>,
+    sync_is_scheduled: AtomicBool,
+}
+
+impl Partition {
+    /// Writes an empty partition at `path`.
+    pub(crate) fn create(host: &Host, path: &Path) -> Result<()> {
+        host.create_dir(path)?;
+        let segment = Segment::create(host, path, 0, Previous::default(), &Sequences::new())?;
+        segment.file.sync()?;
+        let tail = Tail::start_of(&segment.header);
+        let head = Head { boot_id: host.boot_id, tail, synced: tail, ..Head::default() };
+        host.write_new(&path.join(HEAD_FILE), &head.encode_file())?;
+        host.sync_dir(path)
+    }
+
+    /// Opens a partition, and takes in what a killed writer left behind.
+    pub(crate) fn open(stream: &Arc<StreamDir>, number: u32) -> Result<Arc<Self>> {
+        let path = stream.partition_path(number);
+        let partition = Arc::new(Self {
+            stream: Arc::clone(stream),
+            number,
+            head_file: stream.host.open(&path.join(HEAD_FILE))?,
+            path,
+            writer_cache: Arc::default(),
+            head_changed: watch::Sender::new(()),
+            file_watch: OnceLock::new(),
+            sync_is_scheduled: AtomicBool::new(false),
+        });
+        // Whoever holds the lock has recovered already. And damage at the end must not hide the
+        // events before it: readers and writers report it when they get there.
+        if let Some(lock) = partition.try_lock()? {
+            unless_damaged(lock.catch_up())?;
+        }
+        Ok(partition)
+    }
+
+    /// The head as readers see it.
+    pub(crate) async fn head(self: &Arc<Self>) -> Result<Head> {
+        let live = self.run(|partition| {
+            partition.stream.check_not_deleted()?;
+            partition.live_head()
+        });
+        match live.await? {
+            Some(head) => Ok(head),
+            None => self.with_lock(|locked| Ok(locked.head)).await,
+        }
+    }
+
+    /// The live head, or `None` if it was being written or needs recovery. Taking the lock settles
+    /// both.
+    fn live_head(&self) -> Result<Option<Head>> {
+        let mut sector = [0; SECTOR_BYTES];
+        self.head_file.read_at(&mut sector, head::LIVE_POSITION)?;
+        match Head::decode(&sector) {
+            Ok(head) => Ok((head.boot_id == self.host().boot_id).then_some(head)),
+            Err(Fault::Damaged(_)) => Ok(None),
+            Err(newer) => Err(self.head_file.faulty("the head", newer)),
+        }
+    }
+
+    fn host(&self) -> &Host {
+        &self.stream.host
+    }
+
+    fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
+    ) -> Job<T> {
+        let partition = Arc::clone(self);
+        self.stream.run(move |_| work(&partition))
+    }
+}

@@ -1,0 +1,150 @@
+//! Finding an offset or a time, with no need to list or read the whole partition.
+
+use std::sync::Arc;
+
+use anabranch_core::{Result, Timestamp};
+
+use super::Partition;
+use super::segment::Segment;
+use super::walk::ChunkWalk;
+use crate::file::unless_damaged;
+use crate::format::head::Head;
+use crate::format::index::Entry;
+use crate::format::segment::Previous;
+
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    Offset(u64),
+    Time(Timestamp),
+}
+
+impl Target {
+    fn is_after_segments(self, earlier: &Previous) -> bool {
+        match self {
+            Self::Offset(offset) => earlier.end_offset <= offset,
+            Self::Time(time) => earlier.last_timestamp < time,
+        }
+    }
+
+    /// Whether nothing before this chunk can be wanted. Chunks may share a timestamp.
+    fn is_not_before(self, chunk: &Entry) -> bool {
+        match self {
+            Self::Offset(offset) => chunk.first_offset <= offset,
+            Self::Time(time) => chunk.timestamp < time,
+        }
+    }
+}
+
+/// The boundary between two chunks.
+pub(super) struct Place {
+    pub(super) segment: Segment,
+    pub(super) position: u64,
+    /// No event from here on is below this offset.
+    pub(super) end_offset: u64,
+}
+
+impl Place {
+    fn start_of(segment: Segment) -> Self {
+        let header = segment.header;
+        Self { segment, position: header.first_chunk_at, end_offset: header.previous.end_offset }
+    }
+
+    /// Moves on to a segment with a chunk left, and says where its chunks end. There must be one.
+    pub(super) fn reach_chunk(&mut self, partition: &Partition, head: &Head) -> Result<u64> {
+        loop {
+            let end = self.segment.readable_end(&head.tail)?;
+            if self.position < end {
+                return Ok(end);
+            }
+            let number = self.segment.header.number;
+            let ends_early = || {
+                let offset = self.end_offset;
+                let what =
+                    format_args!("it ends at byte {end}, without the events from offset {offset}");
+                self.segment.file.damaged(what).with_offset(offset)
+            };
+            if number >= head.tail.segment {
+                return Err(ends_early());
+            }
+            let next = partition.open_segment(number + 1)?;
+            if next.header.previous.length != self.position {
+                return Err(ends_early());
+            }
+            *self = Self::start_of(next);
+        }
+    }
+}
+
+impl Partition {
+    /// The offset of the first event stored at or after `time`, or the end.
+    pub(crate) async fn offset_at(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
+        loop {
+            let head = self.head().await?;
+            let found = self.run(move |partition| {
+                partition.unless_overtaken(&head, partition.find_time(&head, time))
+            });
+            if let Some(offset) = found.await? {
+                return Ok(offset);
+            }
+        }
+    }
+
+    fn find_time(&self, head: &Head, time: Timestamp) -> Result<u64> {
+        if head.tail.last_timestamp < time || head.bounds().stored().is_none() {
+            return Ok(head.tail.end_offset);
+        }
+        let mut place = self.seek(head, Target::Time(time))?;
+        loop {
+            let end = place.reach_chunk(self, head)?;
+            let mut walk =
+                ChunkWalk::new(&place.segment.file, place.position..end, place.end_offset);
+            while let Some(chunk) = walk.next()? {
+                if chunk.header.timestamp >= time {
+                    return Ok(chunk.header.first_offset);
+                }
+                place.end_offset = chunk.header.end_offset();
+            }
+            place.position = end;
+        }
+    }
+
+    /// Readers take no lock, so retention or recovery may remove files under them. An error counts
+    /// only if neither has happened since `head`; otherwise this is `None`, and they look again.
+    pub(super) fn unless_overtaken<T>(&self, head: &Head, outcome: Result<T>) -> Result<Option<T>> {
+        let is_same =
+            |now: Head| (now.first_segment, now.epoch) == (head.first_segment, head.epoch);
+        match outcome {
+            Err(_) if !self.live_head()?.is_some_and(is_same) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// A place at, or shortly before, the chunk that holds `target`.
+    pub(super) fn seek(&self, head: &Head, target: Target) -> Result<Place> {
+        let segment = self.find_segment(head, target)?;
+        let end = segment.readable_end(&head.tail)?;
+        let indexed = segment.look_up(self.host(), end, |chunk| target.is_not_before(chunk))?;
+        Ok(match indexed {
+            Some(chunk) => {
+                Place { segment, position: chunk.position, end_offset: chunk.first_offset }
+            }
+            None => Place::start_of(segment),
+        })
+    }
+
+    /// Bisects the segments. It passes over damaged ones, so that they stop only those who need them.
+    fn find_segment(&self, head: &Head, target: Target) -> Result<Segment> {
+        let (mut low, mut high) = (head.first_segment, head.tail.segment);
+        while low < high {
+            let middle = low + (high - low).div_ceil(2);
+            let mut headers = (middle..=high).map(|number| {
+                unless_damaged(self.open_segment(number).map(|segment| segment.header))
+            });
+            match headers.find_map(Result::transpose).transpose()? {
+                Some(header) if target.is_after_segments(&header.previous) => low = header.number,
+                _ => high = middle - 1,
+            }
+        }
+        self.open_segment(low)
+    }
+}

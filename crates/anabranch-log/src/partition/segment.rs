@@ -1,0 +1,87 @@
+//! A partition's segment files.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anabranch_core::Result;
+
+use super::Partition;
+use crate::file::NamedFile;
+use crate::format::head::Tail;
+use crate::format::segment::{self, Header, Previous, Sequences};
+use crate::host::Host;
+
+const SEGMENT_ENDING: &str = "segment";
+const INDEX_ENDING: &str = "index";
+
+/// An open segment whose header has been checked.
+pub(super) struct Segment {
+    pub(super) file: NamedFile,
+    pub(super) header: Header,
+}
+
+impl Segment {
+    /// Starts a segment, without syncing it.
+    pub(super) fn create(
+        host: &Host,
+        dir: &Path,
+        number: u64,
+        previous: Previous,
+        sequences: &Sequences,
+    ) -> Result<Self> {
+        let (header, bytes) = segment::encode(number, previous, sequences);
+        let file = host.open_or_create(&segment_path(dir, number))?;
+        file.write_at(&[&bytes], 0)?;
+        Ok(Self { file, header })
+    }
+
+    pub(super) fn index_path(&self) -> PathBuf {
+        self.file.path().with_extension(INDEX_ENDING)
+    }
+
+    /// How far this segment may be read while the log ends at `tail`.
+    pub(super) fn readable_end(&self, tail: &Tail) -> Result<u64> {
+        if self.header.number == tail.segment { Ok(tail.position) } else { self.file.size() }
+    }
+
+    /// The producers' sequences as they stood when the segment began.
+    pub(super) fn initial_sequences(&self) -> Result<Sequences> {
+        let start = segment::HEADER_BYTES as u64;
+        let length = self.header.first_chunk_at.min(self.file.size()?).saturating_sub(start);
+        segment::decode_sequences(&self.file.read_vec(start, length as usize)?)
+            .map_err(|fault| self.file.faulty("the list of producer sequences", fault))
+    }
+}
+
+impl Partition {
+    pub(super) fn open_segment(&self, number: u64) -> Result<Segment> {
+        let file = self.host().open(&segment_path(&self.path, number))?;
+        let header = segment::decode_header(&file.read_vec(0, segment::HEADER_BYTES)?)
+            .map_err(|fault| file.faulty("the header", fault))?;
+        if header.number != number {
+            return Err(file.damaged(format_args!("it holds segment {}", header.number)));
+        }
+        Ok(Segment { file, header })
+    }
+
+    pub(super) fn has_segment(&self, number: u64) -> Result<bool> {
+        self.host().exists(&segment_path(&self.path, number))
+    }
+
+    /// Removes all other segments and their indexes.
+    pub(super) fn keep_only_segments(&self, kept: RangeInclusive<u64>) -> Result<()> {
+        // Highest first: if this is cut off, the segment just past the end is still there to show it.
+        for name in self.host().list(&self.path)?.iter().rev() {
+            if let Some((number, SEGMENT_ENDING | INDEX_ENDING)) = name.split_once('.')
+                && number.parse().is_ok_and(|number| !kept.contains(&number))
+            {
+                self.host().remove_file(&self.path.join(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn segment_path(dir: &Path, number: u64) -> PathBuf {
+    dir.join(format!("{number:012}.{SEGMENT_ENDING}"))
+}

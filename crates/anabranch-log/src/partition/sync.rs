@@ -1,0 +1,113 @@
+//! Getting appended chunks onto the disk.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anabranch_core::{ErrorKind, Result};
+
+use super::Partition;
+use super::lock::Locked;
+use super::segment::Segment;
+use crate::format::head::{self, Head};
+
+/// How long a `buffered` stream lets appends gather before it syncs them. The promise is a second.
+const SYNC_DELAY: Duration = Duration::from_millis(800);
+
+impl Partition {
+    /// Makes sure that a sync starts soon.
+    pub(super) fn schedule_sync(self: &Arc<Self>) {
+        if self.sync_is_scheduled.swap(true, Ordering::AcqRel) {
+            return;
+        }
+        let partition = Arc::clone(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(SYNC_DELAY).await;
+            partition.sync_is_scheduled.store(false, Ordering::Release);
+            match partition.sync().await {
+                Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {
+                    let (stream, partition) = (&partition.stream.name, partition.number);
+                    tracing::error!(stream, partition, %error, "cannot sync buffered events");
+                }
+                _ => {}
+            }
+        });
+    }
+
+    /// Syncs all that has been published. Appends go on meanwhile.
+    pub(super) async fn sync(self: &Arc<Self>) -> Result<()> {
+        let before = self.head().await?;
+        if !before.tail.is_past(&before.synced) {
+            return Ok(());
+        }
+        let synced = self.run(move |partition| {
+            partition.sync_files(&before, &partition.open_segment(before.tail.segment)?)
+        });
+        let synced = synced.await;
+        self.with_lock(move |locked| match synced {
+            // Recovery or another sync got there first, and retention may have taken the files.
+            _ if locked.head.epoch != before.epoch || !before.tail.is_past(&locked.head.synced) => {
+                Ok(())
+            }
+            Ok(()) => {
+                locked.head.synced = before.tail;
+                locked.publish()?;
+                locked.remove_expired()
+            }
+            Err(error) => {
+                locked.distrust_unsynced();
+                Err(error)
+            }
+        })
+        .await
+    }
+
+    /// Syncs from `head.synced` to `head.tail`, which lies in `last`.
+    fn sync_files(&self, head: &Head, last: &Segment) -> Result<()> {
+        for number in head.synced.segment..head.tail.segment {
+            if let Some(segment) = self.open_unless_expired(number)? {
+                segment.file.sync()?;
+            }
+        }
+        last.file.sync()?;
+        if head.synced.segment < head.tail.segment {
+            self.host().sync_dir(&self.path)?;
+        }
+        Ok(())
+    }
+
+    /// Retention removes only what is synced, so such a segment needs no more care.
+    fn open_unless_expired(&self, number: u64) -> Result<Option<Segment>> {
+        match self.open_segment(number) {
+            Err(_) if self.live_head()?.is_some_and(|now| number < now.first_segment) => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+}
+
+impl Locked {
+    /// Syncs up to the tail. The caller publishes that.
+    pub(super) fn sync_tail(&mut self) -> Result<()> {
+        let segment = self.tail_segment()?;
+        self.partition().sync_files(&self.head, &segment)?;
+        self.head.synced = self.head.tail;
+        Ok(())
+    }
+
+    /// After a failed sync a second one can succeed without writing anything. So this tells every
+    /// process to recover from the synced end before it goes on.
+    pub(super) fn distrust_unsynced(&mut self) {
+        self.head.boot_id = head::SYNC_FAILED;
+        if let Err(error) = self.publish() {
+            tracing::error!(%error, "cannot record a failed sync");
+        }
+    }
+
+    /// Leaves the partition so that a reboot finds nothing to recover and skips no offset.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        if self.head.tail == self.head.synced {
+            self.head.reserved = self.head.reserved.min(self.head.next_offset);
+        }
+        self.checkpoint()
+    }
+}

@@ -1,0 +1,131 @@
+//! An open stream: its partitions, opened as they are needed, and their retention.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anabranch_core::backend::{Membership, OpenStream, Reader, Writer};
+use anabranch_core::{Bounds, Commit, NameKind, Result, StreamLayout, Timestamp};
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use crate::format::manifest::Manifest;
+use crate::group::{self, LogMembership};
+use crate::partition::{LogReader, LogWriter, Partition};
+use crate::stream_dir::StreamDir;
+
+/// There is no daemon, so every process that has a stream open applies its limits this often.
+const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct LogStream(Arc<Shared>);
+
+/// A [`LogStream`] that does not keep it open.
+pub(crate) struct WeakStream(Weak<Shared>);
+
+struct Shared {
+    dir: Arc<StreamDir>,
+    layout: StreamLayout,
+    partitions: Vec<OnceCell<Arc<Partition>>>,
+}
+
+impl WeakStream {
+    pub(crate) fn upgrade(&self) -> Option<LogStream> {
+        self.0.upgrade().map(LogStream)
+    }
+}
+
+impl LogStream {
+    pub(crate) fn new(dir: StreamDir, manifest: Manifest) -> Self {
+        let layout = StreamLayout {
+            name: dir.name.clone(),
+            partitions: manifest.partitions,
+            partitioner: manifest.partitioner,
+            storage: manifest.settings.into(),
+        };
+        let partitions = (0..manifest.partitions).map(|_| OnceCell::new()).collect();
+        let stream = Self(Arc::new(Shared { dir: Arc::new(dir), layout, partitions }));
+        if manifest.settings.has_retention() {
+            tokio::spawn(keep_applying_retention(stream.downgrade()));
+        }
+        stream
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakStream {
+        WeakStream(Arc::downgrade(&self.0))
+    }
+
+    pub(crate) fn dir(&self) -> &Arc<StreamDir> {
+        &self.0.dir
+    }
+
+    async fn partition(&self, number: u32) -> Result<Arc<Partition>> {
+        self.0.layout.check_partition(number)?;
+        let open = || async {
+            let partition = self.dir().run(move |dir| Partition::open(dir, number)).await?;
+            // A short-lived process must not show events that have expired.
+            self.apply_retention(&partition).await;
+            Result::Ok(partition)
+        };
+        self.0.partitions[number as usize].get_or_try_init(open).await.cloned()
+    }
+
+    async fn apply_retention(&self, partition: &Arc<Partition>) {
+        if self.dir().settings.has_retention()
+            && let Err(error) = partition.apply_retention().await
+        {
+            partition.warn_of_failed_retention(&error);
+        }
+    }
+}
+
+async fn keep_applying_retention(stream: WeakStream) {
+    loop {
+        tokio::time::sleep(RETENTION_INTERVAL).await;
+        let Some(stream) = stream.upgrade() else { return };
+        for number in 0..stream.layout().partitions {
+            // Whoever needs a partition that does not open gets the error.
+            if let Ok(partition) = stream.partition(number).await {
+                stream.apply_retention(&partition).await;
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl OpenStream for LogStream {
+    fn layout(&self) -> &StreamLayout {
+        &self.0.layout
+    }
+
+    async fn bounds(&self, partition: u32) -> Result<Bounds> {
+        Ok(self.partition(partition).await?.head().await?.bounds())
+    }
+
+    async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
+        self.partition(partition).await?.offset_at(time).await
+    }
+
+    async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(LogWriter::new(self.partition(partition).await?, producer)))
+    }
+
+    async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(LogReader::new(self.partition(partition).await?, from)))
+    }
+
+    async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
+        // Callers check this too, but here the name becomes a path.
+        NameKind::Group.check(group)?;
+        Ok(Box::new(LogMembership::join(self.clone(), group).await?))
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        self.dir().run(|dir| group::list(dir)).await
+    }
+
+    async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
+        NameKind::Group.check(group)?;
+        let group = group.to_owned();
+        self.dir().run(move |dir| group::committed(dir, &group, partition)).await
+    }
+}
