@@ -1,1 +1,75 @@
+//! Partitioned event pipelines with consumer groups.
+//!
+//! A [`Producer`] hashes each event's key onto one of the partitions of a [`Stream`]. Consumer
+//! groups share the partitions, one active member each, run a [`Pipeline`] over them and commit
+//! their offsets. The events live in an embedded log, so there is no server to install.
+//!
+//! ```
+//! use anabranch::Client;
+//! use serde::{Deserialize, Serialize};
+//!
+//! #[derive(Serialize, Deserialize)]
+//! struct Order {
+//!     customer: String,
+//!     cents: u64,
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anabranch::Result<()> {
+//!     let client = Client::connect("memory:").await?; // or "file:./data"
+//!     let orders = client.stream("orders").partitions(8).json::<Order>().create().await?;
+//!
+//!     let producer = orders.producer().await?;
+//!     let order = Order { customer: "ada".into(), cents: 1250 };
+//!     producer.send(&order.customer, &order).await?;
+//!     producer.close().await?;
+//!
+//!     orders
+//!         .group("billing")
+//!         .filter(|order| order.cents > 0)
+//!         .for_each(|order| async move {
+//!             println!("charge {} {} cents", order.customer, order.cents);
+//!             Ok(())
+//!         })
+//!         .run_to_end()
+//!         .await
+//! }
+//! ```
+//!
+//! Everything runs on the caller's tokio runtime, which needs its timers. Warnings go to
+//! [`tracing`](https://docs.rs/tracing); the library installs no logger, signal handler or global
+//! metrics recorder.
 
+mod client;
+mod codec;
+mod deadline;
+mod event;
+mod failure;
+mod fetcher;
+mod member;
+mod metrics;
+mod pipeline;
+mod producer;
+mod reader;
+mod signal;
+mod stream;
+mod url;
+
+pub use anabranch_core::{
+    Age, BodyWriter, BoxError, ByteSize, Compression, Durability, Error, ErrorKind, HeaderIter,
+    Headers, MAX_EVENT_BYTES, MAX_NAME_BYTES, MAX_PARTITIONS, Partitioner, Result, Start,
+    parse_time,
+};
+pub use bytes::Bytes;
+
+pub use crate::client::{Client, ClientBuilder};
+pub use crate::codec::{Body, Codec, Payload};
+pub use crate::event::Event;
+pub use crate::failure::Failure;
+pub use crate::member::{Consumer, Handle, Handover};
+pub use crate::metrics::Metrics;
+pub use crate::pipeline::{Pipeline, Stages};
+pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
+pub use crate::reader::{Reader, ReaderBuilder};
+pub use crate::signal::shutdown_signal;
+pub use crate::stream::{GroupPartition, PartitionInfo, Stream, StreamBuilder, StreamInfo};

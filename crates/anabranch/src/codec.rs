@@ -1,0 +1,206 @@
+//! Between values and bodies.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anabranch_core::{Batch, BodyWriter, BoxError, ErrorKind, Result};
+use bincode::config::{Config, standard};
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::event::{Event, Origin};
+use crate::failure::guard;
+
+/// Turns values into event bodies and back.
+///
+/// ```
+/// use anabranch::{Body, BodyWriter, BoxError, Codec};
+///
+/// struct BigEndian;
+///
+/// impl Codec<u64> for BigEndian {
+///     fn encode(&self, value: &u64, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+///         body.extend_from_slice(&value.to_be_bytes());
+///         Ok(())
+///     }
+///
+///     fn decode(&self, body: Body<'_>) -> Result<u64, BoxError> {
+///         Ok(u64::from_be_bytes(body[..].try_into()?))
+///     }
+/// }
+/// ```
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Writes `value`. Other sends to the same partition wait meanwhile, so it must not block.
+    ///
+    /// # Errors
+    ///
+    /// An error fails this one send.
+    fn encode(&self, value: &T, body: &mut BodyWriter<'_>) -> Result<(), BoxError>;
+
+    /// Reads a value.
+    ///
+    /// # Errors
+    ///
+    /// A reader returns the error in place of the event; a pipeline parks the partition.
+    fn decode(&self, body: Body<'_>) -> Result<T, BoxError>;
+}
+
+/// A stored event's body. It dereferences to `[u8]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Body<'a> {
+    bytes: &'a [u8],
+    buffer: &'a Bytes,
+}
+
+impl Body<'_> {
+    /// The body without a copy. It keeps the whole fetched buffer alive.
+    #[inline]
+    pub fn to_bytes(&self) -> Bytes {
+        self.buffer.slice_ref(self.bytes)
+    }
+}
+
+impl Deref for Body<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        self.bytes
+    }
+}
+
+pub(crate) struct Json;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
+    fn encode(&self, value: &T, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+        Ok(serde_json::to_writer(body, value)?)
+    }
+
+    fn decode(&self, body: Body<'_>) -> Result<T, BoxError> {
+        Ok(serde_json::from_slice(&body)?)
+    }
+}
+
+pub(crate) struct Bincode;
+
+impl Bincode {
+    /// Bincode counts decoded sizes, in which one byte can become 16, and a forged length would
+    /// otherwise size an allocation.
+    const DECODE_LIMIT: usize = 16 << 20;
+
+    fn config() -> impl Config {
+        standard().with_limit::<{ Self::DECODE_LIMIT }>()
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Bincode {
+    fn encode(&self, value: &T, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+        bincode::serde::encode_into_std_write(value, body, Self::config())?;
+        Ok(())
+    }
+
+    fn decode(&self, body: Body<'_>) -> Result<T, BoxError> {
+        match bincode::serde::decode_from_slice(&body, Self::config())? {
+            (value, used) if used == body.len() => Ok(value),
+            // Bincode has no field names, so this is the only sign that the type has changed.
+            (_, used) => {
+                Err(format!("the type takes only {used} of the {} bytes", body.len()).into())
+            }
+        }
+    }
+}
+
+struct Raw;
+
+impl Codec<Bytes> for Raw {
+    fn encode(&self, value: &Bytes, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+        body.extend_from_slice(value);
+        Ok(())
+    }
+
+    fn decode(&self, body: Body<'_>) -> Result<Bytes, BoxError> {
+        Ok(body.to_bytes())
+    }
+}
+
+/// A stream's codec, with its type erased.
+pub struct StreamCodec<T> {
+    codec: Arc<dyn Codec<T>>,
+    is_raw: bool,
+}
+
+impl StreamCodec<Bytes> {
+    pub(crate) fn raw() -> Self {
+        Self { codec: Arc::new(Raw), is_raw: true }
+    }
+}
+
+impl<T: 'static> StreamCodec<T> {
+    pub(crate) fn new(codec: impl Codec<T>) -> Self {
+        Self { codec: Arc::new(codec), is_raw: false }
+    }
+
+    #[inline]
+    pub(crate) fn decode(&self, batch: &Batch, index: usize) -> Result<Event<T>> {
+        let body = Body { bytes: batch.body(index), buffer: batch.data() };
+        match guard(|| Ok(self.codec.decode(body)?)) {
+            Ok(value) => Ok(Origin { batch: batch.clone(), index }.with(value)),
+            Err(failure) => {
+                Err(failure.of_event(ErrorKind::Decode, "the codec", batch.spans()[index].offset))
+            }
+        }
+    }
+}
+
+impl<T> Clone for StreamCodec<T> {
+    fn clone(&self) -> Self {
+        Self { codec: Arc::clone(&self.codec), is_raw: self.is_raw }
+    }
+}
+
+/// What can be sent to a stream of `T`: a `T`, or any text or bytes if `T` is [`Bytes`].
+#[diagnostic::on_unimplemented(
+    message = "a stream of `{T}` cannot take a `{Self}`",
+    label = "expected a `&{T}`",
+    note = "the stream's type comes from `.json::<T>()`, `.bincode::<T>()` or `.codec(..)`"
+)]
+pub trait Payload<T> {
+    #[doc(hidden)]
+    fn write(&self, codec: &StreamCodec<T>, body: &mut BodyWriter<'_>) -> Result<(), BoxError>;
+}
+
+impl<T: 'static> Payload<T> for T {
+    #[inline]
+    fn write(&self, codec: &StreamCodec<T>, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+        codec.codec.encode(self, body)
+    }
+}
+
+impl StreamCodec<Bytes> {
+    #[inline]
+    fn encode_slice(&self, bytes: &[u8], body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
+        if !self.is_raw {
+            return self.codec.encode(&Bytes::copy_from_slice(bytes), body);
+        }
+        body.extend_from_slice(bytes);
+        Ok(())
+    }
+}
+
+macro_rules! bytes_payloads {
+    ($(<$(const $length:ident)?> $payload:ty),*) => {$(
+        impl<$(const $length: usize)?> Payload<Bytes> for $payload {
+            #[inline]
+            fn write(
+                &self,
+                codec: &StreamCodec<Bytes>,
+                body: &mut BodyWriter<'_>,
+            ) -> Result<(), BoxError> {
+                codec.encode_slice(self.as_ref(), body)
+            }
+        }
+    )*};
+}
+
+bytes_payloads!(<> [u8], <const N> [u8; N], <> Vec<u8>, <> str, <> String);

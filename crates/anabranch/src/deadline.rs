@@ -1,0 +1,18 @@
+//! Deadlines from users' time limits.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// As good as no limit. `Duration::MAX` would overflow the clock.
+const LONGEST_LIMIT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+/// The moment at which `limit` runs out, if it starts now.
+pub(crate) fn after(limit: Duration) -> Instant {
+    from(Instant::now(), limit)
+}
+
+/// The moment at which `limit` runs out, if it began at `start`.
+pub(crate) fn from(start: Instant, limit: Duration) -> Instant {
+    start + limit.min(LONGEST_LIMIT)
+}

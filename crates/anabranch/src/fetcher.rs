@@ -1,0 +1,126 @@
+//! Reading one partition up to an end, for readers and pipelines alike.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anabranch_core::backend::{Fetched, Reader};
+use anabranch_core::{Batch, Error, ErrorKind, Result, Timestamp};
+
+use crate::metrics::{Labels, catalog};
+use crate::stream::SharedStream;
+
+/// The wall clock can jump, so a long wait for it is cut into pieces.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+
+/// What stops reading.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stops {
+    /// At what the partition holds when reading starts.
+    pub(crate) at_end: bool,
+    /// Before the first event stored at or after this time.
+    pub(crate) at_time: Option<Timestamp>,
+    /// With an error, when retention has removed unread events.
+    pub(crate) if_overtaken: bool,
+}
+
+impl Stops {
+    /// Rounds up, so that no event stored before `time` is left out.
+    pub(crate) fn set_time(&mut self, time: SystemTime) {
+        self.at_time = Some(time.checked_add(Duration::from_nanos(999_999)).unwrap_or(time).into());
+    }
+}
+
+pub(crate) enum Fetch {
+    /// The first `count` events of `batch` come next. There is at least one.
+    Events {
+        batch: Batch,
+        count: usize,
+    },
+    /// The position has moved over events that retention removed.
+    Skipped,
+    End,
+}
+
+pub(crate) struct Fetcher {
+    pub(crate) stream: Arc<SharedStream>,
+    pub(crate) partition: u32,
+    pub(crate) reader: Box<dyn Reader>,
+    /// Every event below this offset has been returned or skipped.
+    pub(crate) position: u64,
+    pub(crate) end: Option<u64>,
+    pub(crate) stops: Stops,
+    /// For the count of skipped offsets.
+    pub(crate) labels: Labels,
+}
+
+impl Fetcher {
+    /// Cancel-safe. Errors do not name the stream or the partition.
+    pub(crate) async fn next(&mut self) -> Result<Fetch> {
+        // A log in memory never has to wait, and would keep other tasks from running.
+        tokio::task::coop::consume_budget().await;
+        loop {
+            if self.end.is_some_and(|end| self.position >= end) {
+                return Ok(Fetch::End);
+            }
+            let fetched = match self.stops.at_time {
+                None => self.reader.next().await?,
+                Some(time) => tokio::select! {
+                    biased;
+                    () = clock_reaches(&self.stream, time) => {
+                        self.end_before(self.stream.backend.offset_at(self.partition, time).await?);
+                        continue;
+                    }
+                    fetched = self.reader.next() => fetched?,
+                },
+            };
+            match fetched {
+                Fetched::Overtaken { wanted, resumed_at } => return self.skip(wanted, resumed_at),
+                Fetched::Batch(batch) => match self.admit(&batch) {
+                    0 => {}
+                    count => return Ok(Fetch::Events { batch, count }),
+                },
+            }
+        }
+    }
+
+    /// The time to stop at has become an offset.
+    fn end_before(&mut self, offset: u64) {
+        self.end = Some(self.end.map_or(offset, |end| end.min(offset)));
+        self.stops.at_time = None;
+    }
+
+    /// Moves past the events of `batch` that lie before the end, and counts them.
+    fn admit(&mut self, batch: &Batch) -> usize {
+        let spans = batch.spans();
+        if let Some(time) = self.stops.at_time
+            && let Some(late) = spans.iter().find(|span| span.timestamp >= time)
+        {
+            self.end_before(late.offset);
+        }
+        let end = self.end.unwrap_or(u64::MAX);
+        if let Some(last) = spans.last() {
+            self.position = self.position.max(end.min(last.offset + 1));
+        }
+        spans.partition_point(|span| span.offset < end)
+    }
+
+    fn skip(&mut self, wanted: u64, resumed_at: u64) -> Result<Fetch> {
+        let gap = format!(
+            "retention removed events before they were read: offset {wanted} was due, and the \
+             partition now starts at {resumed_at}"
+        );
+        if self.stops.if_overtaken {
+            return Err(Error::new(ErrorKind::Overtaken, gap).with_offset(wanted));
+        }
+        tracing::warn!(stream = self.stream.name(), partition = self.partition, "{gap}");
+        self.labels.counter(catalog::RETENTION_SKIPPED).increment(resumed_at - wanted);
+        self.position = resumed_at;
+        Ok(Fetch::Skipped)
+    }
+}
+
+async fn clock_reaches(stream: &SharedStream, time: Timestamp) {
+    while stream.now() < time {
+        tokio::time::sleep(time.since(stream.now()).min(LONGEST_SLEEP)).await;
+    }
+}

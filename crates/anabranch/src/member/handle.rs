@@ -1,0 +1,83 @@
+//! Watching and stopping a member that runs in the background.
+
+use std::sync::Arc;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio::sync::SetOnce;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{Consumer, run};
+
+/// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
+#[derive(Debug)]
+#[must_use = "dropping the handle stops the member"]
+pub struct Handle {
+    milestones: Arc<Milestones>,
+    stop: DropGuard,
+}
+
+#[derive(Debug, Default)]
+struct Milestones {
+    ready: SetOnce<Result<()>>,
+    ended: SetOnce<Result<()>>,
+}
+
+/// The member's side of the milestones. It reaches both even if its task is dropped.
+struct Reporter(Arc<Milestones>);
+
+impl Reporter {
+    fn end(&self, outcome: Result<()>) {
+        let _ = self.0.ready.set(outcome.clone());
+        let _ = self.0.ended.set(outcome);
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.end(Err(Error::new(ErrorKind::Closed, "the member's task was cut off")));
+    }
+}
+
+impl Handle {
+    pub(super) fn spawn(consumer: Consumer) -> Self {
+        let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
+        let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
+        tokio::spawn(async move {
+            let on_ready = || drop(reporter.0.ready.set(Ok(())));
+            reporter.end(run::run(consumer, stopping, on_ready).await);
+        });
+        Self { milestones, stop: stop.drop_guard() }
+    }
+
+    /// Waits until the member has joined its group, with or without a partition. A group that
+    /// starts at [`Next`](crate::Start::Next) gets every event that is sent after this.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad group name or option, or whatever kept
+    /// the member from joining.
+    pub async fn ready(&self) -> Result<()> {
+        self.milestones.ready.wait().await.clone()
+    }
+
+    /// Waits until the member stops by itself: at an end that it was given, or because its stream
+    /// was deleted. It is cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ready`](Self::ready). Also the failure of a partition that was parked at the stop,
+    /// a last commit that failed, or [`TimedOut`](ErrorKind::TimedOut) if the drain cut work off.
+    pub async fn wait(&self) -> Result<()> {
+        self.milestones.ended.wait().await.clone()
+    }
+
+    /// Finishes the events that have started, commits, and leaves the group.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    pub async fn shutdown(self) -> Result<()> {
+        self.stop.token().cancel();
+        self.wait().await
+    }
+}

@@ -1,0 +1,84 @@
+//! Running a pipeline as one member of a group.
+//!
+//! A member's task takes leases and decides when to stop. Each lease gets an owner task, which
+//! commits and reports, and a pipeline task, which runs users' code. So a handler that hangs holds
+//! up neither commits nor a hand-over.
+
+mod goal;
+mod handle;
+mod hook;
+mod owner;
+mod report;
+mod run;
+mod settings;
+
+use std::fmt;
+
+use anabranch_core::Result;
+use futures_util::future::BoxFuture;
+
+pub use self::handle::Handle;
+pub use self::hook::Handover;
+pub(crate) use self::hook::Hook;
+pub(crate) use self::settings::Settings;
+use crate::pipeline::Feed;
+
+/// A pipeline with its types erased: it runs one partition.
+type Work = Box<dyn Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync>;
+
+/// A whole pipeline, ready to run as one member of its group.
+///
+/// Members share the group's partitions evenly, within a process and across processes. However it
+/// stops, a member first finishes the events that it has started and commits them.
+#[must_use = "call run_until, run_to_end or spawn"]
+pub struct Consumer {
+    settings: Settings,
+    work: Work,
+}
+
+impl Consumer {
+    pub(crate) fn new(
+        settings: Settings,
+        work: impl Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { settings, work: Box::new(work) }
+    }
+
+    /// Runs until `stop` completes; see [`shutdown_signal`](crate::shutdown_signal).
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::wait`].
+    pub async fn run_until(self, stop: impl Future) -> Result<()> {
+        let handle = self.spawn();
+        tokio::select! {
+            outcome = handle.wait() => outcome,
+            _ = stop => handle.shutdown().await,
+        }
+    }
+
+    /// Runs until the group, with all its members, has committed what the stream holds now.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::wait`]. If a partition is parked, the others are finished first.
+    pub async fn run_to_end(mut self) -> Result<()> {
+        self.settings.stops.at_end = true;
+        self.spawn().wait().await
+    }
+
+    /// Starts the member in the background.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn spawn(self) -> Handle {
+        Handle::spawn(self)
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Consumer").field(&self.settings).finish()
+    }
+}

@@ -1,0 +1,201 @@
+//! A member's task: join, give each lease an owner, and stop them all in the end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::backend::{Lease, Membership};
+use anabranch_core::{Error, ErrorKind, Result, Start};
+use tokio::sync::watch;
+use tokio::task::{JoinError, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::goal::Goal;
+use super::{Consumer, Settings, Work, owner};
+use crate::pipeline::Allowance;
+
+/// How often a member that has done its own part looks at the other members' commits.
+const GOAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// What a member's owners share.
+pub(super) struct Member {
+    pub(super) settings: Settings,
+    pub(super) work: Work,
+    pub(super) goal: Option<Goal>,
+    pub(super) allowance: Option<Arc<Allowance>>,
+    /// For a start that depends on the moment: what it stood for just before joining.
+    starts: Option<Vec<u64>>,
+    /// The partitions that it holds.
+    pub(super) statuses: watch::Sender<BTreeMap<u32, Status>>,
+    pub(super) stop: CancellationToken,
+    /// Lets owners go past the goal's ends. Two members whose ends differ could otherwise each hold
+    /// a partition that the other waits for.
+    pub(super) go_on: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(super) enum Status {
+    Starting,
+    Running,
+    /// At the goal, and committed.
+    Done,
+    Parked(Error),
+}
+
+pub(super) async fn run(
+    consumer: Consumer,
+    stop: CancellationToken,
+    on_ready: impl Fn(),
+) -> Result<()> {
+    let Some(joined) = stop.run_until_cancelled(Member::join(consumer, stop.clone())).await else {
+        return Ok(());
+    };
+    let (member, mut membership) = joined?;
+    let mut owners = Owners { member: Arc::clone(&member), tasks: JoinSet::new(), outcome: Ok(()) };
+    membership.initial_leases().into_iter().for_each(|lease| owners.spawn(lease));
+
+    let served = tokio::select! {
+        () = stop.cancelled() => Ok(()),
+        error = owners.keep_taking(&mut *membership) => Err(member.settings.name_group(error)),
+        reached = async {
+            member.wait_until_all(|status| !matches!(status, Status::Starting)).await;
+            on_ready();
+            member.reach_goal().await
+        } => reached,
+    };
+    stop.cancel();
+    // Leaving first lets the others take each partition as soon as it is released.
+    drop(membership);
+    let drained = owners.finish().await;
+    served.and(drained)
+}
+
+impl Member {
+    async fn join(
+        consumer: Consumer,
+        stop: CancellationToken,
+    ) -> Result<(Arc<Self>, Box<dyn Membership>)> {
+        let Consumer { settings, work } = consumer;
+        settings.check()?;
+        let stream = &settings.stream;
+        let joining = async {
+            let (goal, starts) = (Goal::fix(&settings).await?, fix_starts(&settings).await?);
+            Ok((goal, starts, stream.backend.join(&settings.group).await?))
+        };
+        let (goal, starts, membership) =
+            joining.await.map_err(|error| settings.name_group(error))?;
+        stream.report_storage();
+        let member = Self {
+            allowance: settings.limit.map(|events| Arc::new(Allowance::new(events, stop.clone()))),
+            statuses: watch::Sender::default(),
+            go_on: CancellationToken::new(),
+            settings,
+            work,
+            goal,
+            starts,
+            stop,
+        };
+        Ok((Arc::new(member), membership))
+    }
+
+    /// Where a partition with no commit starts.
+    pub(super) async fn start_of(&self, partition: u32) -> Result<u64> {
+        match self.starts.as_ref().and_then(|starts| starts.get(partition as usize)) {
+            Some(&offset) => Ok(offset),
+            None => self.settings.stream.backend.resolve(partition, self.settings.start).await,
+        }
+    }
+
+    async fn wait_until_all(&self, holds: impl Fn(&Status) -> bool) {
+        let mut statuses = self.statuses.subscribe();
+        let _ = statuses.wait_for(|statuses| statuses.values().all(&holds)).await;
+    }
+
+    async fn reach_goal(&self) -> Result<()> {
+        let Some(goal) = &self.goal else { return std::future::pending().await };
+        loop {
+            self.wait_until_all(|status| matches!(status, Status::Done | Status::Parked(_))).await;
+            if self.is_reached(goal).await? {
+                return Ok(());
+            }
+            self.go_on.cancel();
+            tokio::time::sleep(GOAL_POLL_INTERVAL).await;
+        }
+    }
+
+    /// A parked partition is an error, but only once all the others are done.
+    async fn is_reached(&self, goal: &Goal) -> Result<bool> {
+        let mut outcome = Ok(true);
+        for partition in 0..self.settings.stream.partitions() {
+            let status = self.statuses.borrow().get(&partition).cloned();
+            match status {
+                Some(Status::Starting | Status::Running) => return Ok(false),
+                Some(Status::Done) => {}
+                Some(Status::Parked(error)) => outcome = outcome.and(Err(error)),
+                None => match goal.is_reached_elsewhere(&self.settings, partition).await {
+                    Ok(true) => {}
+                    Ok(false) => return Ok(false),
+                    Err(error) => return Err(self.settings.locate(partition, error)),
+                },
+            }
+        }
+        outcome
+    }
+}
+
+async fn fix_starts(settings: &Settings) -> Result<Option<Vec<u64>>> {
+    if matches!(settings.start, Start::First | Start::Offset(_)) {
+        return Ok(None);
+    }
+    let mut starts = Vec::new();
+    for partition in 0..settings.stream.partitions() {
+        starts.push(settings.stream.resolve(partition, settings.start).await?);
+    }
+    Ok(Some(starts))
+}
+
+struct Owners {
+    member: Arc<Member>,
+    tasks: JoinSet<Result<()>>,
+    /// The first failure.
+    outcome: Result<()>,
+}
+
+impl Owners {
+    fn spawn(&mut self, lease: Box<dyn Lease>) {
+        self.member.statuses.send_modify(|statuses| {
+            statuses.insert(lease.partition(), Status::Starting);
+        });
+        self.tasks.spawn(owner::own(Arc::clone(&self.member), lease));
+    }
+
+    /// Returns only with the error that has ended the membership.
+    async fn keep_taking(&mut self, membership: &mut dyn Membership) -> Error {
+        loop {
+            tokio::select! {
+                lease = membership.next_lease() => match lease {
+                    Ok(lease) => self.spawn(lease),
+                    Err(error) => return error,
+                },
+                Some(ended) = self.tasks.join_next() => self.note(ended),
+            }
+        }
+    }
+
+    fn note(&mut self, ended: Result<Result<()>, JoinError>) {
+        let outcome = ended.unwrap_or_else(|cause| {
+            self.member.stop.cancel();
+            Err(Error::new(ErrorKind::Closed, "a partition's task was cut off").caused_by(cause))
+        });
+        if self.outcome.is_ok() {
+            self.outcome = outcome;
+        }
+    }
+
+    async fn finish(mut self) -> Result<()> {
+        while let Some(ended) = self.tasks.join_next().await {
+            self.note(ended);
+        }
+        self.outcome
+    }
+}

@@ -1,0 +1,52 @@
+//! Every metric's name and help text. Dashboards depend on the names, so they never change.
+
+#[derive(Clone, Copy)]
+pub(crate) struct Metric {
+    pub(super) name: &'static str,
+    pub(super) help: &'static str,
+}
+
+const fn metric(name: &'static str, help: &'static str) -> Metric {
+    Metric { name, help }
+}
+
+pub(crate) const PUBLISHED_EVENTS: Metric =
+    metric("anabranch_published_events_total", "Events that were confirmed.");
+pub(crate) const PUBLISHED_BYTES: Metric = metric(
+    "anabranch_published_bytes_total",
+    "Bytes of key, headers and body in the events that were confirmed.",
+);
+pub(crate) const PUBLISH_ERRORS: Metric =
+    metric("anabranch_publish_errors_total", "Sends that failed, or whose outcome is unknown.");
+pub(crate) const CONFIRM_SECONDS: Metric =
+    metric("anabranch_confirm_seconds", "Time from a batch's first send to its confirm.");
+
+pub(crate) const PROCESSED_EVENTS: Metric =
+    metric("anabranch_processed_events_total", "Events that a group has finished, by outcome.");
+pub(crate) const HANDOVERS: Metric =
+    metric("anabranch_handovers_total", "Times that a member gained the partition.");
+pub(crate) const RETENTION_SKIPPED: Metric = metric(
+    "anabranch_retention_skipped_total",
+    "Offsets that retention removed before they were read.",
+);
+pub(crate) const HANDLER_SECONDS: Metric =
+    metric("anabranch_handler_seconds", "Time from decoding an event to finishing it, sampled.");
+pub(crate) const END_TO_END_SECONDS: Metric =
+    metric("anabranch_end_to_end_seconds", "Time from storing an event to finishing it, sampled.");
+pub(crate) const LAG_EVENTS: Metric =
+    metric("anabranch_lag_events", "Stored events that the group has not finished.");
+pub(crate) const LAG_SECONDS: Metric =
+    metric("anabranch_lag_seconds", "Age of the oldest unfinished event; 0 when caught up.");
+pub(crate) const COMMITTED_OFFSET: Metric =
+    metric("anabranch_committed_offset", "The last committed offset; -1 before the first event.");
+pub(crate) const PARTITION_ACTIVE: Metric =
+    metric("anabranch_partition_active", "1 while a member of this client holds the partition.");
+pub(crate) const PARTITION_PARKED: Metric =
+    metric("anabranch_partition_parked", "1 while a failure keeps the partition stopped.");
+pub(crate) const IN_FLIGHT_EVENTS: Metric =
+    metric("anabranch_in_flight_events", "Events that are started and not finished.");
+
+pub(crate) const LOG_BYTES: Metric =
+    metric("anabranch_log_bytes", "Bytes that the partition's events take on the disk.");
+pub(crate) const DISK_FREE_BYTES: Metric =
+    metric("anabranch_disk_free_bytes", "Free bytes on the disk of the embedded log.");

@@ -1,0 +1,101 @@
+//! A producer's options, and starting it.
+
+use std::fmt;
+use std::future::IntoFuture;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{ByteSize, Error, NameKind, Result};
+use futures_util::future::BoxFuture;
+
+use super::Producer;
+use super::flusher::Flusher;
+use super::lane::Lane;
+use super::shared::SharedProducer;
+use crate::Stream;
+
+/// Options for a [`Producer`]. Await it to start the producer.
+#[must_use = "await it to get the producer"]
+pub struct ProducerBuilder<T> {
+    stream: Stream<T>,
+    settings: Settings,
+}
+
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) name: Option<String>,
+    pub(super) buffer_bytes: usize,
+    pub(super) time_limit: Duration,
+}
+
+impl<T: Send + 'static> ProducerBuilder<T> {
+    pub(crate) fn new(stream: Stream<T>) -> Self {
+        let settings =
+            Settings { name: None, buffer_bytes: 16 << 20, time_limit: Duration::from_secs(30) };
+        Self { stream, settings }
+    }
+
+    /// Names the producer, so that events with a [`sequence`](super::Draft::sequence) are stored
+    /// once however often they are sent. Use each name in one place at a time.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.settings.name = Some(name.into());
+        self
+    }
+
+    /// Sends wait while unconfirmed events take this much; 16 MiB by default.
+    pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
+        self.settings.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
+        self
+    }
+
+    /// The longest that a queued event waits for its confirm, and that a send waits for room in the
+    /// buffer; 30 s by default.
+    pub fn delivery_time_limit(mut self, limit: Duration) -> Self {
+        self.settings.time_limit = limit;
+        self
+    }
+
+    async fn start(self) -> Result<Producer<T>> {
+        let (stream, settings) = (self.stream.shared, self.settings);
+        settings.name.iter().try_for_each(|name| NameKind::Producer.check(name))?;
+        if settings.buffer_bytes == 0 || settings.time_limit.is_zero() {
+            return Err(Error::invalid(
+                "a producer's buffer_bytes and delivery_time_limit must be above zero",
+            ));
+        }
+        let mut lanes = Vec::new();
+        for partition in 0..stream.partitions() {
+            let last_sequence = async {
+                let Some(name) = &settings.name else { return Ok(None) };
+                let reading = async {
+                    stream.backend.writer(partition, Some(name)).await?.last_sequence().await
+                };
+                let late =
+                    |_| super::shared::timed_out("the last sequence was not read", &settings);
+                tokio::time::timeout(settings.time_limit, reading).await.map_err(late)?
+            };
+            lanes.push(Lane::new(last_sequence.await.map_err(stream.locate(partition))?));
+        }
+        stream.report_storage();
+        let shared = Arc::new(SharedProducer::new(stream, settings, lanes));
+        for partition in 0..shared.stream.partitions() {
+            tokio::spawn(Flusher::new(Arc::clone(&shared), partition).run());
+        }
+        Ok(Producer::new(shared, self.stream.codec))
+    }
+}
+
+impl<T: Send + 'static> IntoFuture for ProducerBuilder<T> {
+    type Output = Result<Producer<T>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.start())
+    }
+}
+
+impl<T> fmt::Debug for ProducerBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ProducerBuilder").field(&self.stream).field(&self.settings).finish()
+    }
+}

@@ -1,0 +1,74 @@
+//! An event with more to it than a key and a value.
+
+use std::fmt;
+
+use anabranch_core::{Result, encode_header};
+
+use super::shared::Envelope;
+use super::{Producer, Receipt};
+use crate::Payload;
+
+/// An event that is being put together; see [`Producer::event`].
+///
+/// With neither key nor partition, events are spread over the partitions a batch at a time. If they
+/// have a sequence, that places them instead, so that sending one again reaches the same partition.
+#[must_use = "call send()"]
+pub struct Draft<'a, T, P: ?Sized> {
+    producer: &'a Producer<T>,
+    value: &'a P,
+    envelope: Envelope<'a>,
+}
+
+impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
+    pub(super) fn new(producer: &'a Producer<T>, value: &'a P) -> Self {
+        Self { producer, value, envelope: Envelope::default() }
+    }
+
+    /// Sets the key, which chooses the partition.
+    pub fn key(mut self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        self.envelope.key = Some(key.as_ref());
+        self
+    }
+
+    /// Adds a header.
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        encode_header(&mut self.envelope.headers, name, value);
+        self
+    }
+
+    /// Sends it to this partition, whatever its key.
+    pub fn partition(mut self, partition: u32) -> Self {
+        self.envelope.partition = Some(partition);
+        self
+    }
+
+    /// Numbers the event, for a producer that has a [`name`](super::ProducerBuilder::name).
+    ///
+    /// An event whose sequence is not above the last one of that name on its partition is a
+    /// duplicate: it is confirmed and dropped. So send sequences in rising order, from one task.
+    ///
+    /// Once a send with a sequence fails, every later one to that partition fails too, or it would
+    /// make the failed one look like a duplicate. Start a new producer, and send again from there.
+    pub fn sequence(mut self, sequence: u64) -> Self {
+        self.envelope.sequence = Some(sequence);
+        self
+    }
+
+    /// Queues the event.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Producer::send`], and [`InvalidInput`](crate::ErrorKind::InvalidInput) for a
+    /// partition that does not exist or a sequence on a producer with no name.
+    pub async fn send(self) -> Result<Receipt> {
+        let Producer { shared, codec, .. } = self.producer;
+        let has_room = shared.room().await;
+        shared.enqueue(has_room, &self.envelope, |body| self.value.write(codec, body))
+    }
+}
+
+impl<T, P: ?Sized> fmt::Debug for Draft<'_, T, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Draft").field(&self.envelope).finish()
+    }
+}

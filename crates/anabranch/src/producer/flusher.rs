@@ -1,0 +1,230 @@
+//! The task that empties one lane into its partition, one append at a time.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use anabranch_core::backend::Writer;
+use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result, record};
+use metrics::{Counter, Histogram};
+use tokio::time::Instant;
+
+use super::Receipt;
+use super::lane::{Lane, Queue, Waiting};
+use super::shared::{SharedProducer, timed_out};
+use crate::deadline;
+use crate::metrics::catalog;
+
+pub(super) struct Flusher {
+    producer: Arc<SharedProducer>,
+    partition: u32,
+    /// The batches of the append that is under way.
+    in_flight: Vec<Stub>,
+    events: Counter,
+    bytes: Counter,
+    errors: Counter,
+    confirm_seconds: Histogram,
+}
+
+/// What is left to know of a batch once the backend has it.
+struct Stub {
+    receipt: Receipt,
+    opened_at: Instant,
+    events: u64,
+    buffered_bytes: usize,
+    is_sequenced: bool,
+}
+
+impl Stub {
+    fn of(batch: &Waiting) -> Self {
+        Self {
+            receipt: batch.receipt.clone(),
+            opened_at: batch.opened_at,
+            events: batch.builder.count().into(),
+            buffered_bytes: batch.builder.bytes(),
+            is_sequenced: batch.builder.is_sequenced(),
+        }
+    }
+
+    fn event_bytes(&self) -> u64 {
+        let framing = record::PREFIX_BYTES + if self.is_sequenced { size_of::<u64>() } else { 0 };
+        self.buffered_bytes as u64 - self.events * framing as u64
+    }
+}
+
+impl Flusher {
+    pub(super) fn new(producer: Arc<SharedProducer>, partition: u32) -> Self {
+        let of_stream = producer.stream.labels();
+        let labels = of_stream.partition(partition);
+        Self {
+            events: labels.counter(catalog::PUBLISHED_EVENTS),
+            bytes: labels.counter(catalog::PUBLISHED_BYTES),
+            errors: labels.counter(catalog::PUBLISH_ERRORS),
+            confirm_seconds: of_stream.histogram(catalog::CONFIRM_SECONDS),
+            in_flight: Vec::new(),
+            producer,
+            partition,
+        }
+    }
+
+    fn lane(&self) -> &Lane {
+        &self.producer.lanes[self.partition as usize]
+    }
+
+    pub(super) async fn run(mut self) {
+        // Opened with the first event, since a producer may never use most partitions.
+        let mut writer = None;
+        while self.wait_for_events().await {
+            self.expire_waiting();
+            let batches = self.take_waiting();
+            if let Some(oldest) = self.in_flight.first() {
+                let deadline = self.deadline_of(oldest.opened_at);
+                self.append(&mut writer, batches, deadline).await;
+            }
+        }
+        let synced = match &mut writer {
+            Some(writer) => writer.sync().await,
+            None => Ok(()),
+        };
+        let _ = self.lane().closed.set(synced);
+    }
+
+    /// `false` once the lane is closed and empty.
+    async fn wait_for_events(&self) -> bool {
+        loop {
+            match &*self.lane().queue.lock() {
+                queue if !queue.batches.is_empty() => return true,
+                queue if queue.is_closed => return false,
+                _ => {}
+            }
+            self.lane().wake.notified().await;
+        }
+    }
+
+    fn take_waiting(&mut self) -> Vec<OutgoingBatch> {
+        let mut queue = self.lane().queue.lock();
+        queue.in_flight = queue.batches.last().map(|batch| batch.receipt.clone());
+        let waiting = std::mem::take(&mut queue.batches);
+        drop(queue);
+        self.producer.move_keyless_past(self.partition);
+        self.in_flight.extend(waiting.iter().map(Stub::of));
+        waiting.into_iter().map(|batch| batch.builder.finish(&self.producer.buffers)).collect()
+    }
+
+    async fn append(
+        &mut self,
+        writer: &mut Option<Box<dyn Writer>>,
+        batches: Vec<OutgoingBatch>,
+        deadline: Instant,
+    ) {
+        let (producer, partition) = (Arc::clone(&self.producer), self.partition);
+        let held_bytes = buffered_bytes(&self.in_flight);
+        let mut appending = pin!(async {
+            let writer = match writer {
+                Some(writer) => writer,
+                none => {
+                    let name = producer.settings.name.as_deref();
+                    none.insert(producer.stream.backend.writer(partition, name).await?)
+                }
+            };
+            writer.append(batches, deadline).await
+        });
+        match tokio::time::timeout_at(deadline, &mut appending).await {
+            Ok(outcome) => self.end_in_flight(outcome),
+            Err(_) => {
+                let unknown = timed_out("no confirm came", &producer.settings);
+                self.end_in_flight(Err(unknown.with_may_be_stored(true)));
+                // A later append must not overtake this one, so later events can only expire.
+                tokio::select! {
+                    _ = appending => {}
+                    () = self.keep_expiring() => {}
+                }
+            }
+        }
+        producer.budget.refund(held_bytes);
+    }
+
+    async fn keep_expiring(&self) {
+        loop {
+            let oldest = self.lane().queue.lock().batches.first().map(|batch| batch.opened_at);
+            match oldest {
+                Some(opened_at) => tokio::time::sleep_until(self.deadline_of(opened_at)).await,
+                None => self.lane().wake.notified().await,
+            }
+            self.expire_waiting();
+        }
+    }
+
+    fn deadline_of(&self, opened_at: Instant) -> Instant {
+        deadline::from(opened_at, self.producer.settings.time_limit)
+    }
+
+    fn expire_waiting(&self) {
+        let (now, mut queue) = (Instant::now(), self.lane().queue.lock());
+        let expired = queue.remove(|batch| self.deadline_of(batch.opened_at) <= now);
+        if !expired.is_empty() {
+            let error = timed_out("the event's turn did not come", &self.producer.settings);
+            self.fail_queued(&mut queue, &expired, &error);
+        }
+    }
+
+    fn end_in_flight(&mut self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) => self.confirm(&self.in_flight),
+            Err(error) => self.fail(&mut self.lane().queue.lock(), &self.in_flight, &error),
+        }
+        self.in_flight.clear();
+    }
+
+    fn confirm(&self, stubs: &[Stub]) {
+        let now = Instant::now();
+        for stub in stubs {
+            self.events.increment(stub.events);
+            self.bytes.increment(stub.event_bytes());
+            self.confirm_seconds.record(now - stub.opened_at);
+        }
+        self.settle(stubs, &Ok(()));
+    }
+
+    fn fail_queued(&self, queue: &mut Queue, removed: &[Waiting], error: &Error) {
+        let stubs: Vec<_> = removed.iter().map(Stub::of).collect();
+        self.producer.budget.refund(buffered_bytes(&stubs));
+        self.fail(queue, &stubs, error);
+    }
+
+    /// Holding the queue leaves no moment in which a send or a flush could miss the failure.
+    fn fail(&self, queue: &mut Queue, stubs: &[Stub], error: &Error) {
+        self.errors.increment(stubs.iter().map(|stub| stub.events).sum());
+        self.settle(stubs, &Err(self.producer.stream.locate(self.partition)(error.clone())));
+        if stubs.iter().any(|stub| stub.is_sequenced) {
+            let refusal = queue.stop_sequences(error);
+            let later = queue.remove(|batch| batch.builder.is_sequenced());
+            self.fail_queued(queue, &later, &refusal);
+        }
+    }
+
+    fn settle(&self, stubs: &[Stub], outcome: &Result<()>) {
+        if !stubs.is_empty() {
+            // Counted first, so that a flush that the receipts wake sees it.
+            self.producer.ledger.count(stubs.iter().map(|stub| stub.events).sum(), outcome);
+            stubs.iter().for_each(|stub| stub.receipt.settle(outcome.clone()));
+        }
+    }
+}
+
+fn buffered_bytes(stubs: &[Stub]) -> usize {
+    stubs.iter().map(|stub| stub.buffered_bytes).sum()
+}
+
+impl Drop for Flusher {
+    /// Ends every send even if the runtime goes down under the producer.
+    fn drop(&mut self) {
+        let stopped = Error::new(ErrorKind::Closed, "the producer's runtime has stopped");
+        let mut queue = self.lane().queue.lock();
+        queue.is_closed = true;
+        self.producer.budget.refund(buffered_bytes(&self.in_flight));
+        self.fail(&mut queue, &self.in_flight, &stopped.clone().with_may_be_stored(true));
+        let waiting = queue.remove(|_| true);
+        self.fail_queued(&mut queue, &waiting, &stopped);
+        let _ = self.lane().closed.set(Err(stopped));
+    }
+}

@@ -1,0 +1,80 @@
+//! The events that wait for one partition.
+
+use anabranch_core::{BatchBuilder, BufferPool, Error, Result};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+use tokio::time::Instant;
+
+use super::Receipt;
+
+/// A batch takes no more events from this size on. It is a little under a power of two, so that the
+/// last event seldom doubles the buffer.
+const FULL_BATCH_BYTES: usize = 240 << 10;
+
+pub(super) struct Lane {
+    pub(super) queue: Mutex<Queue>,
+    /// Tells the flusher that the queue is no longer empty, or is closed.
+    pub(super) wake: Notify,
+    /// Set when the flusher has ended, to the outcome of its last sync.
+    pub(super) closed: SetOnce<Result<()>>,
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    /// Oldest first. Only the newest takes more events.
+    pub(super) batches: Vec<Waiting>,
+    /// A receipt of the append that is under way. Its batches all end together.
+    pub(super) in_flight: Option<Receipt>,
+    /// The highest sequence that is stored or queued, with the receipt that covers it.
+    pub(super) last_sequence: Option<(u64, Receipt)>,
+    /// The failure after which no sequence may be stored.
+    pub(super) sequence_failure: Option<Error>,
+    pub(super) is_closed: bool,
+}
+
+pub(super) struct Waiting {
+    pub(super) builder: BatchBuilder,
+    pub(super) receipt: Receipt,
+    pub(super) opened_at: Instant,
+}
+
+impl Lane {
+    pub(super) fn new(stored_sequence: Option<u64>) -> Self {
+        let last_sequence = stored_sequence.map(|last| (last, Receipt::already_confirmed()));
+        let queue = Mutex::new(Queue { last_sequence, ..Queue::default() });
+        Self { queue, wake: Notify::new(), closed: SetOnce::new() }
+    }
+}
+
+impl Waiting {
+    pub(super) fn open(pool: &BufferPool) -> Self {
+        let builder = BatchBuilder::new(pool.take());
+        Self { builder, receipt: Receipt::pending(), opened_at: Instant::now() }
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.builder.bytes() >= FULL_BATCH_BYTES
+    }
+
+    #[inline]
+    pub(super) fn takes(&self, is_sequenced: bool) -> bool {
+        !self.is_full() && self.builder.is_sequenced() == is_sequenced
+    }
+}
+
+impl Queue {
+    pub(super) fn remove(&mut self, is_removed: impl Fn(&Waiting) -> bool) -> Vec<Waiting> {
+        self.batches.extract_if(.., |batch| is_removed(batch)).collect()
+    }
+
+    /// Refuses sequences from now on, with the error that this returns. The first cause stands.
+    pub(super) fn stop_sequences(&mut self, cause: &Error) -> Error {
+        let failure = self.sequence_failure.get_or_insert_with(|| {
+            let doing = "an earlier send with a sequence failed, so later ones fail until a new \
+                         producer sends it again";
+            cause.clone().context(doing).with_may_be_stored(false)
+        });
+        failure.clone()
+    }
+}

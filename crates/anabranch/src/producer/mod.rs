@@ -1,0 +1,135 @@
+//! Sending events. A send encodes into its partition's lane, and the lane's flusher appends
+//! whatever has gathered there while the last append was under way.
+
+mod budget;
+mod builder;
+mod draft;
+mod flusher;
+mod lane;
+mod ledger;
+mod receipt;
+mod shared;
+
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_core::Result;
+use parking_lot::Mutex;
+
+pub use self::builder::ProducerBuilder;
+pub use self::draft::Draft;
+use self::ledger::Failures;
+pub use self::ledger::Totals;
+pub use self::receipt::Receipt;
+use self::shared::{Envelope, SharedProducer};
+use crate::Payload;
+use crate::codec::StreamCodec;
+
+/// Sends events to a stream, in batches that form by themselves.
+///
+/// Clones share one buffer. Events with one key are stored in the order in which their sends
+/// returned. Dropping the last clone stores the rest in the background, so call
+/// [`close`](Self::close) before the program ends.
+pub struct Producer<T> {
+    shared: Arc<SharedProducer>,
+    codec: StreamCodec<T>,
+    /// The failures that this clone has told its caller about.
+    reported: Mutex<Failures>,
+    _closer: Arc<Closer>,
+}
+
+struct Closer(Arc<SharedProducer>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.refuse_sends();
+    }
+}
+
+impl<T: 'static> Producer<T> {
+    fn new(shared: Arc<SharedProducer>, codec: StreamCodec<T>) -> Self {
+        let closer = Arc::new(Closer(Arc::clone(&shared)));
+        Self { shared, codec, reported: Mutex::default(), _closer: closer }
+    }
+
+    /// Queues `value` for the partition of `key`. It waits only for room in the buffer; the receipt
+    /// or [`flush`](Self::flush) tells whether the event was stored.
+    ///
+    /// It is cancel-safe: a send that did not return has queued nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`TooLarge`](crate::ErrorKind::TooLarge), [`Encode`](crate::ErrorKind::Encode),
+    /// [`Closed`](crate::ErrorKind::Closed), or [`TimedOut`](crate::ErrorKind::TimedOut) if the
+    /// buffer stays full for the whole delivery time limit. The event is then not stored.
+    #[inline]
+    pub async fn send<P>(&self, key: impl AsRef<[u8]>, value: &P) -> Result<Receipt>
+    where
+        P: Payload<T> + ?Sized,
+    {
+        let has_room = self.shared.room().await;
+        let envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
+        self.shared.enqueue(has_room, &envelope, |body| value.write(&self.codec, body))
+    }
+
+    /// Begins an event that has no key, or has headers, a sequence or a chosen partition.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> anabranch::Result<()> {
+    /// # let client = anabranch::Client::connect("memory:").await?;
+    /// # let producer = client.stream("clicks").create().await?.producer().await?;
+    /// let receipt = producer.event("clicked").key("ada").header("trace", "4bf9").send().await?;
+    /// receipt.confirmed().await
+    /// # }
+    /// ```
+    pub fn event<'a, P: Payload<T> + ?Sized>(&'a self, value: &'a P) -> Draft<'a, T, P> {
+        Draft::new(self, value)
+    }
+
+    /// Waits until every event sent so far, through any clone, is confirmed or has failed.
+    ///
+    /// # Errors
+    ///
+    /// If queued events have failed since this clone's last flush. The error says how many, and why.
+    pub async fn flush(&self) -> Result<()> {
+        self.shared.settled().await;
+        self.shared.ledger.report_since(&mut self.reported.lock())
+    }
+
+    /// Refuses further sends through every clone, and flushes. In a `buffered` stream it also syncs.
+    ///
+    /// # Errors
+    ///
+    /// As for [`flush`](Self::flush), or if the sync fails.
+    pub async fn close(&self) -> Result<()> {
+        self.shared.refuse_sends();
+        let flushed = self.flush().await;
+        flushed.and(self.shared.closed().await)
+    }
+
+    /// What has become of the queued events so far, over all clones.
+    pub fn totals(&self) -> Totals {
+        self.shared.ledger.totals()
+    }
+}
+
+impl<T> Clone for Producer<T> {
+    fn clone(&self) -> Self {
+        Self {
+            shared: Arc::clone(&self.shared),
+            codec: self.codec.clone(),
+            reported: Mutex::new(*self.reported.lock()),
+            _closer: Arc::clone(&self._closer),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Producer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer")
+            .field("stream", &self.shared.stream.name())
+            .field("name", &self.shared.settings.name)
+            .finish_non_exhaustive()
+    }
+}

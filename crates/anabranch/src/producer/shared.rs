@@ -1,0 +1,232 @@
+//! What a producer's clones and flushers share, and the way of an event into its lane.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anabranch_core::{
+    Age, BodyWriter, BoxError, BufferPool, Error, ErrorKind, MAX_EVENT_BYTES, PushError, Result,
+    partition_of_sequence,
+};
+
+use super::Receipt;
+use super::budget::Budget;
+use super::builder::Settings;
+use super::lane::{Lane, Queue, Waiting};
+use super::ledger::Ledger;
+use crate::deadline;
+use crate::metrics::catalog;
+use crate::stream::SharedStream;
+
+/// All of an event but its body.
+#[derive(Debug, Default)]
+pub(super) struct Envelope<'a> {
+    pub(super) key: Option<&'a [u8]>,
+    pub(super) headers: Vec<u8>,
+    pub(super) partition: Option<u32>,
+    pub(super) sequence: Option<u64>,
+}
+
+pub(super) struct SharedProducer {
+    pub(super) stream: Arc<SharedStream>,
+    pub(super) settings: Settings,
+    pub(super) lanes: Vec<Lane>,
+    pub(super) budget: Budget,
+    pub(super) buffers: BufferPool,
+    pub(super) ledger: Ledger,
+    keyless_partition: AtomicU32,
+}
+
+impl SharedProducer {
+    pub(super) fn new(stream: Arc<SharedStream>, settings: Settings, lanes: Vec<Lane>) -> Self {
+        Self {
+            // Short-lived producers would otherwise all fill the first partition.
+            keyless_partition: AtomicU32::new(fastrand::u32(..stream.partitions())),
+            budget: Budget::new(settings.buffer_bytes),
+            buffers: BufferPool::new(settings.buffer_bytes.saturating_mul(2).min(64 << 20)),
+            ledger: Ledger::default(),
+            stream,
+            settings,
+            lanes,
+        }
+    }
+
+    /// Waits for room in the buffer, and says whether it came in time.
+    #[inline]
+    pub(super) async fn room(&self) -> bool {
+        // A loop of sends would otherwise keep the flushers from running.
+        tokio::task::coop::consume_budget().await;
+        self.budget.has_room() || Box::pin(self.wait_for_room()).await
+    }
+
+    async fn wait_for_room(&self) -> bool {
+        let deadline = deadline::after(self.settings.time_limit);
+        tokio::time::timeout_at(deadline, self.budget.wait_for_room()).await.is_ok()
+    }
+
+    #[inline]
+    pub(super) fn enqueue(
+        &self,
+        has_room: bool,
+        envelope: &Envelope<'_>,
+        encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
+    ) -> Result<Receipt> {
+        let partition = self.choose_partition(envelope)?;
+        let lane = &self.lanes[partition as usize];
+        let mut queue = lane.queue.lock();
+        let was_empty = queue.batches.is_empty();
+        let queued = match has_room {
+            true => self.add(&mut queue, partition, envelope, encode),
+            false => Err(timed_out("the buffer had no room", &self.settings)),
+        };
+        if let Err(error) = &queued
+            && envelope.sequence.is_some()
+        {
+            queue.stop_sequences(error);
+        }
+        let is_news = was_empty && !queue.batches.is_empty();
+        drop(queue);
+        if is_news {
+            lane.wake.notify_one();
+        }
+        queued.map_err(|error| self.refused(partition, error))
+    }
+
+    #[inline]
+    fn choose_partition(&self, envelope: &Envelope<'_>) -> Result<u32> {
+        let partitions = self.lanes.len() as u32;
+        let name = self.settings.name.as_deref();
+        match (envelope.partition, envelope.key, envelope.sequence.map(|number| (name, number))) {
+            (.., Some((None, _))) => {
+                Err(Error::invalid("an event with a sequence needs a producer with a name"))
+            }
+            (Some(named), ..) => {
+                self.stream.backend.layout().check_partition(named).map(|()| named)
+            }
+            (None, Some(key), _) => self.stream.partitioner.partition_of(key, partitions),
+            (None, None, Some((Some(name), sequence))) => {
+                Ok(partition_of_sequence(name, sequence, partitions))
+            }
+            (None, None, None) => Ok(self.keyless_partition.load(Ordering::Relaxed)),
+        }
+    }
+
+    #[inline]
+    fn add(
+        &self,
+        queue: &mut Queue,
+        partition: u32,
+        envelope: &Envelope<'_>,
+        encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
+    ) -> Result<Receipt> {
+        if queue.is_closed {
+            return Err(Error::new(ErrorKind::Closed, "the producer is closed"));
+        }
+        if let Some(sequence) = envelope.sequence {
+            queue.sequence_failure.clone().map_or(Ok(()), Err)?;
+            if let Some((_, receipt)) =
+                queue.last_sequence.as_ref().filter(|(last, _)| sequence <= *last)
+            {
+                self.ledger.count_duplicate();
+                return Ok(receipt.clone());
+            }
+        }
+        let push = |batch: &mut Waiting| {
+            let before = batch.builder.bytes();
+            // The lane must learn of every failure, so a codec's panic becomes one.
+            let encode = |body: &mut BodyWriter<'_>| {
+                crate::failure::guard(|| Ok(encode(body)))
+                    .unwrap_or_else(|panic| Err(format!("the codec panicked: {panic}").into()))
+            };
+            batch
+                .builder
+                .push(envelope.key, &envelope.headers, envelope.sequence, encode)
+                .map_err(unfit)?;
+            self.budget.spend(batch.builder.bytes() - before);
+            if batch.is_full() {
+                self.move_keyless_past(partition);
+            }
+            Result::Ok(batch.receipt.clone())
+        };
+        let receipt = match queue.batches.last_mut() {
+            Some(batch) if batch.takes(envelope.sequence.is_some()) => push(batch)?,
+            _ => {
+                let mut batch = Waiting::open(&self.buffers);
+                let receipt = push(&mut batch)?;
+                queue.batches.push(batch);
+                receipt
+            }
+        };
+        if let Some(sequence) = envelope.sequence {
+            queue.last_sequence = Some((sequence, receipt.clone()));
+        }
+        Ok(receipt)
+    }
+
+    #[cold]
+    fn refused(&self, partition: u32, error: Error) -> Error {
+        self.stream.labels().partition(partition).counter(catalog::PUBLISH_ERRORS).increment(1);
+        self.stream.locate(partition)(error)
+    }
+
+    /// Called when a partition's batch is complete, so that keyless events spread a batch at a time.
+    pub(super) fn move_keyless_past(&self, partition: u32) {
+        let (next, order) = ((partition + 1) % self.lanes.len() as u32, Ordering::Relaxed);
+        let _ = self.keyless_partition.compare_exchange(partition, next, order, order);
+    }
+
+    /// Waits until all that is queued now has ended, well or badly.
+    pub(super) async fn settled(&self) {
+        let mut receipts = Vec::new();
+        for lane in &self.lanes {
+            let queue = lane.queue.lock();
+            receipts.extend(queue.in_flight.clone());
+            receipts.extend(queue.batches.iter().map(|batch| batch.receipt.clone()));
+        }
+        for receipt in receipts {
+            // The ledger has the failures.
+            let _ = receipt.confirmed().await;
+        }
+    }
+
+    pub(super) fn refuse_sends(&self) {
+        for lane in &self.lanes {
+            lane.queue.lock().is_closed = true;
+            lane.wake.notify_one();
+        }
+    }
+
+    /// Waits for the flushers to sync and end.
+    pub(super) async fn closed(&self) -> Result<()> {
+        let deadline = deadline::after(self.settings.time_limit);
+        let mut outcome = Ok(());
+        for (partition, lane) in (0..).zip(&self.lanes) {
+            let closed = match tokio::time::timeout_at(deadline, lane.closed.wait()).await {
+                Ok(closed) => closed.clone(),
+                Err(_) => Err(timed_out("the last sync did not end", &self.settings)),
+            };
+            outcome = outcome.and(closed.map_err(self.stream.locate(partition)));
+        }
+        outcome
+    }
+}
+
+pub(super) fn timed_out(what: &str, settings: &Settings) -> Error {
+    let limit = Age::from(settings.time_limit);
+    Error::new(ErrorKind::TimedOut, format!("{what} within the delivery time limit of {limit}"))
+}
+
+#[cold]
+fn unfit(error: PushError) -> Error {
+    match error {
+        PushError::Encode(cause) => {
+            Error::new(ErrorKind::Encode, "cannot encode the event").caused_by(cause)
+        }
+        PushError::TooLarge(bytes) => Error::new(
+            ErrorKind::TooLarge,
+            format!(
+                "the event's key, headers and body take {bytes} bytes, and the limit is \
+                 {MAX_EVENT_BYTES}"
+            ),
+        ),
+    }
+}

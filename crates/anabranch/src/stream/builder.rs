@@ -1,0 +1,183 @@
+//! Creating and opening streams.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_core::backend::OpenStream;
+use anabranch_core::{
+    Age, ByteSize, Compression, Durability, Error, ErrorKind, MAX_PARTITIONS, NameKind,
+    Partitioner, Result, StorageSettings, StreamOptions,
+};
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{SharedStream, Stream};
+use crate::Client;
+use crate::codec::{Bincode, Codec, Json, StreamCodec};
+
+const DEFAULT_PARTITIONS: u32 = 8;
+
+/// What a stream should be like. It ends in [`create`](Self::create) or [`open`](Self::open).
+///
+/// Storage settings count only when the stream is new. The codec is not stored at all.
+#[must_use = "call create() or open()"]
+pub struct StreamBuilder<T = Bytes> {
+    wanted: Wanted,
+    codec: StreamCodec<T>,
+}
+
+#[derive(Debug)]
+struct Wanted {
+    client: Client,
+    name: String,
+    partitions: Option<u32>,
+    partitioner: Option<Partitioner>,
+    storage: StorageSettings,
+}
+
+impl StreamBuilder {
+    pub(crate) fn new(client: Client, name: String) -> Self {
+        let storage = StorageSettings::default();
+        let wanted = Wanted { client, name, partitions: None, partitioner: None, storage };
+        Self { wanted, codec: StreamCodec::raw() }
+    }
+}
+
+impl<T> StreamBuilder<T> {
+    /// The number of partitions, from 1 to [`MAX_PARTITIONS`]; 8 by default. It never changes, and
+    /// it is the most members that a group can keep busy.
+    pub fn partitions(mut self, partitions: u32) -> Self {
+        self.wanted.partitions = Some(partitions);
+        self
+    }
+
+    /// How keys are placed on partitions; [`Partitioner::xxh3`] by default.
+    pub fn partitioner(mut self, partitioner: Partitioner) -> Self {
+        self.wanted.partitioner = Some(partitioner);
+        self
+    }
+
+    /// Removes a partition's oldest segments while it is larger than this, read or not.
+    pub fn max_bytes(mut self, size: impl Into<ByteSize>) -> Self {
+        self.wanted.storage.max_bytes = Some(size.into().bytes());
+        self
+    }
+
+    /// Removes a segment once all its events are older than this, read or not.
+    pub fn max_age(mut self, age: impl Into<Age>) -> Self {
+        self.wanted.storage.max_age = Some(age.into().into());
+        self
+    }
+
+    /// The size of a segment, the unit that retention removes: from 1 KiB to 4 GiB. The default is
+    /// 64 MiB, or an eighth of [`max_bytes`](Self::max_bytes) if that is less.
+    pub fn segment_bytes(mut self, size: impl Into<ByteSize>) -> Self {
+        self.wanted.storage.segment_bytes = Some(size.into().bytes());
+        self
+    }
+
+    /// What a confirm means; [`Durability::Synced`] by default.
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.wanted.storage.durability = Some(durability);
+        self
+    }
+
+    /// How batches are compressed; not at all by default.
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.wanted.storage.compression = Some(compression);
+        self
+    }
+
+    /// Bodies are JSON.
+    pub fn json<U: Serialize + DeserializeOwned + 'static>(self) -> StreamBuilder<U> {
+        self.codec(Json)
+    }
+
+    /// Bodies are bincode 2 in its standard configuration. That is faster and smaller than JSON,
+    /// but stored events stop decoding when the type's fields change.
+    pub fn bincode<U: Serialize + DeserializeOwned + 'static>(self) -> StreamBuilder<U> {
+        self.codec(Bincode)
+    }
+
+    /// Bodies are plain bytes. This is the default.
+    pub fn bytes(self) -> StreamBuilder<Bytes> {
+        StreamBuilder { wanted: self.wanted, codec: StreamCodec::raw() }
+    }
+
+    /// Bodies are whatever `codec` makes of them.
+    pub fn codec<U: 'static>(self, codec: impl Codec<U>) -> StreamBuilder<U> {
+        StreamBuilder { wanted: self.wanted, codec: StreamCodec::new(codec) }
+    }
+
+    /// Creates the stream, or opens it if it exists. Processes that race get the same stream.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a setting out of range or a bad name. A name
+    /// has up to [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES) ASCII letters, digits, `-`, `_` and `.`,
+    /// and starts with a letter or a digit.
+    ///
+    /// [`Mismatch`](ErrorKind::Mismatch) if the stream exists with another partition count or
+    /// partitioner than was asked for.
+    pub async fn create(self) -> Result<Stream<T>> {
+        let opened = self.wanted.create().await?;
+        Ok(Stream { shared: self.wanted.accept(opened)?, codec: self.codec })
+    }
+
+    /// Opens the stream, and creates nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](ErrorKind::NotFound), or [`Mismatch`](ErrorKind::Mismatch) as for
+    /// [`create`](Self::create).
+    pub async fn open(self) -> Result<Stream<T>> {
+        let opened = self.wanted.client.backend.open(&self.wanted.name).await?;
+        Ok(Stream { shared: self.wanted.accept(opened)?, codec: self.codec })
+    }
+}
+
+impl Wanted {
+    async fn create(&self) -> Result<Arc<dyn OpenStream>> {
+        NameKind::Stream.check(&self.name)?;
+        self.partitioner.iter().try_for_each(Partitioner::check_name)?;
+        let partitions = self.partitions.unwrap_or(DEFAULT_PARTITIONS);
+        let created = if (1..=MAX_PARTITIONS).contains(&partitions) {
+            let partitioner = self.partitioner.as_ref().map(|partitioner| partitioner.id().clone());
+            let options = StreamOptions { partitions, partitioner, storage: self.storage };
+            self.client.backend.create(&self.name, &options).await
+        } else {
+            Err(Error::invalid(format!(
+                "{partitions} partitions were asked for; a stream has from 1 to {MAX_PARTITIONS}"
+            )))
+        };
+        created.map_err(|error| error.context(format_args!("cannot create stream {:?}", self.name)))
+    }
+
+    fn accept(self, opened: Arc<dyn OpenStream>) -> Result<Arc<SharedStream>> {
+        let layout = opened.layout();
+        let mismatch = |has: String| {
+            Err(Error::new(
+                ErrorKind::Mismatch,
+                format!("stream {:?} exists with {has}", self.name),
+            ))
+        };
+        if let Some(wanted) = self.partitions.filter(|&wanted| wanted != layout.partitions) {
+            return mismatch(format!("a partition count of {}, not {wanted}", layout.partitions));
+        }
+        let partitioner = match self.partitioner {
+            None => Partitioner::recorded(layout.partitioner.clone()),
+            Some(wanted) if *wanted.id() == layout.partitioner => wanted,
+            Some(wanted) => {
+                return mismatch(format!("the partitioner {}, not {wanted}", layout.partitioner));
+            }
+        };
+        Ok(Arc::new(SharedStream::new(self.client, opened, partitioner)))
+    }
+}
+
+impl<T> fmt::Debug for StreamBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StreamBuilder").field(&self.wanted).finish()
+    }
+}

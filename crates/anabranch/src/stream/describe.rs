@@ -1,0 +1,170 @@
+//! Snapshots of streams and groups.
+
+use std::time::Duration;
+
+use anabranch_core::backend::Fetched;
+use anabranch_core::{
+    Bounds, Commit, Compression, Durability, Error, ErrorKind, NameKind, Result, StorageSettings,
+};
+
+use super::SharedStream;
+
+/// A stream's settings and contents at one moment.
+#[derive(Clone, Debug)]
+pub struct StreamInfo {
+    partitioner: String,
+    storage: StorageSettings,
+    partitions: Vec<PartitionInfo>,
+}
+
+impl StreamInfo {
+    /// `xxh3`, `murmur3`, or `custom:` and the name of a user's function.
+    pub fn partitioner(&self) -> &str {
+        &self.partitioner
+    }
+
+    /// The partitions, in order.
+    pub fn partitions(&self) -> &[PartitionInfo] {
+        &self.partitions
+    }
+
+    /// The size limit of each partition, if there is one.
+    pub fn max_bytes(&self) -> Option<u64> {
+        self.storage.max_bytes
+    }
+
+    /// The age limit of events, if there is one.
+    pub fn max_age(&self) -> Option<Duration> {
+        self.storage.max_age
+    }
+
+    /// The size of a segment, if the backend tells.
+    pub fn segment_bytes(&self) -> Option<u64> {
+        self.storage.segment_bytes
+    }
+
+    /// What a confirm means, if the backend offers a choice.
+    pub fn durability(&self) -> Option<Durability> {
+        self.storage.durability
+    }
+
+    /// How batches are compressed, if that is a setting of the stream.
+    pub fn compression(&self) -> Option<Compression> {
+        self.storage.compression
+    }
+}
+
+/// What one partition holds.
+#[derive(Clone, Debug)]
+pub struct PartitionInfo {
+    partition: u32,
+    bounds: Bounds,
+}
+
+impl PartitionInfo {
+    /// The partition's number.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The offset of the oldest stored event, if there is an event.
+    pub fn first_offset(&self) -> Option<u64> {
+        self.bounds.stored().map(|(first, _)| first)
+    }
+
+    /// The offset of the newest stored event, if there is an event.
+    pub fn last_offset(&self) -> Option<u64> {
+        self.bounds.stored().map(|(_, last)| last)
+    }
+
+    /// How many events it holds: an upper bound where offsets have gaps.
+    pub fn events(&self) -> u64 {
+        self.bounds.lag_from(0)
+    }
+
+    /// The space that the events take, if the backend tells.
+    pub fn bytes(&self) -> Option<u64> {
+        self.bounds.bytes
+    }
+}
+
+/// Where a group stands on one partition.
+#[derive(Clone, Debug)]
+pub struct GroupPartition {
+    partition: u32,
+    committed: Option<u64>,
+    lag: u64,
+    lag_time: Duration,
+}
+
+impl GroupPartition {
+    /// The partition's number.
+    pub fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// The last committed offset, if there is one.
+    pub fn committed(&self) -> Option<u64> {
+        self.committed
+    }
+
+    /// How many stored events follow the commit: an upper bound where offsets have gaps.
+    pub fn lag(&self) -> u64 {
+        self.lag
+    }
+
+    /// The age of the first event after the commit, or zero if there is none.
+    pub fn lag_time(&self) -> Duration {
+        self.lag_time
+    }
+}
+
+pub(super) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
+    let mut partitions = Vec::new();
+    for partition in 0..stream.partitions() {
+        partitions.push(PartitionInfo { partition, bounds: stream.bounds(partition).await? });
+    }
+    let layout = stream.backend.layout();
+    Ok(StreamInfo {
+        partitioner: layout.partitioner.to_string(),
+        storage: layout.storage,
+        partitions,
+    })
+}
+
+pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<GroupPartition>> {
+    NameKind::Group.check(name)?;
+    if !stream.backend.groups().await?.iter().any(|group| group == name) {
+        let message = format!("stream {:?} has no group {name:?}", stream.name());
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    let mut partitions = Vec::new();
+    for partition in 0..stream.partitions() {
+        let standing = group_partition(stream, name, partition).await;
+        partitions.push(standing.map_err(stream.locate(partition))?);
+    }
+    Ok(partitions)
+}
+
+async fn group_partition(
+    stream: &SharedStream,
+    group: &str,
+    partition: u32,
+) -> Result<GroupPartition> {
+    let commit = stream.backend.committed(group, partition).await?;
+    let committed = commit.and_then(Commit::last_finished);
+    let bounds = stream.backend.bounds(partition).await?;
+    let mut position = commit.map_or(0, |commit| commit.resume_at).max(bounds.first);
+    let mut lag_time = Duration::ZERO;
+    while position < bounds.end {
+        match stream.backend.reader(partition, position).await?.next().await? {
+            Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
+            Fetched::Batch(batch) => {
+                let oldest = batch.spans().first();
+                lag_time = oldest.map_or(lag_time, |span| stream.now().since(span.timestamp));
+                break;
+            }
+        }
+    }
+    Ok(GroupPartition { partition, committed, lag: bounds.lag_from(position), lag_time })
+}

@@ -1,0 +1,80 @@
+//! The part of a stream that does not depend on its type.
+
+use std::sync::{Arc, Once, Weak};
+use std::time::Duration;
+
+use anabranch_core::backend::OpenStream;
+use anabranch_core::{Bounds, Error, Partitioner, Result, Start, Timestamp};
+
+use crate::Client;
+use crate::metrics::{Labels, catalog};
+
+const STORAGE_METRICS_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(crate) struct SharedStream {
+    pub(crate) client: Client,
+    pub(crate) backend: Arc<dyn OpenStream>,
+    pub(crate) partitioner: Partitioner,
+    storage_metrics: Once,
+}
+
+impl SharedStream {
+    pub(super) fn new(
+        client: Client,
+        backend: Arc<dyn OpenStream>,
+        partitioner: Partitioner,
+    ) -> Self {
+        Self { client, backend, partitioner, storage_metrics: Once::new() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.backend.layout().name
+    }
+
+    pub(crate) fn partitions(&self) -> u32 {
+        self.backend.layout().partitions
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        self.client.backend.now()
+    }
+
+    pub(crate) fn labels(&self) -> Labels {
+        Labels::of_stream(self.client.metrics(), self.name())
+    }
+
+    /// Adds the stream and the partition to an error.
+    pub(crate) fn locate(&self, partition: u32) -> impl Fn(Error) -> Error {
+        move |error| error.on_partition(self.name(), partition)
+    }
+
+    pub(crate) async fn bounds(&self, partition: u32) -> Result<Bounds> {
+        self.backend.bounds(partition).await.map_err(self.locate(partition))
+    }
+
+    pub(crate) async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
+        self.backend.resolve(partition, start).await.map_err(self.locate(partition))
+    }
+
+    /// Keeps the gauges of size and free space up to date. This opens every partition, so it waits
+    /// for a producer or a member.
+    pub(crate) fn report_storage(self: &Arc<Self>) {
+        self.storage_metrics.call_once(|| drop(tokio::spawn(measure(Arc::downgrade(self)))));
+    }
+}
+
+/// Failures are left to whoever reads or writes, who can say more about them.
+async fn measure(stream: Weak<SharedStream>) {
+    while let Some(stream) = stream.upgrade() {
+        if let Ok(Some(free)) = stream.client.backend.free_bytes().await {
+            Labels::none(stream.client.metrics()).gauge(catalog::DISK_FREE_BYTES).set(free as f64);
+        }
+        for partition in 0..stream.partitions() {
+            if let Ok(Bounds { bytes: Some(bytes), .. }) = stream.bounds(partition).await {
+                stream.labels().partition(partition).gauge(catalog::LOG_BYTES).set(bytes as f64);
+            }
+        }
+        drop(stream);
+        tokio::time::sleep(STORAGE_METRICS_INTERVAL).await;
+    }
+}

@@ -1,0 +1,94 @@
+//! Which backend a URL names.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use anabranch_core::{ByteSize, Error, Result};
+use anabranch_log::DEFAULT_MIN_FREE_BYTES;
+use percent_encoding::percent_decode_str;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Location {
+    Memory,
+    Directory { path: PathBuf, min_free_bytes: u64 },
+}
+
+impl Location {
+    /// Its errors quote no more of an unknown URL than the scheme, since the rest may hold a password.
+    pub(crate) fn parse(url: &str) -> Result<Self> {
+        const CHOICES: &str = "use file:PATH, such as file:./data, or memory:";
+        match url.split_once(':') {
+            Some(("memory", "")) => Ok(Self::Memory),
+            Some(("memory", _)) => Err(Error::invalid("the URL memory: takes no path or options")),
+            Some(("file", rest)) => directory(rest),
+            Some((scheme, _)) => {
+                Err(Error::invalid(format!("unknown URL scheme {scheme:?}; {CHOICES}")))
+            }
+            None => Err(Error::invalid(format!("{url:?} is not a URL; {CHOICES}"))),
+        }
+    }
+}
+
+fn directory(rest: &str) -> Result<Location> {
+    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+    let path: PathBuf = match path.strip_prefix("//") {
+        None => path.into(),
+        Some(rooted) if rooted.starts_with('/') => {
+            OsString::from_vec(percent_decode_str(rooted).collect()).into()
+        }
+        Some(_) => {
+            return Err(Error::invalid(
+                "a file: URL names no host; write file:relative/path or file:///absolute/path",
+            ));
+        }
+    };
+    if path.as_os_str().is_empty() {
+        return Err(Error::invalid("the URL file: needs a directory, as in file:./data"));
+    }
+    let mut min_free_bytes = DEFAULT_MIN_FREE_BYTES;
+    for option in query.split('&').filter(|option| !option.is_empty()) {
+        let Some(size) = option.strip_prefix("min_free=") else {
+            return Err(Error::invalid(format!(
+                "unknown option {option:?} in the URL; file: takes min_free=SIZE"
+            )));
+        };
+        let size =
+            size.parse::<ByteSize>().map_err(|error| error.context("min_free in the URL"))?;
+        min_free_bytes = size.bytes();
+    }
+    Ok(Location::Directory { path, min_free_bytes })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_form_with_slashes_is_percent_decoded() {
+        for (url, path, min_free_bytes) in [
+            ("file:./data", "./data", DEFAULT_MIN_FREE_BYTES),
+            ("file:/a b/100%20", "/a b/100%20", DEFAULT_MIN_FREE_BYTES),
+            ("file:///a%20b/what%3F?min_free=1KiB", "/a b/what?", 1024),
+        ] {
+            let expected = Location::Directory { path: path.into(), min_free_bytes };
+            assert_eq!(Location::parse(url).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn bad_urls_name_the_cause_and_never_the_password() {
+        for (url, cause) in [
+            ("./data", "\"./data\" is not a URL"),
+            ("file:", "needs a directory"),
+            ("file://user:secret@host/data", "names no host"),
+            ("file:data?minfree=1", "unknown option \"minfree=1\""),
+            ("file:data?min_free=lots", "\"lots\" is not a size"),
+            ("memory:name", "takes no path"),
+            ("kafka://user:secret@host", "unknown URL scheme \"kafka\""),
+        ] {
+            let message = Location::parse(url).unwrap_err().to_string();
+            assert!(message.contains(cause) && !message.contains("secret"), "{url}: {message}");
+        }
+    }
+}
