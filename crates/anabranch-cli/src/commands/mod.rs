@@ -1,0 +1,33 @@
+//! One file per command, each with its arguments.
+
+mod consume;
+mod group;
+mod publish;
+mod stream;
+
+use anabranch::Client;
+use anyhow::Result;
+
+pub(crate) use self::consume::Consume;
+pub(crate) use self::group::Group;
+pub(crate) use self::publish::Publish;
+pub(crate) use self::stream::Stream;
+use crate::terminal;
+
+/// The `--metrics` option of the commands that run groups.
+#[derive(clap::Args)]
+pub(crate) struct ServeMetrics {
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+}
+
+impl ServeMetrics {
+    pub(crate) async fn start(&self, client: &Client) -> Result<()> {
+        if let Some(address) = &self.metrics {
+            let bound = client.metrics().serve(address).await?;
+            terminal::say(format_args!("Serving metrics at http://{bound}/metrics"));
+        }
+        Ok(())
+    }
+}

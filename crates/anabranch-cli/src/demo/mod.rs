@@ -1,0 +1,153 @@
+//! `anabranch demo`: one producer, three groups, and a member that comes and goes.
+
+mod audit;
+mod groups;
+mod orders;
+
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anabranch::{Client, Producer, Stream};
+use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use indicatif::{HumanCount, ProgressBar};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use self::audit::Audit;
+use self::groups::Job;
+use self::orders::{Order, Shop};
+use crate::commands::ServeMetrics;
+use crate::output;
+use crate::terminal::{self, counted};
+
+const PARTITIONS: u32 = 8;
+const ORDERS_PER_PROGRESS_STEP: u64 = 1 << 16;
+
+#[derive(clap::Args)]
+#[command(after_help = "It works in a scratch folder unless it is given a URL.\n\n\
+                        Example: anabranch demo --events 10000000 --metrics 127.0.0.1:9464")]
+pub(crate) struct Demo {
+    /// How many orders to publish
+    #[arg(long, value_name = "N", default_value_t = 5_000_000)]
+    events: u64,
+    #[command(flatten)]
+    metrics: ServeMetrics,
+}
+
+impl Demo {
+    pub(crate) async fn run(self, url: Option<String>, stop: &CancellationToken) -> Result<()> {
+        if let Some(url) = url {
+            return self.run_at(url, stop).await;
+        }
+        let scratch = tempfile::Builder::new().prefix("anabranch-demo-").tempdir();
+        let scratch = scratch.context("cannot create a scratch folder")?;
+        let path = percent_encode(scratch.path().as_os_str().as_bytes(), NON_ALPHANUMERIC);
+        self.run_at(format!("file:///{path}"), stop).await
+    }
+
+    async fn run_at(self, url: String, stop: &CancellationToken) -> Result<()> {
+        let client = Client::connect(url).await?;
+        self.metrics.start(&client).await?;
+        let name = format!("demo-orders-{:016x}", fastrand::u64(..));
+        let stream =
+            client.stream(&name).partitions(PARTITIONS).bincode::<Order>().create().await?;
+        let outcome = play(&stream, self.events, stop).await;
+        let deleted = client.delete_stream(&name).await;
+        outcome.and(deleted.map_err(Into::into))
+    }
+}
+
+async fn play(stream: &Stream<Order>, events: u64, stop: &CancellationToken) -> Result<()> {
+    let (orders, groups) = (counted(events, "order"), Job::ALL.len());
+    terminal::say(format_args!(
+        "Publishing {orders} to {PARTITIONS} partitions, for {groups} groups."
+    ));
+    let audits = Job::ALL.map(|job| (job, Arc::new(Audit::default())));
+    let members = audits.each_ref().map(|(job, audit)| job.member(stream, audit, None).spawn());
+    try_join_all(members.iter().map(anabranch::Handle::ready)).await?;
+
+    let began = Instant::now();
+    let mut shop = Shop::default();
+    let fanning_out = async {
+        let (job, audit) = &audits[0];
+        let visitor_events = publish(stream, &mut shop, events, *job, audit).await?;
+        let published = began.elapsed();
+        let finishing = audits.iter().zip(&members).map(|((_, audit), member)| async move {
+            tokio::select! {
+                () = audit.wait_for(events) => Ok(began.elapsed()),
+                Err(error) = member.wait() => Err(error),
+            }
+        });
+        anyhow::Ok((visitor_events, published, try_join_all(finishing).await?))
+    };
+    let outcome = stop.run_until_cancelled(fanning_out).await;
+    try_join_all(members.map(anabranch::Handle::shutdown)).await?;
+    let Some((visitor_events, published, finished)) = outcome.transpose()? else { return Ok(()) };
+
+    let row = |who: &str, work: &str, count: u64, took: std::time::Duration| {
+        let rate = HumanCount((count as f64 / took.as_secs_f64()) as u64).to_string();
+        let seconds = format!("{:.2}", took.as_secs_f64());
+        [format!("{who:10}{work}"), HumanCount(count).to_string(), seconds, rate]
+    };
+    let mut rows = vec![row("producer", "send", events, published)];
+    for ((job, audit), took) in audits.iter().zip(finished) {
+        let checked = audit.check(events, job.expected_total(&shop));
+        checked.with_context(|| format!("group {:?} fails its check", job.group()))?;
+        rows.push(row(job.group(), job.stages(), audit.events(), took));
+    }
+    output::table(["", "ORDERS", "SECONDS", "PER SECOND"], rows)?;
+    output::line(format_args!(
+        "\nA second member joined {}, handled {}, and left.\n\
+         Checked: each group got every order once, in order per customer, and its total is right.",
+        audits[0].0.group(),
+        counted(visitor_events, "order")
+    ))
+}
+
+/// Publishes in thirds. During the second, a visitor shares the work of `job`; it returns the
+/// visitor's count.
+async fn publish(
+    stream: &Stream<Order>,
+    shop: &mut Shop,
+    events: u64,
+    job: Job,
+    audit: &Arc<Audit>,
+) -> Result<u64> {
+    let (producer, bar) = (stream.producer().await?, terminal::progress_bar(Some(events)));
+    let third = events / 3;
+    send(&producer, shop, 0..third, &bar).await?;
+
+    let visit = Arc::new(groups::Visit { gained: Notify::new(), events: 0.into() });
+    let visitor = job.member(stream, audit, Some(Arc::clone(&visit))).spawn();
+    tokio::select! {
+        () = visit.gained.notified() => {}
+        Err(error) = visitor.wait() => return Err(error.into()),
+    }
+    send(&producer, shop, third..2 * third, &bar).await?;
+    visitor.shutdown().await?;
+
+    send(&producer, shop, 2 * third..events, &bar).await?;
+    producer.close().await?;
+    Ok(visit.events.load(std::sync::atomic::Ordering::Relaxed))
+}
+
+async fn send(
+    producer: &Producer<Order>,
+    shop: &mut Shop,
+    numbers: Range<u64>,
+    bar: &ProgressBar,
+) -> Result<()> {
+    for number in numbers {
+        let order = shop.next_order();
+        producer.send(order.customer.to_be_bytes(), &order).await?;
+        if number % ORDERS_PER_PROGRESS_STEP == 0 {
+            bar.set_message(counted(number, "order"));
+            bar.set_position(number);
+        }
+    }
+    Ok(producer.flush().await?)
+}

@@ -1,0 +1,52 @@
+//! CSV: each row below the header becomes a JSON object of strings.
+
+mod columns;
+mod layout;
+mod rows;
+mod text;
+
+use anyhow::{Context, Result, bail};
+
+use self::columns::Columns;
+use self::layout::Layout;
+use self::rows::Rows;
+use self::text::RowDecoder;
+use super::source::Source;
+use super::{Emit, Options, Record};
+use crate::terminal;
+
+pub(super) fn parse_delimiter(text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
+        _ => bail!("use one ASCII character other than a quote, or the word tab"),
+    }
+}
+
+pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Result<()> {
+    let layout = Layout::find(&mut source, options)?;
+    let mut rows = Rows::new(source.into_reader(), layout.delimiter);
+    rows.skip_to_line(layout.header_line)?;
+    if layout.has_title {
+        terminal::say(format_args!(
+            "note: line {} is taken as the header, and what is above it as a title; see \
+             --header-line",
+            layout.header_line
+        ));
+    }
+    let mut decoder = RowDecoder::new(options.encoding.is_none());
+    let (mut columns, mut body) = (None, Vec::new());
+    while let Some(row) = rows.next()? {
+        let mut take_row = || {
+            let cells = decoder.decode(&row)?;
+            let Some(columns) = &columns else {
+                columns = Some(Columns::new(cells, options.key.as_deref())?);
+                return Ok(());
+            };
+            let key = Columns::write_object(columns, cells, &mut body)?;
+            emit(&Record { key: key.map(str::as_bytes), body: &body, ..Record::default() })
+        };
+        take_row().with_context(|| format!("line {}", row.line))?;
+    }
+    Ok(())
+}

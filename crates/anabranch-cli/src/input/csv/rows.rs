@@ -1,0 +1,114 @@
+//! Splitting CSV into rows. `csv_core` parses; this bounds a row and notices an unclosed quote.
+
+use std::io::BufRead;
+
+use anyhow::{Context, Result, bail};
+use csv_core::{ReadRecordResult, ReaderBuilder};
+
+use crate::input::{MAX_RECORD_BYTES, too_long};
+
+const MAX_CELLS: usize = 1 << 18;
+
+pub(super) struct Rows<R> {
+    input: R,
+    parser: csv_core::Reader,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+    /// The line that the input is at. A lone carriage return ends a line too.
+    line: u64,
+    last_byte: u8,
+}
+
+/// Cells without their quotes, end to end.
+pub(super) struct Row<'a> {
+    pub(super) line: u64,
+    pub(super) bytes: &'a [u8],
+    pub(super) ends: &'a [usize],
+}
+
+impl<'a> Row<'a> {
+    pub(super) fn cells(&self) -> impl Iterator<Item = &'a [u8]> {
+        let (bytes, starts) = (self.bytes, std::iter::once(&0).chain(self.ends));
+        starts.zip(self.ends).map(move |(&start, &end)| &bytes[start..end])
+    }
+}
+
+impl<R: BufRead> Rows<R> {
+    pub(super) fn new(input: R, delimiter: u8) -> Self {
+        let parser = ReaderBuilder::new().delimiter(delimiter).build();
+        Self { input, parser, bytes: vec![0; 1024], ends: vec![0; 64], line: 1, last_byte: 0 }
+    }
+
+    /// Passes over lines without parsing them, since a title may hold a stray quote.
+    pub(super) fn skip_to_line(&mut self, line: u64) -> Result<()> {
+        while self.line < line && self.peek()?.is_some() {
+            self.consume(1)?;
+        }
+        Ok(())
+    }
+
+    /// The next row that has anything in it.
+    pub(super) fn next(&mut self) -> Result<Option<Row<'_>>> {
+        loop {
+            while let Some(b'\r' | b'\n') = self.peek()? {
+                self.consume(1)?;
+            }
+            let line = self.line;
+            let parsed = self.parse_row().with_context(|| format!("line {line}"))?;
+            let Some((bytes, cells)) = parsed else { return Ok(None) };
+            if !self.bytes[..bytes].trim_ascii().is_empty() {
+                let (bytes, ends) = (&self.bytes[..bytes], &self.ends[..cells]);
+                return Ok(Some(Row { line, bytes, ends }));
+            }
+        }
+    }
+
+    /// Fills the buffers, and says how much of each the row takes.
+    fn parse_row(&mut self) -> Result<Option<(usize, usize)>> {
+        if self.peek()?.is_none() {
+            return Ok(None);
+        }
+        let (mut bytes, mut cells) = (0, 0);
+        loop {
+            // At the end, a line break finishes any row that is not inside a quote.
+            let arrived = self.input.fill_buf()?;
+            let (is_end, input) =
+                if arrived.is_empty() { (true, &b"\n"[..]) } else { (false, arrived) };
+            let (result, used, more_bytes, more_cells) =
+                self.parser.read_record(input, &mut self.bytes[bytes..], &mut self.ends[cells..]);
+            (bytes, cells) = (bytes + more_bytes, cells + more_cells);
+            if !is_end {
+                self.consume(used)?;
+            }
+            match result {
+                ReadRecordResult::Record => return Ok(Some((bytes, cells))),
+                ReadRecordResult::OutputFull => grow(&mut self.bytes, MAX_RECORD_BYTES)?,
+                ReadRecordResult::OutputEndsFull => grow(&mut self.ends, MAX_CELLS)?,
+                _ if is_end => bail!("a quote opens in this row and is never closed"),
+                _ => {}
+            }
+        }
+    }
+
+    fn peek(&mut self) -> Result<Option<u8>> {
+        let arrived = self.input.fill_buf().with_context(|| format!("line {}", self.line))?;
+        Ok(arrived.first().copied())
+    }
+
+    fn consume(&mut self, count: usize) -> Result<()> {
+        for &byte in &self.input.fill_buf()?[..count] {
+            self.line += u64::from(byte == b'\r' || (byte == b'\n' && self.last_byte != b'\r'));
+            self.last_byte = byte;
+        }
+        self.input.consume(count);
+        Ok(())
+    }
+}
+
+fn grow<T: Clone + Default>(buffer: &mut Vec<T>, limit: usize) -> Result<()> {
+    if buffer.len() >= limit {
+        return Err(too_long().context("the row may have a quote that is never closed"));
+    }
+    buffer.resize(buffer.len() * 2, T::default());
+    Ok(())
+}
