@@ -46,7 +46,8 @@ pub trait OpenStream: Send + Sync + 'static {
     /// What a partition holds now.
     async fn bounds(&self, partition: u32) -> Result<Bounds>;
 
-    /// The offset of the first event stored at or after `time`, or the end if there is none.
+    /// The offset of the first event stored at or after `time`, or the end if there is none. For
+    /// a time that has passed, the answer is final: no event before it is still on its way.
     async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64>;
 
     /// A writer to a partition. Sequences are deduplicated under the name `producer`.

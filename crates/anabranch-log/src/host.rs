@@ -87,21 +87,40 @@ impl Host {
             return Ok(());
         }
         self.ensure_dir(parent)?;
-        match self.fs.create_dir(path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            outcome => outcome.map_err(failed("create", path))?,
-        }
+        self.create_dir_if_absent(path)?;
         self.sync_dir(parent)
     }
 
+    /// Creates no parent, so it cannot bring a deleted stream's directory back.
+    pub(crate) fn create_dir_if_absent(&self, path: &Path) -> Result<()> {
+        match self.fs.create_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            outcome => outcome.map_err(failed("create", path)),
+        }
+    }
+
+    /// Whether `dir` has an entry that is spelled exactly so, also where the file system ignores case.
+    pub(crate) fn has_entry(&self, dir: &Path, name: &str) -> Result<bool> {
+        Ok(self.list(dir)?.iter().any(|entry| entry == name))
+    }
+
     /// Makes the directory `parent/name` appear whole and durable, or not at all. If another
-    /// process gets there first, its directory stands.
+    /// process gets there first, or did long ago, its directory stands.
     pub(crate) fn create_dir_whole(
         &self,
         parent: &Path,
         name: &str,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<()> {
+        let entries = self.list(parent)?;
+        if entries.iter().any(|entry| entry == name) {
+            // Its creator may have been cut off just before this.
+            return self.sync_dir(parent);
+        }
+        if let Some(twin) = entries.iter().find(|entry| entry.eq_ignore_ascii_case(name)) {
+            let fault = "only in case, and some file systems cannot tell those apart";
+            return Err(Error::invalid(format!("the name {name:?} differs from {twin:?} {fault}")));
+        }
         let draft = parent.join(format!(".draft-{:016x}", random_id()));
         let target = parent.join(name);
         self.create_dir(&draft)?;
@@ -111,7 +130,7 @@ impl Host {
         if placed.is_err() {
             // What stays behind is small, and hidden from every listing.
             let _ = self.remove_dir_all(&draft);
-            if !self.exists(&target)? {
+            if !self.has_entry(parent, name)? {
                 return placed;
             }
         }

@@ -20,7 +20,7 @@ use crate::host::{Host, random_id};
 use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::stream::{LogStream, WeakStream};
-use crate::stream_dir::{GROUPS_DIR, StreamDir};
+use crate::stream_dir::StreamDir;
 
 const STREAMS_DIR: &str = "streams";
 const MANIFEST_FILE: &str = "manifest";
@@ -75,7 +75,7 @@ impl Log {
 #[async_trait]
 impl Backend for Log {
     async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
-        let path = self.stream_path(name)?;
+        self.stream_path(name)?;
         let manifest = Manifest {
             id: random_id(),
             partitions: options.partitions,
@@ -84,10 +84,6 @@ impl Backend for Log {
         };
         let (streams_dir, dir_name) = (self.streams_dir.clone(), name.to_owned());
         let created = self.host.run(move |host| {
-            if host.exists(&path)? {
-                // Its creator may have been cut off just before this.
-                return host.sync_dir(&streams_dir);
-            }
             host.ensure_dir(&streams_dir)?;
             host.create_dir_whole(&streams_dir, &dir_name, |draft| {
                 write_stream(host, draft, &manifest)
@@ -99,8 +95,9 @@ impl Backend for Log {
 
     async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
         let path = self.stream_path(name)?;
-        let stream_path = path.clone();
-        let manifest = self.host.run(move |host| read_manifest(host, &stream_path)).await?;
+        let (streams_dir, dir_name) = (self.streams_dir.clone(), name.to_owned());
+        let manifest =
+            self.host.run(move |host| read_manifest(host, &streams_dir, &dir_name)).await?;
         let manifest = manifest.ok_or_else(|| no_such_stream(name))?;
 
         let path = data_path(&path, &manifest);
@@ -118,11 +115,11 @@ impl Backend for Log {
 
     async fn delete(&self, name: &str) -> Result<()> {
         let (path, streams_dir) = (self.stream_path(name)?, self.streams_dir.clone());
-        let missing = no_such_stream(name);
+        let name = name.to_owned();
         let deleted = self.host.run(move |host| {
             // A directory with no manifest may be someone else's, so it is left alone.
-            if !host.exists(&path.join(MANIFEST_FILE))? {
-                return Err(missing);
+            if !host.has_entry(&streams_dir, &name)? || !host.exists(&path.join(MANIFEST_FILE))? {
+                return Err(no_such_stream(&name));
             }
             host.rename(&path, &streams_dir.join(format!("{DELETED_PREFIX}{:016x}", random_id())))?;
             host.sync_dir(&streams_dir)?;
@@ -158,7 +155,6 @@ fn data_path(stream_path: &Path, manifest: &Manifest) -> PathBuf {
 fn write_stream(host: &Host, path: &Path, manifest: &Manifest) -> Result<()> {
     let data = data_path(path, manifest);
     host.create_dir(&data)?;
-    host.create_dir(&data.join(GROUPS_DIR))?;
     for partition in 0..manifest.partitions {
         Partition::create(host, &data.join(partition.to_string()))?;
     }
@@ -166,10 +162,13 @@ fn write_stream(host: &Host, path: &Path, manifest: &Manifest) -> Result<()> {
     host.write_new(&path.join(MANIFEST_FILE), &manifest.encode())
 }
 
-fn read_manifest(host: &Host, stream_path: &Path) -> Result<Option<Manifest>> {
-    if !host.exists(stream_path)? {
+fn read_manifest(host: &Host, streams_dir: &Path, name: &str) -> Result<Option<Manifest>> {
+    if !host.has_entry(streams_dir, name)? {
         return Ok(None);
     }
+    // The stream's creator may have been cut off before it made these entries durable.
+    streams_dir.ancestors().take(2).try_for_each(|dir| host.sync_dir(dir))?;
+    let stream_path = &streams_dir.join(name);
     let file = match host.open(&stream_path.join(MANIFEST_FILE)) {
         Err(error) if error.kind() == ErrorKind::Damaged && !host.exists(stream_path)? => {
             return Ok(None);

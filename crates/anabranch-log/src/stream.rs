@@ -63,15 +63,19 @@ impl LogStream {
         let open = || async {
             let partition = self.dir().run(move |dir| Partition::open(dir, number)).await?;
             // A short-lived process must not show events that have expired.
-            self.apply_retention(&partition).await;
+            self.apply_retention(&partition, Duration::ZERO).await;
+            if self.dir().settings.is_buffered() {
+                // The last writer may have been killed before its sync.
+                partition.schedule_sync();
+            }
             Result::Ok(partition)
         };
         self.0.partitions[number as usize].get_or_try_init(open).await.cloned()
     }
 
-    async fn apply_retention(&self, partition: &Arc<Partition>) {
+    async fn apply_retention(&self, partition: &Arc<Partition>, patience: Duration) {
         if self.dir().settings.has_retention()
-            && let Err(error) = partition.apply_retention().await
+            && let Err(error) = partition.apply_retention(patience).await
         {
             partition.warn_of_failed_retention(&error);
         }
@@ -85,7 +89,7 @@ async fn keep_applying_retention(stream: WeakStream) {
         for number in 0..stream.layout().partitions {
             // Whoever needs a partition that does not open gets the error.
             if let Ok(partition) = stream.partition(number).await {
-                stream.apply_retention(&partition).await;
+                stream.apply_retention(&partition, RETENTION_INTERVAL).await;
             }
         }
     }
@@ -106,7 +110,7 @@ impl OpenStream for LogStream {
     }
 
     async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(LogWriter::new(self.partition(partition).await?, producer)))
+        Ok(Box::new(LogWriter::new(self.partition(partition).await?, producer)?))
     }
 
     async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {

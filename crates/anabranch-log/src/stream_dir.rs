@@ -18,7 +18,7 @@ pub(crate) struct StreamDir {
     pub(crate) settings: Settings,
 }
 
-pub(crate) const GROUPS_DIR: &str = "groups";
+const GROUPS_DIR: &str = "groups";
 
 impl StreamDir {
     /// Starts file work. If it fails because the stream is gone, the error says that instead.

@@ -1,4 +1,4 @@
-//! A group's commits file: two sectors per partition, written in turn, each with one frame.
+//! A group's commits file: two slots per partition, written in turn, each with one frame.
 //!
 //! ```text
 //! | revision: u64 | 1 if there is a commit, else 0: u8 | offset to resume at: u64 |
@@ -7,12 +7,12 @@
 use anabranch_core::Commit;
 use bytes::{Buf, BufMut};
 
-use super::{Fault, SECTOR_BYTES, decode_slots, frame};
+use super::{Fault, SLOT_BYTES, decode_slots, frame};
 
 const MAGIC: frame::Magic = b"ANBRcmit";
 
 /// What one partition takes in the file.
-pub(crate) const PARTITION_BYTES: usize = 2 * SECTOR_BYTES;
+pub(crate) const PARTITION_BYTES: usize = 2 * SLOT_BYTES;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -27,14 +27,14 @@ pub(crate) fn partition_position(partition: u32) -> u64 {
 
 /// A file in which no partition has a commit. That is written out, so that zeros are damage.
 pub(crate) fn empty_file(partitions: u32) -> Vec<u8> {
-    let mut sector = Record::default().encode();
-    sector.resize(SECTOR_BYTES, 0);
-    sector.repeat(2 * partitions as usize)
+    let mut slot = Record::default().encode();
+    slot.resize(SLOT_BYTES, 0);
+    slot.repeat(2 * partitions as usize)
 }
 
 impl Record {
     pub(crate) fn position(&self, partition: u32) -> u64 {
-        partition_position(partition) + self.revision % 2 * SECTOR_BYTES as u64
+        partition_position(partition) + self.revision % 2 * SLOT_BYTES as u64
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! A partition's head file: three sectors, each with one frame of `u64`s in the order of [`Head`].
+//! A partition's head file: three slots, each with one frame of `u64`s in the order of [`Head`].
 //!
 //! ```text
 //! | checkpoint 0 | checkpoint 1 | live |
@@ -10,12 +10,12 @@
 use anabranch_core::{Bounds, Timestamp};
 use bytes::{Buf, BufMut};
 
-use super::{Fault, SECTOR_BYTES, chunk, decode_slots, frame, segment};
+use super::{Fault, SLOT_BYTES, chunk, decode_slots, frame, segment};
 
 const MAGIC: frame::Magic = b"ANBRhead";
 
-pub(crate) const LIVE_POSITION: u64 = 2 * SECTOR_BYTES as u64;
-pub(crate) const FILE_BYTES: usize = 3 * SECTOR_BYTES;
+pub(crate) const LIVE_POSITION: u64 = 2 * SLOT_BYTES as u64;
+pub(crate) const FILE_BYTES: usize = 3 * SLOT_BYTES;
 
 /// Stands in for the boot id once a sync has failed, so that the next user recovers.
 pub(crate) const SYNC_FAILED: u64 = 0;
@@ -31,6 +31,8 @@ pub(crate) struct Head {
     pub(crate) boot_id: u64,
     /// Rises when recovery may have moved the tail back, which voids positions held elsewhere.
     pub(crate) epoch: u64,
+    /// How many recoveries have found published events gone.
+    pub(crate) losses: u64,
     /// The offset that the next event gets.
     pub(crate) next_offset: u64,
     /// No reader has seen this offset or a higher one, even if the events were lost since.
@@ -121,7 +123,7 @@ impl Head {
     }
 
     pub(crate) fn checkpoint_position(&self) -> u64 {
-        self.checkpoints % 2 * SECTOR_BYTES as u64
+        self.checkpoints % 2 * SLOT_BYTES as u64
     }
 
     pub(crate) fn encode(mut self) -> Vec<u8> {
@@ -130,9 +132,9 @@ impl Head {
 
     /// A head file with this in every slot.
     pub(crate) fn encode_file(self) -> Vec<u8> {
-        let mut sector = self.encode();
-        sector.resize(SECTOR_BYTES, 0);
-        sector.repeat(3)
+        let mut slot = self.encode();
+        slot.resize(SLOT_BYTES, 0);
+        slot.repeat(3)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Fault> {
@@ -156,6 +158,7 @@ impl Head {
             &mut self.checkpoints,
             &mut self.boot_id,
             &mut self.epoch,
+            &mut self.losses,
             &mut self.next_offset,
             &mut self.reserved,
             &mut self.first_segment,

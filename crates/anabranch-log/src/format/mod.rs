@@ -12,9 +12,13 @@ pub(crate) mod segment;
 
 use bytes::TryGetError;
 
-/// Records that are overwritten in place sit in sectors of their own, so that a torn write harms
-/// only the one being written.
-pub(crate) const SECTOR_BYTES: usize = 512;
+/// Records that are overwritten in place sit in slots of their own, so that a torn write harms only
+/// the one being written. The kernel writes back whole pages, so a slot is a page.
+pub(crate) const SLOT_BYTES: usize = 4096;
+
+/// How much is read for a record of fixed size. It is more than this release writes, so that a later
+/// release's longer record is refused for its version rather than taken for damage.
+pub(crate) const RECORD_READ_BYTES: usize = 1024;
 
 /// Why stored bytes cannot be used. The text goes on a sentence that begins with their name.
 #[derive(Debug, PartialEq, Eq)]
@@ -41,8 +45,8 @@ fn decode_slots<T, const N: usize>(
     decode: impl Fn(&[u8]) -> Result<T, Fault>,
 ) -> Result<[Option<T>; N], Fault> {
     let mut records = [const { None }; N];
-    for (record, sector) in records.iter_mut().zip(bytes.chunks(SECTOR_BYTES)) {
-        match decode(sector) {
+    for (record, slot) in records.iter_mut().zip(bytes.chunks(SLOT_BYTES)) {
+        match decode(slot) {
             Ok(decoded) => *record = Some(decoded),
             Err(Fault::Damaged(_)) => {}
             Err(newer) => return Err(newer),
@@ -51,7 +55,9 @@ fn decode_slots<T, const N: usize>(
     Ok(records)
 }
 
-/// A name is a byte of length and that much UTF-8. Names are checked to be shorter than that.
+/// A name is a byte of length and that much UTF-8.
+pub(crate) const MAX_NAME_BYTES: usize = u8::MAX as usize;
+
 fn put_name(out: &mut Vec<u8>, name: &str) {
     out.push(name.len() as u8);
     out.extend_from_slice(name.as_bytes());

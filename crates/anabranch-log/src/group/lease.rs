@@ -75,7 +75,7 @@ impl Hold {
             }
             let record = match &mut *record {
                 Some(record) => record,
-                unread => unread.insert(hold.group.commits.take_over(hold.partition)?),
+                unread => unread.insert(hold.group.commits()?.take_over(hold.partition)?),
             };
             work(&hold, record)
         })
@@ -116,7 +116,7 @@ impl Lease for LogLease {
             if record.commit >= Some(commit) {
                 return Ok(());
             }
-            hold.group.commits.store(hold.partition, record, commit)
+            hold.group.commits()?.store(hold.partition, record, commit)
         };
         self.hold.with_record(store).await
     }

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::GroupDir;
 use super::lease::{Hold, LogLease};
 use super::roster::Seat;
-use super::{GroupDir, LEASES_DIR};
 use crate::stream::LogStream;
 
 /// Nothing announces that a process has died, so this bounds the time to a take-over.
@@ -32,7 +32,6 @@ impl LogMembership {
         let (dir, name) = (Arc::clone(stream.dir()), name.to_owned());
         let joining = dir.run(move |dir| {
             let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
-            dir.host.ensure_dir(&group.path.join(LEASES_DIR))?;
             let seat = Seat::take(Arc::clone(&group))?;
             let mut member = Member { stream, group, seat, holds: BTreeMap::new() };
             Ok((member.round()?, member))

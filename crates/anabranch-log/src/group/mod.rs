@@ -25,25 +25,27 @@ const LEASES_DIR: &str = "leases";
 struct GroupDir {
     stream: Arc<StreamDir>,
     path: PathBuf,
-    commits: CommitsFile,
 }
 
 impl GroupDir {
+    /// Backups tend to leave out empty directories, so those are made again on every join.
     fn open_or_create(stream: &Arc<StreamDir>, name: &str, partitions: u32) -> Result<Self> {
         let (host, groups) = (&stream.host, stream.groups_path());
+        host.create_dir_if_absent(&groups)?;
+        host.sync_dir(&stream.path)?;
+        host.create_dir_whole(&groups, name, |draft| {
+            host.write_new(&draft.join(COMMITS_FILE), &commit::empty_file(partitions))
+        })?;
         let path = groups.join(name);
-        if host.exists(&path)? {
-            // Its creator may have been cut off just before this.
-            host.sync_dir(&groups)?;
-        } else {
-            host.create_dir_whole(&groups, name, |draft| {
-                host.create_dir(&draft.join(MEMBERS_DIR))?;
-                host.create_dir(&draft.join(LEASES_DIR))?;
-                host.write_new(&draft.join(COMMITS_FILE), &commit::empty_file(partitions))
-            })?;
-        }
-        let commits = CommitsFile::new(host.open(&path.join(COMMITS_FILE))?);
-        Ok(Self { stream: Arc::clone(stream), path, commits })
+        host.create_dir_if_absent(&path.join(MEMBERS_DIR))?;
+        host.create_dir_if_absent(&path.join(LEASES_DIR))?;
+        Ok(Self { stream: Arc::clone(stream), path })
+    }
+
+    /// Each use opens it anew, because the kernel reports a failed write once per descriptor, and
+    /// partitions commit at the same time.
+    fn commits(&self) -> Result<CommitsFile> {
+        self.stream.host.open(&self.path.join(COMMITS_FILE)).map(CommitsFile::new)
     }
 }
 

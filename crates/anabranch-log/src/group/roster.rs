@@ -29,8 +29,6 @@ pub(super) struct Seat {
 impl Seat {
     pub(super) fn take(group: Arc<GroupDir>) -> Result<Self> {
         let (host, dir, id) = (&group.stream.host, group.path.join(MEMBERS_DIR), random_id());
-        // Backups and copies tend to leave out empty directories.
-        host.ensure_dir(&dir)?;
         // The file is locked before it gets its name, or others would take it for a dead member's.
         let draft = dir.join(format!(".draft-{id:016x}"));
         let file = host.open_or_create(&draft)?;

@@ -9,7 +9,7 @@ use super::segment::Segment;
 use crate::format::chunk;
 use crate::format::head::Tail;
 
-/// How many offsets a `buffered` stream reserves with one sync, and so may skip after a reboot.
+/// How many offsets are reserved with one sync, and so may skip after a reboot.
 const OFFSET_BLOCK: u64 = 1 << 20;
 
 impl Locked {
@@ -37,7 +37,7 @@ impl Locked {
             let is_undone = self.cut_at_tail().is_ok();
             return Err(error.with_may_be_stored(!is_undone));
         }
-        self.publish().map_err(|error| error.with_may_be_stored(true))?;
+        self.publish_since(&before).map_err(|error| error.with_may_be_stored(true))?;
 
         // The events are stored whatever becomes of this, and the next append tries again.
         if let Err(error) = self.remove_excess() {
@@ -88,11 +88,11 @@ impl Locked {
         }
     }
 
-    /// Readers of a `buffered` stream see events that a loss of power can take back. So their
-    /// offsets are durably marked as used before anyone sees them.
+    /// Readers may see events that a loss of power takes back. So their offsets are durably marked
+    /// as used before anyone sees them.
     fn reserve_offsets(&mut self, count: u64) -> Result<()> {
         let needed = self.head.next_offset + count;
-        if !self.partition().stream.settings.is_buffered() || needed <= self.head.reserved {
+        if needed <= self.head.reserved {
             return Ok(());
         }
         self.head.reserved = needed + OFFSET_BLOCK;

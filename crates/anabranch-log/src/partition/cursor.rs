@@ -48,8 +48,7 @@ impl Cursor {
                 let wanted = std::mem::replace(&mut self.wanted, head.removed_offsets);
                 Some(Fetched::Overtaken { wanted, resumed_at: self.wanted })
             } else if self.wanted < head.tail.end_offset {
-                let batch = self.fetch(partition, &head);
-                partition.unless_overtaken(&head, batch)?.flatten().map(Fetched::Batch)
+                self.fetch_if_current(partition, &head)?.map(Fetched::Batch)
             } else {
                 partition.stream.check_not_deleted()?;
                 return Ok(Step::CaughtUp);
@@ -58,6 +57,18 @@ impl Cursor {
                 return Ok(Step::Found { fetched, has_more: self.wanted < head.tail.end_offset });
             }
         }
+    }
+
+    /// `None` also if `head` went out of date meanwhile. After a recovery, other events may lie
+    /// where the cursor was.
+    fn fetch_if_current(&mut self, partition: &Partition, head: &Head) -> Result<Option<Batch>> {
+        let wanted = self.wanted;
+        let batch = partition.unless_overtaken(head, self.fetch(partition, head))?.flatten();
+        if partition.live_head()?.is_some_and(|now| now.epoch == head.epoch) {
+            return Ok(batch);
+        }
+        *self = Self::new(wanted);
+        Ok(None)
     }
 
     /// Reads the next chunks. `None` if all their events lie before the wanted one.

@@ -114,6 +114,16 @@ impl Locked {
         self.write_live()
     }
 
+    /// Publishes, durably if a segment was synced to its end since `before`. Recovery takes damage
+    /// past the synced end for a torn write, so that end must not fall far behind.
+    pub(super) fn publish_since(&mut self, before: &Head) -> Result<()> {
+        if self.head.synced.segment > before.synced.segment {
+            self.checkpoint()
+        } else {
+            self.publish()
+        }
+    }
+
     /// Makes the head survive a loss of power, then shows it.
     pub(super) fn checkpoint(&mut self) -> Result<()> {
         self.head.revision += 1;

@@ -18,16 +18,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use anabranch_core::Result;
+use anabranch_core::{ErrorKind, Result};
 use tokio::sync::{Mutex, watch};
 
+use self::lock::Locked;
 pub(crate) use self::reader::LogReader;
 use self::segment::Segment;
 pub(crate) use self::writer::LogWriter;
 use crate::file::{NamedFile, unless_damaged};
 use crate::format::head::{self, Head, Tail};
 use crate::format::segment::{Previous, Sequences};
-use crate::format::{Fault, SECTOR_BYTES};
+use crate::format::{Fault, RECORD_READ_BYTES};
 use crate::fs::Watch;
 use crate::host::Host;
 use crate::job::Job;
@@ -48,6 +49,8 @@ pub(crate) struct Partition {
     /// Passes other processes' writes on to `head_changed`, once a reader has had to wait.
     file_watch: OnceLock<Option<Watch>>,
     sync_is_scheduled: AtomicBool,
+    /// Held through a background sync. The kernel may report a failure to only one of two at once.
+    sync_turn: Mutex<()>,
 }
 
 impl Partition {
@@ -74,11 +77,12 @@ impl Partition {
             head_changed: watch::Sender::new(()),
             file_watch: OnceLock::new(),
             sync_is_scheduled: AtomicBool::new(false),
+            sync_turn: Mutex::default(),
         });
-        // Whoever holds the lock has recovered already. And damage at the end must not hide the
-        // events before it: readers and writers report it when they get there.
+        // Whoever holds the lock has recovered already. Readers and writers report damage when they
+        // get there.
         if let Some(lock) = partition.try_lock()? {
-            unless_damaged(lock.catch_up())?;
+            unless_damaged(lock.catch_up().and_then(Locked::tidy_up))?;
         }
         Ok(partition)
     }
@@ -91,16 +95,27 @@ impl Partition {
         });
         match live.await? {
             Some(head) => Ok(head),
-            None => self.with_lock(|locked| Ok(locked.head)).await,
+            None => self.settled_head().await,
+        }
+    }
+
+    /// The head once the append or the recovery that is under way has ended.
+    async fn settled_head(self: &Arc<Self>) -> Result<Head> {
+        match self.with_lock(|locked| Ok(locked.head)).await {
+            // Damage at the end must not hide the events before it.
+            Err(damage) if damage.kind() == ErrorKind::Damaged => {
+                self.run(|partition| partition.live_head()).await?.ok_or(damage)
+            }
+            outcome => outcome,
         }
     }
 
     /// The live head, or `None` if it was being written or needs recovery. Taking the lock settles
     /// both.
     fn live_head(&self) -> Result<Option<Head>> {
-        let mut sector = [0; SECTOR_BYTES];
-        self.head_file.read_at(&mut sector, head::LIVE_POSITION)?;
-        match Head::decode(&sector) {
+        let mut record = [0; RECORD_READ_BYTES];
+        self.head_file.read_at(&mut record, head::LIVE_POSITION)?;
+        match Head::decode(&record) {
             Ok(head) => Ok((head.boot_id == self.host().boot_id).then_some(head)),
             Err(Fault::Damaged(_)) => Ok(None),
             Err(newer) => Err(self.head_file.faulty("the head", newer)),

@@ -66,7 +66,7 @@ impl Reader for LogReader {
                     return Ok(fetched);
                 }
                 Step::CaughtUp => self.wait_for_change().await?,
-                Step::Unsettled => self.partition.with_lock(|_| Ok(())).await?,
+                Step::Unsettled => drop(self.partition.settled_head().await?),
             }
         }
     }

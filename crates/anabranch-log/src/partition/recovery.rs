@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::Result;
+use anabranch_core::{ErrorKind, Result};
 
 use super::lock::{Lock, Locked};
 use super::walk::ChunkWalk;
@@ -38,7 +38,7 @@ impl Locked {
             self.finish_checkpoint()?;
         }
         if live.is_none() || self.head.boot_id != self.partition().host().boot_id {
-            return self.recover_from_synced();
+            return self.recover_from_synced(false);
         }
         let tail = self.head.tail;
         let segment = unless_damaged(self.tail_segment())?;
@@ -52,46 +52,75 @@ impl Locked {
                 self.adopt_and_cut(true)?;
                 self.publish()
             }
-            _ => self.recover_from_synced(),
+            _ => self.recover_from_synced(true),
         }
     }
 
-    fn recover_from_synced(&mut self) -> Result<()> {
-        let boot_id = self.partition().host().boot_id;
-        let published_end = self.head.tail.end_offset;
-        self.head.tail = self.head.synced;
+    /// `is_readable` says that readers accept the live head as it is.
+    fn recover_from_synced(&mut self, is_readable: bool) -> Result<()> {
+        let (boot_id, before) = (self.partition().host().boot_id, self.head);
+        self.head.tail = before.synced;
         self.head.epoch += 1;
-        self.forget();
-
-        let segment = self.tail_segment()?;
-        let (size, synced) = (segment.file.size()?, self.head.synced);
-        if size < synced.position {
-            return Err(segment.file.damaged(format_args!(
-                "it ends at byte {size}, but was synced up to byte {} and offset {}",
-                synced.position, synced.end_offset
-            )));
-        }
-        self.adopt_and_cut([boot_id, head::SYNC_FAILED].contains(&self.head.boot_id))?;
-
-        let end = self.head.tail.end_offset;
-        if end < published_end {
-            tracing::warn!(
-                stream = self.partition().stream.name,
-                partition = self.partition().number,
-                "the events from offset {end} to {} were lost before they were synced",
-                published_end - 1
-            );
-        }
-        // Readers may have seen lost events, so their offsets are not handed out again.
-        self.head.next_offset = self.head.next_offset.max(self.head.reserved);
         self.head.boot_id = boot_id;
+        self.forget();
+        if let Err(error) = self.check_synced_end() {
+            if error.kind() == ErrorKind::Damaged && !is_readable {
+                // Readers can then go as far as the damage. Writers keep meeting it here.
+                self.skip_reserved_offsets();
+                self.checkpoint()?;
+            }
+            return Err(error);
+        }
+        let has_cut = self.adopt_and_cut([boot_id, head::SYNC_FAILED].contains(&before.boot_id))?;
+
+        let (stream, partition) = (&self.lock.partition.stream, self.lock.partition.number);
+        let (end, published_end) = (self.head.tail.end_offset, before.tail.end_offset);
+        if end < published_end {
+            self.head.losses += 1;
+            let lost = format_args!("the events from offset {end} to {}", published_end - 1);
+            tracing::warn!(stream = stream.name, partition, "{lost} were lost before their sync");
+        } else if has_cut {
+            tracing::warn!(stream = stream.name, partition, "removed a torn write at offset {end}");
+        }
+        // In a `synced` stream only damage takes back what readers saw, and that looks like a cut.
+        if has_cut || stream.settings.is_buffered() {
+            self.skip_reserved_offsets();
+        }
         self.checkpoint()
     }
 
+    fn check_synced_end(&mut self) -> Result<()> {
+        let segment = self.tail_segment()?;
+        let (size, synced) = (segment.file.size()?, self.head.synced);
+        if size >= synced.position {
+            return Ok(());
+        }
+        Err(segment.file.damaged(format_args!(
+            "it ends at byte {size}, but was synced up to byte {} and offset {}",
+            synced.position, synced.end_offset
+        )))
+    }
+
+    /// Readers may have seen lost events, so their offsets are not handed out again.
+    fn skip_reserved_offsets(&mut self) {
+        self.head.next_offset = self.head.next_offset.max(self.head.reserved);
+    }
+
+    /// Finishes a removal that was cut off, and closes the tail, which only writers need open.
+    pub(super) fn tidy_up(mut self) -> Result<()> {
+        self.forget();
+        match self.head.first_segment {
+            0 => Ok(()),
+            first => self.partition().keep_only_segments(first..=self.head.tail.segment),
+        }
+    }
+
+    /// Says whether there was anything to cut.
+    ///
     /// `may_be_cached` says that what is read may exist only in the page cache. A failed sync marks
     /// such pages clean, so they are written again for the next sync to mean anything.
-    fn adopt_and_cut(&mut self, may_be_cached: bool) -> Result<()> {
-        let partition = Arc::clone(&self.lock.partition);
+    fn adopt_and_cut(&mut self, may_be_cached: bool) -> Result<bool> {
+        let (partition, mut has_cut) = (Arc::clone(&self.lock.partition), false);
         loop {
             let segment = self.tail_segment()?;
             let tail = &mut self.head.tail;
@@ -103,6 +132,11 @@ impl Locked {
                 }
                 segment.index_chunk(partition.host(), chunk.position, &chunk.header)?;
                 tail.pass(&chunk.header);
+            }
+            // Readers go by a sealed segment's length, so this cannot wait for the end of the chain.
+            if segment.file.size()? > tail.position {
+                segment.file.truncate(tail.position)?;
+                has_cut = true;
             }
 
             let Some(next) = unless_damaged(partition.open_segment(tail.segment + 1))? else {
@@ -120,7 +154,8 @@ impl Locked {
             *tail = Tail::start_of(&next.header);
         }
         self.head.next_offset = self.head.next_offset.max(self.head.tail.end_offset);
-        self.cut_at_tail()
+        has_cut |= partition.has_segment(self.head.tail.segment + 1)?;
+        self.cut_at_tail().map(|()| has_cut)
     }
 
     /// Removes all that lies past the tail, and syncs, so that none of it can come back.

@@ -1,42 +1,46 @@
 //! Removing a partition's oldest segments, by size and by age.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 
 use super::Partition;
 use super::lock::Locked;
 use crate::format::head::Head;
-use crate::format::segment::Previous;
+use crate::format::segment::Header;
 
 /// A segment is sealed when its oldest event reaches this fraction of the age limit. So no event
 /// outlives the limit by more than that, however slowly the segment fills.
 const SEGMENTS_PER_AGE_LIMIT: u32 = 4;
 
 impl Partition {
-    /// Applies the stream's limits. It takes the lock only if there is something to do.
-    pub(crate) async fn apply_retention(self: &Arc<Self>) -> Result<()> {
+    /// Applies the stream's limits. It takes the lock only if there is something to do, and waits
+    /// for it no longer than `patience`, since its holder may be suspended.
+    pub(crate) async fn apply_retention(self: &Arc<Self>, patience: Duration) -> Result<()> {
         let head = self.head().await?;
         let is_due = self.run(move |partition| {
-            let has_expired = partition.unless_overtaken(&head, partition.expired_end(&head))?;
+            let has_expired = partition.unless_overtaken(&head, partition.next_first(&head))?;
             Ok(partition.is_due_for_sealing(&head) || has_expired.flatten().is_some())
         });
         if !is_due.await? {
             return Ok(());
         }
-        // A suspended writer must not hold up whoever opens the stream; the next round will do.
-        let Some(lock) = self.try_lock()? else { return Ok(()) };
-        lock.run(|locked| {
-            if locked.partition().is_due_for_sealing(&locked.head) {
-                locked.start_segment()?;
-            }
-            if locked.head.tail.is_past(&locked.head.synced) {
-                locked.sync_tail().inspect_err(|_| locked.distrust_unsynced())?;
-                locked.publish()?;
-            }
-            locked.remove_expired()
-        })
-        .await
+        let Ok(lock) = tokio::time::timeout(patience, self.lock()).await else { return Ok(()) };
+        lock?
+            .run(|locked| {
+                // First, because on a full disk there is no room for a new segment until then.
+                locked.remove_expired()?;
+                if locked.partition().is_due_for_sealing(&locked.head) {
+                    locked.start_segment()?;
+                }
+                if locked.head.tail.is_past(&locked.head.synced) {
+                    locked.sync_tail().inspect_err(|_| locked.distrust_unsynced())?;
+                    locked.publish()?;
+                }
+                locked.remove_expired()
+            })
+            .await
     }
 
     pub(crate) fn warn_of_failed_retention(&self, error: &Error) {
@@ -57,16 +61,17 @@ impl Partition {
         self.stream.settings.max_bytes.is_some_and(|limit| head.retained_bytes() > limit)
     }
 
-    /// Where the first segment ends, if it is sealed and due to go.
-    fn expired_end(&self, head: &Head) -> Result<Option<Previous>> {
+    /// The segment that comes first once the oldest is gone, if that is sealed and due to go.
+    fn next_first(&self, head: &Head) -> Result<Option<Header>> {
         let max_age = self.stream.settings.max_age;
         let is_over_size = self.is_over_size(head);
         if head.first_segment >= head.tail.segment || !(is_over_size || max_age.is_some()) {
             return Ok(None);
         }
-        let end = self.open_segment(head.first_segment + 1)?.header.previous;
-        let age = self.host().clock.now().since(end.last_timestamp);
-        Ok((is_over_size || max_age.is_some_and(|limit| age > limit)).then_some(end))
+        // A segment with a damaged header goes with the one before it.
+        let next = self.first_whole_header(head.first_segment + 1..=head.tail.segment)?;
+        let age = |next: &Header| self.host().clock.now().since(next.previous.last_timestamp);
+        Ok(next.filter(|next| is_over_size || max_age.is_some_and(|limit| age(next) > limit)))
     }
 }
 
@@ -80,11 +85,12 @@ impl Locked {
         let first_before = self.head.first_segment;
         // Recovery starts in the segment with the synced end, so that one stays.
         while self.head.first_segment < self.head.synced.segment
-            && let Some(end) = self.partition().expired_end(&self.head)?
+            && let Some(next) = self.partition().next_first(&self.head)?
+            && next.number <= self.head.synced.segment
         {
-            self.head.first_segment += 1;
-            self.head.removed_offsets = end.end_offset;
-            self.head.removed_bytes = end.total_bytes;
+            self.head.first_segment = next.number;
+            self.head.removed_offsets = next.previous.end_offset;
+            self.head.removed_bytes = next.previous.total_bytes;
         }
         if self.head.first_segment == first_before {
             return Ok(());

@@ -7,7 +7,6 @@ use anabranch_core::{Result, Timestamp};
 use super::Partition;
 use super::segment::Segment;
 use super::walk::ChunkWalk;
-use crate::file::unless_damaged;
 use crate::format::head::Head;
 use crate::format::index::Entry;
 use crate::format::segment::Previous;
@@ -79,7 +78,11 @@ impl Partition {
     /// The offset of the first event stored at or after `time`, or the end.
     pub(crate) async fn offset_at(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
         loop {
-            let head = self.head().await?;
+            let mut head = self.head().await?;
+            if head.tail.last_timestamp < time {
+                // An append that is under way may already have an earlier timestamp.
+                head = self.settled_head().await?;
+            }
             let found = self.run(move |partition| {
                 partition.unless_overtaken(&head, partition.find_time(&head, time))
             });
@@ -137,10 +140,7 @@ impl Partition {
         let (mut low, mut high) = (head.first_segment, head.tail.segment);
         while low < high {
             let middle = low + (high - low).div_ceil(2);
-            let mut headers = (middle..=high).map(|number| {
-                unless_damaged(self.open_segment(number).map(|segment| segment.header))
-            });
-            match headers.find_map(Result::transpose).transpose()? {
+            match self.first_whole_header(middle..=high)? {
                 Some(header) if target.is_after_segments(&header.previous) => low = header.number,
                 _ => high = middle - 1,
             }

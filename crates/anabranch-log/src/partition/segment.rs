@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anabranch_core::Result;
 
 use super::Partition;
-use crate::file::NamedFile;
+use crate::file::{NamedFile, unless_damaged};
+use crate::format::RECORD_READ_BYTES;
 use crate::format::head::Tail;
 use crate::format::segment::{self, Header, Previous, Sequences};
 use crate::host::Host;
@@ -56,12 +57,21 @@ impl Segment {
 impl Partition {
     pub(super) fn open_segment(&self, number: u64) -> Result<Segment> {
         let file = self.host().open(&segment_path(&self.path, number))?;
-        let header = segment::decode_header(&file.read_vec(0, segment::HEADER_BYTES)?)
+        let header = segment::decode_header(&file.read_vec(0, RECORD_READ_BYTES)?)
             .map_err(|fault| file.faulty("the header", fault))?;
         if header.number != number {
             return Err(file.damaged(format_args!("it holds segment {}", header.number)));
         }
         Ok(Segment { file, header })
+    }
+
+    /// Passes over segments that are damaged or missing.
+    pub(super) fn first_whole_header(
+        &self,
+        numbers: RangeInclusive<u64>,
+    ) -> Result<Option<Header>> {
+        let header = |number| unless_damaged(self.open_segment(number).map(|found| found.header));
+        numbers.map(header).find_map(Result::transpose).transpose()
     }
 
     pub(super) fn has_segment(&self, number: u64) -> Result<bool> {

@@ -16,7 +16,7 @@ const SYNC_DELAY: Duration = Duration::from_millis(800);
 
 impl Partition {
     /// Makes sure that a sync starts soon.
-    pub(super) fn schedule_sync(self: &Arc<Self>) {
+    pub(crate) fn schedule_sync(self: &Arc<Self>) {
         if self.sync_is_scheduled.swap(true, Ordering::AcqRel) {
             return;
         }
@@ -36,6 +36,7 @@ impl Partition {
 
     /// Syncs all that has been published. Appends go on meanwhile.
     pub(super) async fn sync(self: &Arc<Self>) -> Result<()> {
+        let _turn = self.sync_turn.lock().await;
         let before = self.head().await?;
         if !before.tail.is_past(&before.synced) {
             return Ok(());
@@ -45,16 +46,23 @@ impl Partition {
         });
         let synced = synced.await;
         self.with_lock(move |locked| match synced {
-            // Recovery or another sync got there first, and retention may have taken the files.
-            _ if locked.head.epoch != before.epoch || !before.tail.is_past(&locked.head.synced) => {
+            // Recovery has synced all that is left, or retention has taken the files.
+            _ if locked.head.epoch != before.epoch
+                || locked.head.first_segment > before.tail.segment =>
+            {
                 Ok(())
             }
+            Ok(()) if !before.tail.is_past(&locked.head.synced) => Ok(()),
             Ok(()) => {
                 locked.head.synced = before.tail;
-                locked.publish()?;
+                locked.publish_since(&before)?;
                 locked.remove_expired()
             }
             Err(error) => {
+                // Another process's sync since then may have succeeded without writing anything.
+                if before.synced.segment >= locked.head.first_segment {
+                    locked.head.synced = before.synced;
+                }
                 locked.distrust_unsynced();
                 Err(error)
             }

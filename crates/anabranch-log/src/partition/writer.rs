@@ -8,17 +8,34 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::Partition;
-use super::lock::Locked;
+use crate::format::MAX_NAME_BYTES;
+use crate::format::head::Head;
 
 pub(crate) struct LogWriter {
     partition: Arc<Partition>,
     producer: Option<Arc<str>>,
+    /// The head's count of losses when this writer last appended without a sync.
+    losses_seen: Option<u64>,
 }
 
 impl LogWriter {
-    pub(crate) fn new(partition: Arc<Partition>, producer: Option<&str>) -> Self {
-        Self { partition, producer: producer.map(Arc::from) }
+    pub(crate) fn new(partition: Arc<Partition>, producer: Option<&str>) -> Result<Self> {
+        if let Some(name) = producer.filter(|name| name.len() > MAX_NAME_BYTES) {
+            let fault = format!("has {} bytes, and the limit is {MAX_NAME_BYTES}", name.len());
+            return Err(Error::invalid(format!("the producer name {name:?} {fault}")));
+        }
+        Ok(Self { partition, producer: producer.map(Arc::from), losses_seen: None })
     }
+}
+
+/// A writer whose confirms turned out false stops for good. Going on would leave a hole in its
+/// order, and make a second try at the lost sequences look like duplicates.
+fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
+    if losses_seen.is_none_or(|seen| seen == head.losses) {
+        return Ok(());
+    }
+    let message = "the disk lost buffered events after they were confirmed; start a new producer";
+    Err(Error::new(ErrorKind::Io, message))
 }
 
 #[async_trait]
@@ -30,9 +47,14 @@ impl Writer for LogWriter {
                     "another writer held the partition's lock for the whole delivery time limit";
                 Error::new(ErrorKind::TimedOut, message)
             })??;
-        let producer = self.producer.clone();
-        lock.run(move |locked| locked.append(producer.as_deref(), batches)).await?;
+        let (producer, losses_seen) = (self.producer.clone(), self.losses_seen);
+        let appending = lock.run(move |locked| {
+            check_nothing_lost(&locked.head, losses_seen)?;
+            locked.append(producer.as_deref(), batches).map(|()| locked.head.losses)
+        });
+        let losses = appending.await?;
         if self.partition.stream.settings.is_buffered() {
+            self.losses_seen = Some(losses);
             self.partition.schedule_sync();
         }
         Ok(())
@@ -45,6 +67,11 @@ impl Writer for LogWriter {
 
     async fn sync(&mut self) -> Result<()> {
         self.partition.sync().await?;
-        self.partition.with_lock(Locked::settle).await
+        let losses_seen = self.losses_seen;
+        let settling = self.partition.with_lock(move |locked| {
+            check_nothing_lost(&locked.head, losses_seen)?;
+            locked.settle()
+        });
+        settling.await.inspect(|()| self.losses_seen = None)
     }
 }
