@@ -43,7 +43,7 @@ impl Handle {
         let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
         let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
         tokio::spawn(async move {
-            let on_ready = || drop(reporter.0.ready.set(Ok(())));
+            let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
             reporter.end(run::run(consumer, stopping, on_ready).await);
         });
         Self { milestones, stop: stop.drop_guard() }
@@ -55,7 +55,7 @@ impl Handle {
     /// # Errors
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad group name or option, or whatever kept
-    /// the member from joining.
+    /// the member from joining or from fixing its start.
     pub async fn ready(&self) -> Result<()> {
         self.milestones.ready.wait().await.clone()
     }

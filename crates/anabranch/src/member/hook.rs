@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::failure::guard_async;
 
 /// A partition that a member gains or gives up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handover {
     pub(super) partition: u32,
     pub(super) resume_at: u64,
@@ -27,8 +27,8 @@ impl Handover {
         self.resume_at
     }
 
-    /// `false` if the partition was taken away rather than handed over, so that another member may
-    /// be at work on it already.
+    /// `false` if work on the partition may overlap with the next member's: because it was taken
+    /// away, or because the drain time limit cut off a call, which may still be running.
     pub fn is_exclusive(&self) -> bool {
         self.is_exclusive
     }

@@ -61,7 +61,8 @@ impl Consumer {
     ///
     /// # Errors
     ///
-    /// As for [`Handle::wait`]. If a partition is parked, the others are finished first.
+    /// As for [`Handle::wait`]. If one of this member's partitions is parked, its others are
+    /// finished first. A partition that is parked on another member is waited for.
     pub async fn run_to_end(mut self) -> Result<()> {
         self.settings.stops.at_end = true;
         self.spawn().wait().await

@@ -9,7 +9,7 @@ use anabranch_core::{Age, Commit, Error, ErrorKind, Result};
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::report::Report;
@@ -44,7 +44,9 @@ struct Owner {
 /// Serves a lease until the member stops or the partition moves. What went wrong is returned in the
 /// first case, and only logged in the second.
 pub(super) async fn own(member: Arc<Member>, lease: Box<dyn Lease>) -> Result<()> {
+    let _turn = member.turns[lease.partition() as usize].lock().await;
     let mut owner = Owner::new(Arc::clone(&member), lease);
+    owner.set_status(Status::Starting);
     let (progress, mut state) = (Arc::clone(&owner.progress), owner.lease.state());
     let settings = &member.settings;
 
@@ -118,7 +120,7 @@ impl Owner {
         if self.progress.must_stop() {
             return Ok(());
         }
-        self.commit_by(deadline::after(self.member.settings.commit_reserve())).await?;
+        self.commit_by(deadline::after(self.member.settings.drain_time_limit)).await?;
         self.set_status(Status::Done);
         if end.is_some() {
             let (progress, go_on) = (Arc::clone(&self.progress), self.member.go_on.clone());
@@ -201,12 +203,8 @@ impl Owner {
         }
         if self.report_at <= Instant::now() {
             self.report.counts(&self.progress, self.task.is_some());
-            let stream = &self.member.settings.stream;
-            // Whatever is wrong with the partition, the pipeline meets it too and says so.
-            if let Ok(bounds) = stream.bounds(self.partition).await {
-                let events = bounds.lag_from(self.progress.resume_at());
-                self.report.lag(events, self.progress.oldest_unfinished(), stream.now());
-            }
+            let lag = self.report.lag(&self.member.settings.stream, self.partition, &self.progress);
+            let _ = timeout(REPORT_INTERVAL, lag).await;
             self.report_at = deadline::after(REPORT_INTERVAL);
         }
     }
@@ -247,6 +245,9 @@ impl Owner {
     fn park(&mut self, error: Error) {
         let error = self.locate(error);
         tracing::error!("{error}; the partition is parked");
+        if self.committed.is_none() {
+            self.member.failed_start.get_or_init(|| error.clone());
+        }
         self.failure = Some(error.clone());
         self.report.park();
         self.set_status(Status::Parked(error));
@@ -256,15 +257,16 @@ impl Owner {
 
     async fn hand_over(mut self, deadline: Instant, is_drained: bool) -> Result<()> {
         let is_cut_off = !is_drained && self.task.is_some();
-        let reserve = self.member.settings.commit_reserve();
+        let margin = self.member.settings.commit_reserve() / 4;
         if let Some(task) = self.task.take() {
             // A handler should be gone before the next owner starts, unless it blocks its thread.
+            self.progress.cut_off();
             task.abort();
-            let _ = timeout_at(deadline.min(deadline::after(reserve / 4)), task).await;
+            let _ = timeout_at(deadline.min(deadline::after(margin)), task).await;
         }
         let mut outcome = Ok(());
         if !self.is_lost() {
-            outcome = self.commit_by(deadline.min(deadline::after(reserve))).await;
+            outcome = self.commit_by(deadline - margin).await;
             outcome = outcome.and(if is_cut_off { Err(self.cut_off()) } else { Ok(()) });
         }
         let outcome = outcome.map_err(|error| self.locate(error));
@@ -306,7 +308,11 @@ impl Owner {
 
     fn handover(&self) -> Handover {
         let resume_at = self.committed.map_or(0, |commit| commit.resume_at);
-        Handover { partition: self.partition, resume_at, is_exclusive: !self.is_lost() }
+        Handover {
+            partition: self.partition,
+            resume_at,
+            is_exclusive: !self.is_lost() && !self.progress.is_cut_off(),
+        }
     }
 
     fn is_lost(&self) -> bool {

@@ -5,6 +5,7 @@ use metrics::{Counter, Gauge};
 
 use crate::metrics::{Labels, catalog};
 use crate::pipeline::Progress;
+use crate::stream::SharedStream;
 
 pub(super) struct Report {
     handled: RunningTotal,
@@ -15,6 +16,8 @@ pub(super) struct Report {
     committed: Gauge,
     active: Gauge,
     parked: Gauge,
+    /// A position whose event the pipeline had not fetched, and when that event was stored.
+    looked_up: Option<(u64, Timestamp)>,
 }
 
 /// Adds to a counter, which earlier owners have added to as well, what a total has grown by.
@@ -44,6 +47,7 @@ impl Report {
             committed: labels.gauge(catalog::COMMITTED_OFFSET),
             active: labels.gauge(catalog::PARTITION_ACTIVE),
             parked: labels.gauge(catalog::PARTITION_PARKED),
+            looked_up: None,
         };
         // Present from the start, so that a rate over it sees the first gap.
         labels.counter(catalog::RETENTION_SKIPPED).increment(0);
@@ -60,9 +64,26 @@ impl Report {
         self.in_flight.set(if is_running { unfinished as f64 } else { 0.0 });
     }
 
-    pub(super) fn lag(&self, events: u64, oldest: Option<Timestamp>, now: Timestamp) {
+    /// Whatever is wrong with the partition, the pipeline meets it too and says so.
+    pub(super) async fn lag(&mut self, stream: &SharedStream, partition: u32, progress: &Progress) {
+        let Ok(bounds) = stream.bounds(partition).await else { return };
+        let (position, fetched_at) = (progress.resume_at(), progress.oldest_unfinished());
+        let events = bounds.lag_from(position);
         self.lag_events.set(events as f64);
-        self.lag_seconds.set(now.since(oldest.filter(|_| events > 0).unwrap_or(now)));
+        let stored_at = match (fetched_at, self.looked_up) {
+            _ if events == 0 => return self.lag_seconds.set(0),
+            (Some(stored_at), _) => stored_at,
+            (None, Some((of, stored_at))) if of == position => stored_at,
+            (None, _) => {
+                // An event that cannot be read is at least as old as this moment.
+                let (_, stored_at) = self.looked_up.insert((position, stream.now()));
+                if let Ok(Some(found)) = stream.next_timestamp(partition, position, bounds).await {
+                    *stored_at = found;
+                }
+                *stored_at
+            }
+        };
+        self.lag_seconds.set(stream.now().since(stored_at));
     }
 
     pub(super) fn commit(&self, commit: Commit) {

@@ -1,12 +1,12 @@
 //! A member's task: join, give each lease an owner, and stop them all in the end.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result, Start};
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +27,9 @@ pub(super) struct Member {
     starts: Option<Vec<u64>>,
     /// The partitions that it holds.
     pub(super) statuses: watch::Sender<BTreeMap<u32, Status>>,
+    /// Held by each partition's owner. A lost lease may be granted again before its owner has ended.
+    pub(super) turns: Vec<Mutex<()>>,
+    pub(super) failed_start: OnceLock<Error>,
     pub(super) stop: CancellationToken,
     /// Lets owners go past the goal's ends. Two members whose ends differ could otherwise each hold
     /// a partition that the other waits for.
@@ -45,7 +48,7 @@ pub(super) enum Status {
 pub(super) async fn run(
     consumer: Consumer,
     stop: CancellationToken,
-    on_ready: impl Fn(),
+    on_ready: impl Fn(Result<()>),
 ) -> Result<()> {
     let Some(joined) = stop.run_until_cancelled(Member::join(consumer, stop.clone())).await else {
         return Ok(());
@@ -59,7 +62,7 @@ pub(super) async fn run(
         error = owners.keep_taking(&mut *membership) => Err(member.settings.name_group(error)),
         reached = async {
             member.wait_until_all(|status| !matches!(status, Status::Starting)).await;
-            on_ready();
+            on_ready(member.failed_start.get().cloned().map_or(Ok(()), Err));
             member.reach_goal().await
         } => reached,
     };
@@ -88,6 +91,8 @@ impl Member {
         let member = Self {
             allowance: settings.limit.map(|events| Arc::new(Allowance::new(events, stop.clone()))),
             statuses: watch::Sender::default(),
+            turns: (0..stream.partitions()).map(|_| Mutex::new(())).collect(),
+            failed_start: OnceLock::new(),
             go_on: CancellationToken::new(),
             settings,
             work,
@@ -123,15 +128,19 @@ impl Member {
         }
     }
 
-    /// A parked partition is an error, but only once all the others are done.
+    /// A parked partition is an error at once. Members that each had one would otherwise wait for
+    /// each other for ever.
     async fn is_reached(&self, goal: &Goal) -> Result<bool> {
-        let mut outcome = Ok(true);
+        for status in self.statuses.borrow().values() {
+            if let Status::Parked(error) = status {
+                return Err(error.clone());
+            }
+        }
         for partition in 0..self.settings.stream.partitions() {
             let status = self.statuses.borrow().get(&partition).cloned();
             match status {
-                Some(Status::Starting | Status::Running) => return Ok(false),
                 Some(Status::Done) => {}
-                Some(Status::Parked(error)) => outcome = outcome.and(Err(error)),
+                Some(_) => return Ok(false),
                 None => match goal.is_reached_elsewhere(&self.settings, partition).await {
                     Ok(true) => {}
                     Ok(false) => return Ok(false),
@@ -139,7 +148,7 @@ impl Member {
                 },
             }
         }
-        outcome
+        Ok(true)
     }
 }
 

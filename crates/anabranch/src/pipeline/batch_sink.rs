@@ -52,6 +52,7 @@ where
     async fn hand_over(&mut self) -> Result<()> {
         let Some(Held { events, mark, samples, .. }) = self.held.take() else { return Ok(()) };
         let [first, last] = [events.first(), events.last()].map(|end| end.map_or(0, Event::offset));
+        self.tally.progress.check_not_cut_off()?;
         let handler = &*self.handler;
         guard_async(|| handler(events)).await.map_err(|failure| {
             let batch = format_args!("the events at offsets {first} to {last}");

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::flow::{Downstream, Flush, Mark, Stages};
 use super::steps::TryMap;
-use super::{Feed, pace};
+use super::{Feed, Progress, pace};
 use crate::{Event, Failure};
 
 /// Long enough to hide the cost of waking the pool, and short enough for a quick hand-over. It
@@ -41,6 +41,8 @@ where
     ) -> impl Future<Output = Result<()>> + Send {
         let gatherer = Gatherer {
             map: &self.map,
+            progress: Arc::clone(&feed.progress),
+            due_at: None,
             events: Vec::new(),
             marks: Vec::new(),
             run_events: rayon::current_num_threads(),
@@ -52,6 +54,9 @@ where
 
 struct Gatherer<'a, T, F, N> {
     map: &'a Arc<TryMap<F>>,
+    progress: Arc<Progress>,
+    /// Slow stages before this one must not keep gathered events waiting.
+    due_at: Option<Instant>,
     events: Vec<Event<T>>,
     /// Each with the number of gathered events that came before it.
     marks: Vec<(usize, Mark)>,
@@ -64,16 +69,17 @@ where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
     async fn run(&mut self) -> Result<()> {
-        if self.events.is_empty() {
+        if self.due_at.take().is_none() {
             return Ok(());
         }
         let (started_at, count) = (Instant::now(), self.events.len());
         let mut marks = self.marks.drain(..).peekable();
         let events = std::mem::replace(&mut self.events, Vec::with_capacity(count));
-        let map = Arc::clone(self.map);
+        let (map, progress) = (Arc::clone(self.map), Arc::clone(&self.progress));
         // A blocking thread waits for the pool, never a worker. That also holds a paused clock still.
         let mapping = tokio::task::spawn_blocking(move || {
-            events.into_par_iter().map(|event| map.map(event)).collect::<Vec<_>>()
+            let map = |event| progress.check_not_cut_off().and_then(|()| map.map(event));
+            events.into_par_iter().map(map).collect::<Vec<_>>()
         });
         let outputs = mapping.await.map_err(|cause| {
             Error::new(ErrorKind::Handler, format!("{} was cut off", self.map.name))
@@ -101,6 +107,7 @@ where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
     async fn push(&mut self, event: Event<T>) -> Result<()> {
+        self.due_at.get_or_insert_with(|| Instant::now() + RUN_TIME);
         self.events.push(event);
         if self.events.len() >= self.run_events { self.run().await } else { Ok(()) }
     }
@@ -118,6 +125,6 @@ where
     }
 
     fn due_at(&self) -> Option<Instant> {
-        self.next.due_at()
+        self.due_at.into_iter().chain(self.next.due_at()).min()
     }
 }

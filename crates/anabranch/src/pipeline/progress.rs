@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use anabranch_core::Timestamp;
+use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use metrics::Histogram;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,7 @@ pub(crate) struct Progress {
     /// A copy of `stop_requested`, which takes a lock to ask.
     must_stop: AtomicBool,
     stop_requested: CancellationToken,
+    is_cut_off: AtomicBool,
     stream: Arc<SharedStream>,
     handler_seconds: Histogram,
     end_to_end_seconds: Histogram,
@@ -49,6 +50,7 @@ impl Progress {
             filtered: AtomicU64::new(0),
             must_stop: AtomicBool::new(false),
             stop_requested: CancellationToken::new(),
+            is_cut_off: AtomicBool::new(false),
             stream,
             handler_seconds: group.histogram(catalog::HANDLER_SECONDS),
             end_to_end_seconds: group.histogram(catalog::END_TO_END_SECONDS),
@@ -95,6 +97,22 @@ impl Progress {
         }
     }
 
+    /// Aborting the task is not enough: that needs a handler that waits, and never reaches rayon.
+    pub(crate) fn cut_off(&self) {
+        self.is_cut_off.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Ordering::Relaxed)
+    }
+
+    /// Asked before users' code gets an event that was already on its way.
+    #[inline]
+    pub(super) fn check_not_cut_off(&self) -> Result<()> {
+        if self.is_cut_off() { Err(cut_off_error()) } else { Ok(()) }
+    }
+
     #[inline]
     pub(super) fn set_started(&self, events: u64) {
         self.started.store(events, Ordering::Relaxed);
@@ -114,4 +132,9 @@ impl Progress {
         self.handler_seconds.record(sample.started_at.elapsed());
         self.end_to_end_seconds.record(self.stream.now().since(sample.stored_at));
     }
+}
+
+#[cold]
+fn cut_off_error() -> Error {
+    Error::new(ErrorKind::Closed, "the partition has been given up")
 }

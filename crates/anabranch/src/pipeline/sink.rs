@@ -69,6 +69,7 @@ where
     #[inline]
     async fn push(&mut self, event: Event<T>) -> Result<()> {
         let (offset, handler) = (event.offset(), &*self.handler);
+        self.tally.progress.check_not_cut_off()?;
         self.tally.count_output();
         guard_async(|| handler(event)).await.map_err(|failure| failure.of_stage("for_each", offset))
     }

@@ -49,6 +49,7 @@ impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
     ///
     /// Once a send with a sequence fails, every later one to that partition fails too, or it would
     /// make the failed one look like a duplicate. Start a new producer, and send again from there.
+    /// For the same reason, a send that you cancel has to be the next one that you make.
     pub fn sequence(mut self, sequence: u64) -> Self {
         self.envelope.sequence = Some(sequence);
         self

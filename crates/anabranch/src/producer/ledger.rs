@@ -4,7 +4,7 @@ use anabranch_core::{Error, Result};
 use parking_lot::Mutex;
 
 /// What has become of a producer's queued events.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     confirmed: u64,
     duplicates: u64,
@@ -45,7 +45,11 @@ struct Entries {
 
 impl Ledger {
     pub(super) fn totals(&self) -> Totals {
-        self.0.lock().totals
+        self.0.lock().totals.clone()
+    }
+
+    pub(super) fn failures(&self) -> Failures {
+        self.0.lock().totals.failures
     }
 
     pub(super) fn count_duplicate(&self) {
@@ -64,13 +68,12 @@ impl Ledger {
         }
     }
 
-    /// An error for the failures that are not in `reported`, which then takes them in.
-    pub(super) fn report_since(&self, reported: &mut Failures) -> Result<()> {
+    /// The failures so far, and an error for those that came after `before`.
+    pub(super) fn report_since(&self, before: Failures) -> (Failures, Result<()>) {
         let entries = self.0.lock();
         let now = entries.totals.failures;
-        let before = std::mem::replace(reported, now);
         let Some(error) = entries.last_error.clone().filter(|_| now != before) else {
-            return Ok(());
+            return (now, Ok(()));
         };
         let unknown = now.unknown - before.unknown;
         let were = |count: u64| match count {
@@ -82,6 +85,6 @@ impl Ledger {
             (0, _) => format!("{} not confirmed, and may or may not be stored", were(unknown)),
             (not_stored, _) => format!("{} not stored, and {unknown} may not be", were(not_stored)),
         };
-        Err(error.context(summary).with_may_be_stored(unknown > 0))
+        (now, Err(error.context(summary).with_may_be_stored(unknown > 0)))
     }
 }

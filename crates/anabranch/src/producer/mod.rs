@@ -33,7 +33,7 @@ use crate::codec::StreamCodec;
 pub struct Producer<T> {
     shared: Arc<SharedProducer>,
     codec: StreamCodec<T>,
-    /// The failures that this clone has told its caller about.
+    /// The failures from before this clone was made or last flushed.
     reported: Mutex<Failures>,
     _closer: Arc<Closer>,
 }
@@ -91,21 +91,27 @@ impl<T: 'static> Producer<T> {
     ///
     /// # Errors
     ///
-    /// If queued events have failed since this clone's last flush. The error says how many, and why.
+    /// If queued events, of any clone, have failed since this clone was made or last flushed. The
+    /// error says how many, and why. So give each task that flushes a clone of its own.
     pub async fn flush(&self) -> Result<()> {
+        // Read first, so that flushes that wait together all report the failure.
+        let before = *self.reported.lock();
         self.shared.settled().await;
-        self.shared.ledger.report_since(&mut self.reported.lock())
+        let (now, outcome) = self.shared.ledger.report_since(before);
+        *self.reported.lock() = now;
+        outcome
     }
 
     /// Refuses further sends through every clone, and flushes. In a `buffered` stream it also syncs.
     ///
     /// # Errors
     ///
-    /// As for [`flush`](Self::flush), or if the sync fails.
+    /// If any event that this producer ever queued has failed, or if the sync fails.
     pub async fn close(&self) -> Result<()> {
         self.shared.refuse_sends();
-        let flushed = self.flush().await;
-        flushed.and(self.shared.closed().await)
+        self.shared.settled().await;
+        let (_, stored) = self.shared.ledger.report_since(Failures::default());
+        stored.and(self.shared.closed().await)
     }
 
     /// What has become of the queued events so far, over all clones.
@@ -119,7 +125,7 @@ impl<T> Clone for Producer<T> {
         Self {
             shared: Arc::clone(&self.shared),
             codec: self.codec.clone(),
-            reported: Mutex::new(*self.reported.lock()),
+            reported: Mutex::new(self.shared.ledger.failures()),
             _closer: Arc::clone(&self._closer),
         }
     }

@@ -70,7 +70,8 @@ impl SharedProducer {
         envelope: &Envelope<'_>,
         encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
     ) -> Result<Receipt> {
-        let partition = self.choose_partition(envelope)?;
+        let partition =
+            self.choose_partition(envelope).inspect_err(|error| self.unplaced(envelope, error))?;
         let lane = &self.lanes[partition as usize];
         let mut queue = lane.queue.lock();
         let was_empty = queue.batches.is_empty();
@@ -160,6 +161,14 @@ impl SharedProducer {
             queue.last_sequence = Some((sequence, receipt.clone()));
         }
         Ok(receipt)
+    }
+
+    /// A second try could go to any partition, so a sequence stops them all.
+    #[cold]
+    fn unplaced(&self, envelope: &Envelope<'_>, error: &Error) {
+        if envelope.sequence.is_some() {
+            self.lanes.iter().for_each(|lane| drop(lane.queue.lock().stop_sequences(error)));
+        }
     }
 
     #[cold]

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use anabranch_core::backend::Fetched;
 use anabranch_core::{
     Bounds, Commit, Compression, Durability, Error, ErrorKind, NameKind, Result, StorageSettings,
 };
@@ -154,17 +153,8 @@ async fn group_partition(
     let commit = stream.backend.committed(group, partition).await?;
     let committed = commit.and_then(Commit::last_finished);
     let bounds = stream.backend.bounds(partition).await?;
-    let mut position = commit.map_or(0, |commit| commit.resume_at).max(bounds.first);
-    let mut lag_time = Duration::ZERO;
-    while position < bounds.end {
-        match stream.backend.reader(partition, position).await?.next().await? {
-            Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
-            Fetched::Batch(batch) => {
-                let oldest = batch.spans().first();
-                lag_time = oldest.map_or(lag_time, |span| stream.now().since(span.timestamp));
-                break;
-            }
-        }
-    }
+    let position = commit.map_or(0, |commit| commit.resume_at);
+    let oldest = stream.next_timestamp(partition, position, bounds).await?;
+    let lag_time = oldest.map_or(Duration::ZERO, |stored_at| stream.now().since(stored_at));
     Ok(GroupPartition { partition, committed, lag: bounds.lag_from(position), lag_time })
 }

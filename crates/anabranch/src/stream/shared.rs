@@ -3,7 +3,7 @@
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use anabranch_core::backend::OpenStream;
+use anabranch_core::backend::{Fetched, OpenStream};
 use anabranch_core::{Bounds, Error, Partitioner, Result, Start, Timestamp};
 
 use crate::Client;
@@ -54,6 +54,25 @@ impl SharedStream {
 
     pub(crate) async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
         self.backend.resolve(partition, start).await.map_err(self.locate(partition))
+    }
+
+    /// When the first event at or after `position` was stored, if `bounds` holds one.
+    pub(crate) async fn next_timestamp(
+        &self,
+        partition: u32,
+        position: u64,
+        bounds: Bounds,
+    ) -> Result<Option<Timestamp>> {
+        let mut position = position.max(bounds.first);
+        while position < bounds.end {
+            match self.backend.reader(partition, position).await?.next().await? {
+                Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
+                Fetched::Batch(batch) => {
+                    return Ok(batch.spans().first().map(|span| span.timestamp));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Keeps the gauges of size and free space up to date. This opens every partition, so it waits
