@@ -53,11 +53,11 @@ impl Publish {
             () = show_progress(&producer, &meter, total) => Ok(Ending::Stopped),
         };
         let closed = producer.close().await;
-        let summary = summarize(producer.totals(), &self.stream);
+        let summary = summarize(&producer.totals(), &self.stream);
         match (closed, read) {
             // A send that failed is the cause, whatever it made the reading say.
-            (Err(error), _) => Err(anyhow!("{error}\n{summary}.")),
-            (Ok(()), Err(error)) => Err(anyhow!("{error:#}\n{summary} before that.")),
+            (Err(error), _) => Err(anyhow!("{error}. {summary}.")),
+            (Ok(()), Err(error)) => Err(anyhow!("{error:#}. {summary} before that.")),
             (Ok(()), Ok(ending)) => {
                 let when = if ending == Ending::Stopped { " before the stop" } else { "" };
                 terminal::say(format_args!("{summary}{when}."));
@@ -114,7 +114,7 @@ async fn show_progress(producer: &Producer<Bytes>, meter: &Meter, total_bytes: O
     }
 }
 
-fn summarize(totals: Totals, stream: &str) -> String {
+fn summarize(totals: &Totals, stream: &str) -> String {
     let stored = format!("Stored {} in stream {stream:?}", counted(totals.confirmed(), "event"));
     match totals.duplicates() {
         0 => stored,

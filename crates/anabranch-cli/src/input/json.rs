@@ -35,7 +35,8 @@ pub(crate) fn error(error: serde_json::Error) -> anyhow::Error {
     if error.is_data() { anyhow!(complaint) } else { anyhow!("malformed JSON: {complaint}") }
 }
 
-/// Whether input that was expected to be JSON Lines is an array of objects, or is indented.
+/// Whether input that was expected to be JSON Lines is an array of objects, is indented, or ends
+/// its lines with carriage returns.
 pub(super) fn is_document(source: &mut Source) -> Result<bool> {
     let start = source.peek(|seen| seen.trim_ascii_start().contains(&b'\n'))?;
     let mut lines = start.trim_ascii().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
@@ -46,7 +47,7 @@ pub(super) fn is_document(source: &mut Source) -> Result<bool> {
         [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{") => {
             !is_whole_value || lines.next().is_none()
         }
-        _ => false,
+        _ => first.contains(&b'\r'),
     })
 }
 

@@ -1,16 +1,21 @@
 //! A header's names, and rows as JSON objects under them.
 
 use std::collections::HashSet;
+use std::mem::replace;
 
 use anyhow::{Result, bail};
 
 use crate::input::listed;
+use crate::terminal;
 
 pub(super) struct Columns {
     columns: Vec<Column>,
     /// How many a row must have: up to the last one with a name.
     needed: usize,
     key: Option<usize>,
+    /// Each oddity is pointed out once.
+    has_met_empty_key: bool,
+    has_met_unnamed_value: bool,
 }
 
 struct Column {
@@ -36,12 +41,14 @@ impl Columns {
             }
         }
         let needed = columns.iter().rposition(|column| column.is_named).map_or(0, |last| last + 1);
-        Ok(Self { columns, needed, key: key.map(|key| find_key(&names, key)).transpose()? })
+        let key = key.map(|key| find_key(&names, key)).transpose()?;
+        Ok(Self { columns, needed, key, has_met_empty_key: false, has_met_unnamed_value: false })
     }
 
     /// Replaces `body`, and returns the key.
     pub(super) fn write_object<'a>(
-        &self,
+        &mut self,
+        line: u64,
         cells: impl Iterator<Item = &'a str>,
         body: &mut Vec<u8>,
     ) -> Result<Option<&'a str>> {
@@ -53,6 +60,13 @@ impl Columns {
             }
             match self.columns.get(count) {
                 Some(column) if column.is_named || !cell.is_empty() => {
+                    if !column.is_named && !replace(&mut self.has_met_unnamed_value, true) {
+                        let number = count + 1;
+                        terminal::say(format_args!(
+                            "note: line {line} has a value in a column with no name, which is \
+                             called column_{number}; see --header-line"
+                        ));
+                    }
                     body.push(if body.is_empty() { b'{' } else { b',' });
                     body.extend_from_slice(column.label.as_bytes());
                     serde_json::to_writer(&mut *body, cell)?;
@@ -68,6 +82,9 @@ impl Columns {
                  see --delimiter and --header-line",
                 self.needed
             );
+        }
+        if key == Some("") && !replace(&mut self.has_met_empty_key, true) {
+            terminal::say(format_args!("note: line {line} has an empty key, and is sent with it"));
         }
         body.push(b'}');
         Ok(key)

@@ -19,6 +19,8 @@ pub(super) struct Layout {
     pub(super) header_line: u64,
     /// Whether the guess passes over lines that are not blank.
     pub(super) has_title: bool,
+    /// Whether the header has a space after every delimiter.
+    pub(super) is_padded: bool,
 }
 
 /// What matters of a row when it is split at one delimiter.
@@ -29,6 +31,7 @@ struct Shape {
     filled: usize,
     last_filled: usize,
     names_key: bool,
+    is_padded: bool,
 }
 
 /// How well a layout explains the rows. The fields are in order of weight.
@@ -74,8 +77,12 @@ impl Layout {
             let is_first = guesses.is_empty();
             guesses.extend(headers.filter(|&header| is_first || rows[header].cells > 1).map(
                 |header| {
-                    let layout =
-                        Self { delimiter, header_line: rows[header].line, has_title: header > 0 };
+                    let layout = Self {
+                        delimiter,
+                        header_line: rows[header].line,
+                        has_title: header > 0,
+                        is_padded: rows[header].is_padded,
+                    };
                     (fit(&rows, header), layout)
                 },
             ));
@@ -88,6 +95,7 @@ impl Layout {
                 delimiter: named.unwrap_or(b','),
                 header_line: first_line,
                 has_title: false,
+                is_padded: false,
             }),
             [(_, only)] => Ok(only),
             [(_, one), (_, other), ..] => bail!(
@@ -118,6 +126,7 @@ fn shapes(sample: &[u8], delimiter: u8, first_line: u64, key: Option<&str>) -> V
             filled: filled().count(),
             last_filled: filled().last().map_or(0, |(number, _)| number),
             names_key: row.cells().any(is_key),
+            is_padded: row.cells().skip(1).all(|cell| cell.starts_with(b" ")),
         });
     }
     shapes

@@ -27,6 +27,9 @@ pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Res
     let layout = Layout::find(&mut source, options)?;
     let mut rows = Rows::new(source.into_reader(), layout.delimiter);
     rows.skip_to_line(layout.header_line)?;
+    if layout.is_padded {
+        rows.skip_padding();
+    }
     if layout.has_title {
         terminal::say(format_args!(
             "note: line {} is taken as the header, and what is above it as a title; see \
@@ -39,11 +42,11 @@ pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Res
     while let Some(row) = rows.next()? {
         let mut take_row = || {
             let cells = decoder.decode(&row)?;
-            let Some(columns) = &columns else {
+            let Some(columns) = &mut columns else {
                 columns = Some(Columns::new(cells, options.key.as_deref())?);
                 return Ok(());
             };
-            let key = Columns::write_object(columns, cells, &mut body)?;
+            let key = Columns::write_object(columns, row.line, cells, &mut body)?;
             emit(&Record { key: key.map(str::as_bytes), body: &body, ..Record::default() })
         };
         take_row().with_context(|| format!("line {}", row.line))?;

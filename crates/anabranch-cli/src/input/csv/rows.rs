@@ -17,6 +17,7 @@ pub(super) struct Rows<R> {
     /// The line that the input is at. A lone carriage return ends a line too.
     line: u64,
     last_byte: u8,
+    is_padded: bool,
 }
 
 /// Cells without their quotes, end to end.
@@ -36,7 +37,20 @@ impl<'a> Row<'a> {
 impl<R: BufRead> Rows<R> {
     pub(super) fn new(input: R, delimiter: u8) -> Self {
         let parser = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { input, parser, bytes: vec![0; 1024], ends: vec![0; 64], line: 1, last_byte: 0 }
+        Self {
+            input,
+            parser,
+            bytes: vec![0; 1024],
+            ends: vec![0; 64],
+            line: 1,
+            last_byte: 0,
+            is_padded: false,
+        }
+    }
+
+    /// Takes spaces after a delimiter for layout, as people type it, rather than for data.
+    pub(super) fn skip_padding(&mut self) {
+        self.is_padded = true;
     }
 
     /// Passes over lines without parsing them, since a title may hold a stray quote.
@@ -74,8 +88,10 @@ impl<R: BufRead> Rows<R> {
             let arrived = self.input.fill_buf()?;
             let (is_end, input) =
                 if arrived.is_empty() { (true, &b"\n"[..]) } else { (false, arrived) };
+            // With room for only one cell, the parser stops where padding may follow.
+            let room = if self.is_padded { cells..cells + 1 } else { cells..self.ends.len() };
             let (result, used, more_bytes, more_cells) =
-                self.parser.read_record(input, &mut self.bytes[bytes..], &mut self.ends[cells..]);
+                self.parser.read_record(input, &mut self.bytes[bytes..], &mut self.ends[room]);
             (bytes, cells) = (bytes + more_bytes, cells + more_cells);
             if !is_end {
                 self.consume(used)?;
@@ -83,9 +99,14 @@ impl<R: BufRead> Rows<R> {
             match result {
                 ReadRecordResult::Record => return Ok(Some((bytes, cells))),
                 ReadRecordResult::OutputFull => grow(&mut self.bytes, MAX_RECORD_BYTES)?,
-                ReadRecordResult::OutputEndsFull => grow(&mut self.ends, MAX_CELLS)?,
                 _ if is_end => bail!("a quote opens in this row and is never closed"),
                 _ => {}
+            }
+            if cells == self.ends.len() {
+                grow(&mut self.ends, MAX_CELLS)?;
+            }
+            while self.is_padded && more_cells > 0 && self.peek()? == Some(b' ') {
+                self.consume(1)?;
             }
         }
     }
