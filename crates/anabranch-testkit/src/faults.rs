@@ -1,0 +1,108 @@
+//! What a test can make go wrong between a client and its backend.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+
+use anabranch_core::backend::Lease;
+use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::eventually;
+
+/// A call to the backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Call {
+    /// `Writer::append`.
+    Append,
+    /// `Reader::next`.
+    Fetch,
+    /// `Lease::commit`.
+    Commit,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Fail,
+    Stall,
+}
+
+/// A lease that a kill can take away from its holder.
+pub(crate) type LeaseCell = Mutex<Option<Arc<dyn Lease>>>;
+
+/// The faults of one process.
+#[derive(Default)]
+pub struct Faults {
+    active: watch::Sender<HashMap<Call, Fault>>,
+    strikes: Mutex<HashSet<Call>>,
+    leases: Mutex<Vec<Weak<LeaseCell>>>,
+    pub(crate) killed: CancellationToken,
+}
+
+impl Faults {
+    /// Makes these calls fail as on a full disk, without reaching the backend.
+    pub fn fail(&self, call: Call) {
+        self.set(call, Some(Fault::Fail));
+    }
+
+    /// Holds these calls up until they are healed.
+    pub fn stall(&self, call: Call) {
+        self.set(call, Some(Fault::Stall));
+    }
+
+    /// Lets these calls through again.
+    pub fn heal(&self, call: Call) {
+        self.set(call, None);
+    }
+
+    /// Waits until a call has met the fault that was set last.
+    pub async fn struck(&self, call: Call) {
+        eventually("a call to meet the fault", async || self.strikes.lock().contains(&call)).await;
+    }
+
+    /// Drops the process's leases and memberships. None of its calls returns from then on.
+    pub fn kill(&self) {
+        self.killed.cancel();
+        self.leases.lock().iter().filter_map(Weak::upgrade).for_each(|cell| *cell.lock() = None);
+    }
+
+    fn set(&self, call: Call, fault: Option<Fault>) {
+        self.strikes.lock().remove(&call);
+        self.active.send_modify(|active| {
+            active.remove(&call);
+            active.extend(fault.map(|fault| (call, fault)));
+        });
+    }
+
+    pub(crate) fn track(&self, lease: Box<dyn Lease>) -> Arc<LeaseCell> {
+        let mut leases = self.leases.lock();
+        let cell = Arc::new(Mutex::new((!self.killed.is_cancelled()).then(|| lease.into())));
+        leases.push(Arc::downgrade(&cell));
+        cell
+    }
+
+    /// Makes `call` unless a fault is in its way.
+    pub(crate) async fn pass<T>(
+        &self,
+        call: Call,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut active = self.active.subscribe();
+        if active.borrow().contains_key(&call) {
+            self.strikes.lock().insert(call);
+        }
+        let is_free = |active: &HashMap<_, _>| active.get(&call) != Some(&Fault::Stall);
+        if active.wait_for(is_free).await.unwrap().contains_key(&call) {
+            return Err(Error::new(ErrorKind::DiskFull, "injected failure"));
+        }
+        self.while_alive(work).await
+    }
+
+    pub(crate) async fn while_alive<T>(&self, work: impl Future<Output = T>) -> T {
+        match self.killed.run_until_cancelled(work).await {
+            Some(outcome) => outcome,
+            None => std::future::pending().await,
+        }
+    }
+}

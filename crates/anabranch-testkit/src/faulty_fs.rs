@@ -1,0 +1,210 @@
+//! A file system in memory whose calls a test can watch and fail.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_log::fs::{File, FileSystem, MemoryFs, OnChange, OpenMode, Watch};
+use parking_lot::Mutex;
+
+/// A call that changes or reads the file system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is the method of that name")]
+pub enum FileCall {
+    Open,
+    CreateDir,
+    Rename,
+    Remove,
+    SyncDir,
+    Read,
+    Write,
+    Truncate,
+    Sync,
+}
+
+type Hook = dyn Fn(FileCall, &Path) -> io::Result<()> + Send + Sync;
+
+/// Clones share the files and the faults.
+#[derive(Clone, Default)]
+pub struct FaultyFs {
+    /// The files, for a test to reach without faults.
+    pub files: MemoryFs,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    hook: Option<Arc<Hook>>,
+    free_bytes: Option<u64>,
+    reboots: u64,
+}
+
+impl FaultyFs {
+    /// Runs `hook` before every call. An error takes the call's place.
+    pub fn before_each(
+        &self,
+        hook: impl Fn(FileCall, &Path) -> io::Result<()> + Send + Sync + 'static,
+    ) {
+        self.state.lock().hook = Some(Arc::new(hook));
+    }
+
+    /// Fails each such call on a path that ends in `ending`.
+    pub fn fail(&self, failing: FileCall, ending: &'static str, kind: io::ErrorKind) {
+        self.before_each(move |call, path| {
+            let is_hit = call == failing && path.to_string_lossy().ends_with(ending);
+            if is_hit { Err(kind.into()) } else { Ok(()) }
+        });
+    }
+
+    /// Removes the hook.
+    pub fn heal(&self) {
+        self.state.lock().hook = None;
+    }
+
+    /// Sets the free space that is reported.
+    pub fn set_free_bytes(&self, free_bytes: u64) {
+        self.state.lock().free_bytes = Some(free_bytes);
+    }
+
+    /// Gives later connections another boot id. What a loss of power takes is up to the test.
+    pub fn reboot(&self) {
+        self.state.lock().reboots += 1;
+    }
+
+    /// All files whose path ends in `ending`, sorted.
+    pub fn find(&self, ending: &str) -> Vec<PathBuf> {
+        let (mut found, mut to_visit) = (Vec::new(), vec![PathBuf::from("/")]);
+        while let Some(path) = to_visit.pop() {
+            match self.files.list(&path) {
+                Ok(names) => to_visit.extend(names.iter().map(|name| path.join(name))),
+                Err(_) => found.push(path),
+            }
+        }
+        found.retain(|path| path.to_string_lossy().ends_with(ending));
+        found.sort();
+        found
+    }
+
+    /// A file's contents.
+    pub fn read(&self, path: &Path) -> Vec<u8> {
+        let file = self.files.open(path, OpenMode::Existing).unwrap();
+        let mut contents = vec![0; file.size().unwrap() as usize];
+        file.read_at(&mut contents, 0).unwrap();
+        contents
+    }
+
+    /// Changes a file's contents in place.
+    pub fn edit(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let file = self.files.open(path, OpenMode::Create).unwrap();
+        let mut contents = self.read(path);
+        change(&mut contents);
+        file.truncate(0).unwrap();
+        file.write_at(&[&contents], 0).unwrap();
+    }
+
+    fn admit(&self, call: FileCall, path: &Path) -> io::Result<&MemoryFs> {
+        let hook = self.state.lock().hook.clone();
+        hook.map_or(Ok(()), |hook| hook(call, path)).map(|()| &self.files)
+    }
+}
+
+impl FileSystem for FaultyFs {
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
+        let file = self.admit(FileCall::Open, path)?.open(path, mode)?;
+        Ok(Box::new(FaultyFile { file, fs: self.clone(), path: path.into() }))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        self.admit(FileCall::CreateDir, path)?.create_dir(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        self.files.list(dir)
+    }
+
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        self.files.exists(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.admit(FileCall::Rename, from)?.rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.admit(FileCall::Remove, path)?.remove_file(path)
+    }
+
+    fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
+        self.admit(FileCall::Remove, path)?.remove_dir_all(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        self.admit(FileCall::SyncDir, path)?.sync_dir(path)
+    }
+
+    fn free_bytes(&self, _: &Path) -> io::Result<Option<u64>> {
+        Ok(self.state.lock().free_bytes)
+    }
+
+    fn boot_id(&self) -> io::Result<u64> {
+        Ok(self.files.boot_id()? + self.state.lock().reboots)
+    }
+
+    fn watch(&self, path: &Path, on_change: OnChange) -> Option<Watch> {
+        self.files.watch(path, on_change)
+    }
+
+    fn blocks(&self) -> bool {
+        false
+    }
+}
+
+struct FaultyFile {
+    file: Box<dyn File>,
+    fs: FaultyFs,
+    path: PathBuf,
+}
+
+impl FaultyFile {
+    fn admit(&self, call: FileCall) -> io::Result<&dyn File> {
+        self.fs.admit(call, &self.path).map(|_| &*self.file)
+    }
+}
+
+impl File for FaultyFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.admit(FileCall::Read)?.read_at(buffer, position)
+    }
+
+    fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {
+        self.admit(FileCall::Write)?.write_at(parts, position)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.admit(FileCall::Truncate)?.truncate(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.admit(FileCall::Sync)?.sync()
+    }
+
+    fn lock(&self) -> io::Result<()> {
+        self.file.lock()
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        self.file.try_lock()
+    }
+
+    fn is_locked(&self) -> io::Result<bool> {
+        self.file.is_locked()
+    }
+
+    fn unlock(&self) -> io::Result<()> {
+        self.file.unlock()
+    }
+}

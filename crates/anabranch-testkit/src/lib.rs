@@ -1,0 +1,17 @@
+//! What anabranch's own tests share: the suite that every backend passes, and ways to inject faults.
+
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+pub mod conformance;
+mod faults;
+mod faulty_fs;
+mod helpers;
+mod rig;
+mod seen;
+mod wrapper;
+
+pub use faults::{Call, Faults};
+pub use faulty_fs::{FaultyFs, FileCall};
+pub use helpers::*;
+pub use rig::{Process, Rig};
+pub use seen::{Delivery, Seen};

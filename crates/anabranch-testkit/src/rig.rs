@@ -1,0 +1,120 @@
+//! One backend's storage, and stand-ins for the processes that share it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anabranch::{Client, Stream, StreamBuilder};
+use anabranch_core::backend::Backend;
+use anabranch_log::fs::{FileSystem, MemoryFs};
+use anabranch_log::{Clock, Log};
+
+use crate::Faults;
+use crate::wrapper::{Spacing, Tap, Wrapped};
+
+/// Storage with room for one test.
+pub struct Rig {
+    connect: Box<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
+    spacing: Spacing,
+    name: String,
+}
+
+/// A client that shares nothing with the others but the storage.
+pub struct Process {
+    /// Its way in.
+    pub client: Client,
+    /// What goes wrong for it alone.
+    pub faults: Arc<Faults>,
+    /// The backend under `client`.
+    pub backend: Arc<dyn Backend>,
+    name: String,
+}
+
+impl Rig {
+    /// `connect` makes a new connection to the same storage each time.
+    pub fn new(connect: impl Fn() -> Arc<dyn Backend> + Send + Sync + 'static) -> Self {
+        let name = format!("test-{:016x}", fastrand::u64(..));
+        Self { connect: Box::new(connect), spacing: Spacing::DENSE, name }
+    }
+
+    /// What `file:` gives, in a scratch folder.
+    pub fn on_disk() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        Self::new(move || Arc::new(Log::on_disk(scratch.path(), 0).unwrap()))
+    }
+
+    /// What `memory:` gives.
+    pub fn in_memory() -> Self {
+        Self::on(MemoryFs::default())
+    }
+
+    /// The embedded log in `/data` of a file system, on tokio's clock.
+    pub fn on(fs: impl FileSystem + Clone) -> Self {
+        let clock = Clock::following_tokio(SystemTime::now());
+        let root = Path::new("/data");
+        Self::new(move || Arc::new(Log::new(Arc::new(fs.clone()), root, clock, 0).unwrap()))
+    }
+
+    /// Puts unused offsets before every event, as a broker may.
+    #[must_use]
+    pub fn with_gaps(self) -> Self {
+        Self { spacing: Spacing::GAPPED, ..self }
+    }
+
+    /// The name of the test's stream.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Connects anew.
+    pub fn process(&self) -> Process {
+        let faults = Arc::<Faults>::default();
+        let tap = Tap { faults: Arc::clone(&faults), spacing: self.spacing };
+        let backend: Arc<dyn Backend> = Arc::new(Wrapped { inner: (self.connect)(), tap });
+        let client = Client::with_backend(Arc::clone(&backend)).unwrap();
+        Process { client, faults, backend, name: self.name.clone() }
+    }
+
+    /// The test's stream, in a process of its own.
+    pub fn builder(&self) -> StreamBuilder<u64> {
+        self.process().builder()
+    }
+
+    /// Creates the test's stream, in a process of its own.
+    pub async fn create(&self, partitions: u32) -> Stream<u64> {
+        self.builder().partitions(partitions).create().await.unwrap()
+    }
+
+    /// Opens the test's stream, in a process of its own.
+    pub async fn open(&self) -> Stream<u64> {
+        self.process().open().await
+    }
+}
+
+impl Process {
+    /// The test's stream, whose events are numbers.
+    pub fn builder(&self) -> StreamBuilder<u64> {
+        self.client.stream(&self.name).json()
+    }
+
+    /// Opens the test's stream.
+    pub async fn open(&self) -> Stream<u64> {
+        self.builder().open().await.unwrap()
+    }
+
+    /// The backend's time.
+    pub fn now(&self) -> SystemTime {
+        self.backend.now().into()
+    }
+
+    /// The sum of the series that are called `name` and have all of `labels`, if there are any.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        let page = self.client.metrics().render();
+        let series = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
+        series
+            .filter(|(have, _)| have.is_empty() || have.starts_with('{'))
+            .filter(|(have, _)| labels.iter().all(|label| have.contains(label)))
+            .map(|(_, value)| value.parse::<f64>().unwrap())
+            .reduce(|sum, value| sum + value)
+    }
+}

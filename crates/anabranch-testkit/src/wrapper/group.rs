@@ -1,0 +1,82 @@
+//! Wrapped memberships and leases, which a kill drops while their holders still have them.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use anabranch_core::backend::{Lease, LeaseState, Membership, Reader};
+use anabranch_core::{Commit, Result};
+use async_trait::async_trait;
+use tokio::sync::watch;
+
+use super::{Tap, Wrapped};
+use crate::Call;
+use crate::faults::LeaseCell;
+
+struct Killable {
+    partition: u32,
+    state: watch::Receiver<LeaseState>,
+    cell: Arc<LeaseCell>,
+}
+
+impl Tap {
+    fn wrap_lease(&self, lease: Box<dyn Lease>) -> Box<dyn Lease> {
+        let (partition, state) = (lease.partition(), lease.state());
+        Box::new(self.wrap(Killable { partition, state, cell: self.faults.track(lease) }))
+    }
+}
+
+#[async_trait]
+impl Membership for Wrapped<Option<Box<dyn Membership>>> {
+    fn initial_leases(&mut self) -> Vec<Box<dyn Lease>> {
+        let leases = self.inner.iter_mut().flat_map(|inner| inner.initial_leases());
+        leases.map(|lease| self.tap.wrap_lease(lease)).collect()
+    }
+
+    async fn next_lease(&mut self) -> Result<Box<dyn Lease>> {
+        if let Some(inner) = &mut self.inner
+            && let Some(lease) =
+                self.tap.faults.killed.run_until_cancelled(inner.next_lease()).await
+        {
+            return Ok(self.tap.wrap_lease(lease?));
+        }
+        self.inner = None;
+        pending().await
+    }
+}
+
+impl Killable {
+    async fn lease(&self) -> Arc<dyn Lease> {
+        let lease = self.cell.lock().clone();
+        let Some(lease) = lease else { return pending().await };
+        lease
+    }
+}
+
+#[async_trait]
+impl Lease for Wrapped<Killable> {
+    fn partition(&self) -> u32 {
+        self.inner.partition
+    }
+
+    fn state(&self) -> watch::Receiver<LeaseState> {
+        self.inner.state.clone()
+    }
+
+    async fn committed(&self) -> Result<Option<Commit>> {
+        self.inner.lease().await.committed().await
+    }
+
+    async fn reader(&self, from: u64) -> Result<Box<dyn Reader>> {
+        let inner = self.inner.lease().await.reader(self.tap.spacing.inner_position(from)).await?;
+        Ok(Box::new(self.tap.wrap(inner)))
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<()> {
+        let committing = async { self.inner.lease().await.commit(commit).await };
+        self.tap.faults.pass(Call::Commit, committing).await
+    }
+
+    async fn release(&self) {
+        self.inner.lease().await.release().await;
+    }
+}

@@ -1,0 +1,79 @@
+//! A backend around another, which injects faults and gaps between offsets.
+
+mod group;
+mod stream;
+
+use std::sync::Arc;
+
+use anabranch_core::backend::{Backend, OpenStream};
+use anabranch_core::{Result, StreamOptions, Timestamp};
+use async_trait::async_trait;
+
+use crate::Faults;
+
+/// Any part of a backend, with what is to be done to it.
+pub(crate) struct Wrapped<T> {
+    pub(crate) inner: T,
+    pub(crate) tap: Tap,
+}
+
+#[derive(Clone)]
+pub(crate) struct Tap {
+    pub(crate) faults: Arc<Faults>,
+    pub(crate) spacing: Spacing,
+}
+
+impl Tap {
+    fn wrap<T>(&self, inner: T) -> Wrapped<T> {
+        Wrapped { inner, tap: self.clone() }
+    }
+}
+
+/// Each inner offset becomes this many outer ones, and its event gets the last of them.
+#[derive(Clone, Copy)]
+pub(crate) struct Spacing(u64);
+
+impl Spacing {
+    pub(crate) const DENSE: Self = Self(1);
+    pub(crate) const GAPPED: Self = Self(3);
+
+    /// The start of the gap before the event at `inner`.
+    fn outer_position(self, inner: u64) -> u64 {
+        inner * self.0
+    }
+
+    fn outer_offset(self, inner: u64) -> u64 {
+        self.outer_position(inner + 1) - 1
+    }
+
+    fn inner_position(self, outer: u64) -> u64 {
+        outer / self.0
+    }
+}
+
+#[async_trait]
+impl Backend for Wrapped<Arc<dyn Backend>> {
+    async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
+        Ok(Arc::new(self.tap.wrap(self.inner.create(name, options).await?)))
+    }
+
+    async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
+        Ok(Arc::new(self.tap.wrap(self.inner.open(name).await?)))
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        self.inner.delete(name).await
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        self.inner.list().await
+    }
+
+    async fn free_bytes(&self) -> Result<Option<u64>> {
+        self.inner.free_bytes().await
+    }
+
+    fn now(&self) -> Timestamp {
+        self.inner.now()
+    }
+}

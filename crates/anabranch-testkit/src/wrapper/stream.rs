@@ -1,0 +1,85 @@
+//! Wrapped streams, writers and readers. Commits are stored in outer offsets, so they pass as is.
+
+use std::sync::Arc;
+
+use anabranch_core::backend::{Fetched, Membership, OpenStream, Reader, Writer};
+use anabranch_core::{Batch, Bounds, Commit, OutgoingBatch, Result, Span, StreamLayout, Timestamp};
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use super::Wrapped;
+use crate::Call;
+
+#[async_trait]
+impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
+    fn layout(&self) -> &StreamLayout {
+        self.inner.layout()
+    }
+
+    async fn bounds(&self, partition: u32) -> Result<Bounds> {
+        let bounds = self.inner.bounds(partition).await?;
+        let [first, end] = [bounds.first, bounds.end].map(|at| self.tap.spacing.outer_position(at));
+        Ok(Bounds { first, end, ..bounds })
+    }
+
+    async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
+        Ok(self.tap.spacing.outer_position(self.inner.offset_at(partition, time).await?))
+    }
+
+    async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(self.tap.wrap(self.inner.writer(partition, producer).await?)))
+    }
+
+    async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {
+        let inner = self.inner.reader(partition, self.tap.spacing.inner_position(from)).await?;
+        Ok(Box::new(self.tap.wrap(inner)))
+    }
+
+    async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
+        Ok(Box::new(self.tap.wrap(Some(self.inner.join(group).await?))))
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        self.inner.groups().await
+    }
+
+    async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
+        self.inner.committed(group, partition).await
+    }
+}
+
+#[async_trait]
+impl Writer for Wrapped<Box<dyn Writer>> {
+    async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
+        self.tap.faults.pass(Call::Append, self.inner.append(batches, deadline)).await
+    }
+
+    async fn last_sequence(&mut self) -> Result<Option<u64>> {
+        self.inner.last_sequence().await
+    }
+
+    async fn sync(&mut self) -> Result<()> {
+        self.tap.faults.while_alive(self.inner.sync()).await
+    }
+}
+
+#[async_trait]
+impl Reader for Wrapped<Box<dyn Reader>> {
+    async fn next(&mut self) -> Result<Fetched> {
+        let spacing = self.tap.spacing;
+        Ok(match self.tap.faults.pass(Call::Fetch, self.inner.next()).await? {
+            Fetched::Overtaken { wanted, resumed_at } => Fetched::Overtaken {
+                wanted: spacing.outer_position(wanted),
+                resumed_at: spacing.outer_position(resumed_at),
+            },
+            Fetched::Batch(batch) => {
+                let spread = |span: &Span| Span {
+                    offset: spacing.outer_offset(span.offset),
+                    ..span.clone()
+                };
+                let spans = batch.spans().iter().map(spread).collect();
+                Fetched::Batch(Batch::new(batch.partition(), batch.data().clone(), spans))
+            }
+        })
+    }
+}
