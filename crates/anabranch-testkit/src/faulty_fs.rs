@@ -71,6 +71,19 @@ impl FaultyFs {
         self.state.lock().reboots += 1;
     }
 
+    /// Another file system with the files as they are now, and no locks, faults or empty directories.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        let copy = Self::default();
+        copy.state.lock().reboots = self.state.lock().reboots;
+        for path in self.find("") {
+            let dirs: Vec<_> = path.ancestors().skip(1).collect();
+            dirs.iter().rev().for_each(|dir| drop(copy.files.create_dir(dir)));
+            copy.edit(&path, |contents| *contents = self.read(&path));
+        }
+        copy
+    }
+
     /// All files whose path ends in `ending`, sorted.
     pub fn find(&self, ending: &str) -> Vec<PathBuf> {
         let (mut found, mut to_visit) = (Vec::new(), vec![PathBuf::from("/")]);

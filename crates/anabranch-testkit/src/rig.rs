@@ -61,6 +61,12 @@ impl Rig {
         Self { spacing: Spacing::GAPPED, ..self }
     }
 
+    /// For storage that has the test's stream already.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
     /// The name of the test's stream.
     pub fn name(&self) -> &str {
         &self.name

@@ -1,0 +1,94 @@
+//! The embedded log under crashes, failing disks and damage.
+
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+mod damage;
+mod directory;
+mod failing_disk;
+mod model;
+mod recovery;
+mod retention;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anabranch::{Durability, Producer, Start, Stream, StreamBuilder};
+use anabranch_testkit::{FaultyFs, Rig};
+
+/// A stream with one partition, on a disk that the test can reach into.
+struct Disk {
+    fs: FaultyFs,
+    rig: Rig,
+}
+
+impl Disk {
+    async fn with(settings: impl FnOnce(StreamBuilder<u64>) -> StreamBuilder<u64>) -> Self {
+        let fs = FaultyFs::default();
+        let rig = Rig::on(fs.clone());
+        settings(rig.builder().partitions(1)).create().await.unwrap();
+        Self { fs, rig }
+    }
+
+    /// Its segments hold 20 events of one chunk each, if they are numbers of three digits.
+    async fn with_small_segments(durability: Durability) -> Self {
+        Self::with(|stream| stream.durability(durability).segment_bytes(1024)).await
+    }
+
+    /// Opens the stream as a new process would.
+    async fn open(&self) -> Stream<u64> {
+        self.rig.open().await
+    }
+
+    /// Stores each number in a chunk of its own. The producer stays open, so nothing is settled.
+    async fn append(&self, values: Range<u64>) -> Producer<u64> {
+        let producer = self.open().await.producer().await.unwrap();
+        for value in values {
+            send(&producer, value).await.unwrap();
+        }
+        producer
+    }
+
+    /// The values up to the end or the first error.
+    async fn read_from(&self, start: Start) -> (Vec<u64>, anabranch::Result<()>) {
+        let mut values = Vec::new();
+        let reading = async {
+            let mut reader = self.rig.builder().open().await?.reader(start).until_end().await?;
+            while let Some(event) = reader.next().await {
+                values.push(*event?);
+            }
+            Ok(())
+        };
+        let outcome = reading.await;
+        (values, outcome)
+    }
+
+    async fn values(&self) -> Vec<u64> {
+        let (values, outcome) = self.read_from(Start::First).await;
+        outcome.map(|()| values).unwrap()
+    }
+
+    fn segments(&self) -> Vec<PathBuf> {
+        self.fs.find(".segment")
+    }
+
+    fn file(&self, ending: &str) -> PathBuf {
+        self.fs.find(ending).pop().unwrap()
+    }
+
+    /// Another disk with the files as they are now, and none of the processes.
+    fn fork(&self) -> Self {
+        let fs = self.fs.copy();
+        Self { rig: Rig::on(fs.clone()).named(self.rig.name()), fs }
+    }
+
+    /// As [`fork`](Self::fork), after a loss of power that has taken nothing so far.
+    fn rebooted(&self) -> Self {
+        let fork = self.fork();
+        fork.fs.reboot();
+        fork
+    }
+}
+
+async fn send(producer: &Producer<u64>, value: u64) -> anabranch::Result<()> {
+    producer.send("key-00", &value).await?.confirmed().await
+}
