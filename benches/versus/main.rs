@@ -1,0 +1,95 @@
+//! anabranch beside its peers: `cargo bench --bench versus [ROW]...`
+//!
+//! Each round runs a row and its baseline in turn, so that both meet the same machine.
+
+mod embedded;
+mod measure;
+mod peer_commitlog;
+mod workload;
+
+use std::alloc::System;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use comfy_table::{Table, presets};
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+use self::measure::{Comparison, Contender};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// A batch costs a few allocations. One per event would be 1,000 here.
+const MAX_ALLOCATIONS_PER_1000_EVENTS: f64 = 100.0;
+
+struct Row {
+    name: &'static str,
+    /// The ratio to the baseline that the project aims for.
+    target: f64,
+    ours: Contender,
+    baseline: Contender,
+}
+
+const ROWS: [Row; 2] = [
+    Row {
+        name: "publish_buffered",
+        target: 1.5,
+        ours: embedded::publish_buffered,
+        baseline: peer_commitlog::append,
+    },
+    Row {
+        name: "consume_bytes",
+        target: 1.0,
+        ours: embedded::consume_bytes,
+        baseline: peer_commitlog::read,
+    },
+];
+
+fn main() -> Result<()> {
+    // Cargo passes flags of its own.
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    for name in &chosen {
+        ensure!(ROWS.iter().any(|row| row.name == name), "there is no row {name:?}");
+    }
+    let mut results = Vec::new();
+    for row in ROWS.iter().filter(|row| chosen.is_empty() || chosen.contains(&row.name.into())) {
+        eprintln!("Measuring {}", row.name);
+        results.push((row, measure::compare(row.ours, row.baseline)?));
+    }
+    println!("{}", table(&results));
+
+    let figures: BTreeMap<_, _> = results.iter().map(|(row, got)| (row.name, got.ratio)).collect();
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("versus.json");
+    std::fs::write(path, serde_json::to_string_pretty(&figures)? + "\n")?;
+    for (row, got) in results {
+        let is_frugal = got.allocations_per_1000_events < MAX_ALLOCATIONS_PER_1000_EVENTS;
+        ensure!(is_frugal, "{} allocates for every few events", row.name);
+    }
+    Ok(())
+}
+
+fn table(results: &[(&Row, Comparison)]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header([
+        "Row",
+        "anabranch, M/s",
+        "Baseline, M/s",
+        "Ratio",
+        "Range",
+        "Target",
+        "Allocations per 1,000 events",
+    ]);
+    for (row, got) in results {
+        table.add_row([
+            row.name.to_owned(),
+            format!("{:.1}", got.our_rate / 1e6),
+            format!("{:.1}", got.baseline_rate / 1e6),
+            format!("{:.2}", got.ratio),
+            format!("{:.2} to {:.2}", got.lowest_ratio, got.highest_ratio),
+            format!("{:.1}, {}", row.target, if got.ratio >= row.target { "met" } else { "short" }),
+            format!("{:.1}", got.allocations_per_1000_events),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,47 @@
+//! The events that every contender gets.
+
+use anyhow::{Result, ensure};
+
+pub(crate) const EVENTS: usize = 4_000_000;
+pub(crate) const PARTITIONS: u32 = 8;
+
+const KEYS: usize = 10_000;
+const KEY_BYTES: usize = 10;
+const BODY_BYTES: usize = 100;
+
+pub(crate) struct Workload {
+    keys: Vec<[u8; KEY_BYTES]>,
+    body: [u8; BODY_BYTES],
+}
+
+impl Workload {
+    pub(crate) fn generate() -> Self {
+        let mut dice = fastrand::Rng::with_seed(1);
+        let keys = (0..KEYS).map(|_| std::array::from_fn(|_| dice.alphanumeric() as u8)).collect();
+        Self { keys, body: std::array::from_fn(|_| dice.u8(..)) }
+    }
+
+    /// Each event's key and body.
+    pub(crate) fn events(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.keys.iter().cycle().take(EVENTS).map(|key| (&key[..], &self.body[..]))
+    }
+
+    /// Checks the sum of [`digest`] over all that was read.
+    pub(crate) fn check_digests(&self, sum: u64) -> Result<()> {
+        let wanted: u64 = self.events().map(|(key, body)| digest(key, body)).sum();
+        ensure!(sum == wanted, "the events that were read add up to {sum}, not {wanted}");
+        Ok(())
+    }
+}
+
+pub(crate) fn check_count(stored: u64) -> Result<()> {
+    ensure!(stored == EVENTS as u64, "{stored} of {EVENTS} events were stored");
+    Ok(())
+}
+
+/// A reader's work per event: the least that makes it look at both key and body.
+#[inline]
+pub(crate) fn digest(key: &[u8], body: &[u8]) -> u64 {
+    let last = |bytes: &[u8]| u64::from(bytes.last().copied().unwrap_or(0));
+    last(key) + last(body) + body.len() as u64
+}
