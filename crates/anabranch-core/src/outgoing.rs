@@ -6,6 +6,9 @@ use bytes::Bytes;
 
 use crate::{BoxError, BufferPool, MAX_EVENT_BYTES, record};
 
+const WARM_BYTES: usize = 4096;
+const WARM_MARGIN_BYTES: usize = 256;
+
 /// One or more events for one partition, as consecutive [`record`]s.
 #[derive(Clone, Debug)]
 pub struct OutgoingBatch {
@@ -59,6 +62,8 @@ pub struct BatchBuilder {
     buffer: Vec<u8>,
     /// The end of the last whole record. A codec that fails or panics leaves bytes past it.
     whole: usize,
+    /// How far the buffer is in this core's cache.
+    warm: usize,
     count: u32,
     sequences: Vec<u64>,
 }
@@ -66,7 +71,7 @@ pub struct BatchBuilder {
 impl BatchBuilder {
     /// Starts an empty batch that reuses the room in `buffer`.
     pub fn new(buffer: Vec<u8>) -> Self {
-        Self { buffer, whole: 0, count: 0, sequences: Vec::new() }
+        Self { buffer, whole: 0, warm: 0, count: 0, sequences: Vec::new() }
     }
 
     /// The bytes that the events take.
@@ -97,6 +102,9 @@ impl BatchBuilder {
         encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
     ) -> Result<(), PushError> {
         let start = self.whole;
+        if start + WARM_MARGIN_BYTES > self.warm {
+            self.warm_up();
+        }
         self.buffer.truncate(start);
         self.buffer.extend_from_slice(&[0; record::PREFIX_BYTES]);
 
@@ -120,6 +128,15 @@ impl BatchBuilder {
             self.sequences.push(sequence);
         }
         Ok(())
+    }
+
+    /// A reused buffer was last read on another core. Claiming its cache lines in one sweep is much
+    /// faster than stalling on a line or two for every event.
+    #[cold]
+    fn warm_up(&mut self) {
+        self.warm = (self.whole + WARM_BYTES).min(self.buffer.capacity());
+        self.buffer.truncate(self.whole);
+        self.buffer.resize(self.warm, 0);
     }
 
     /// Ends the batch. Its buffer goes to `pool` once the backend has let go of it.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_core::{BufferPool, Error, ErrorKind, Result};
+use tokio::sync::Semaphore;
 
 use crate::clock::Clock;
 use crate::file::{NamedFile, failed};
@@ -20,6 +21,9 @@ pub(crate) struct Host {
     pub(crate) boot_id: u64,
     pub(crate) min_free_bytes: u64,
     pub(crate) read_buffers: BufferPool,
+    /// Appends that do not wait for the disk only keep a core busy. More of them at once than there
+    /// are cores to spare would slow the senders down, and each would be smaller.
+    pub(crate) spare_cores: Semaphore,
 }
 
 impl Host {
@@ -29,7 +33,9 @@ impl Host {
                 .caused_by(cause)
         })?;
         let read_buffers = BufferPool::new(SPARE_READ_BUFFER_BYTES);
-        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers })
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let spare_cores = Semaphore::new(cores.div_ceil(2));
+        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers, spare_cores })
     }
 
     pub(crate) fn run<T: Send + 'static>(

@@ -2,10 +2,12 @@
 
 use std::any::Any;
 use std::fmt;
+use std::future::ready;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anabranch_core::{BoxError, Error, ErrorKind};
 use futures_util::FutureExt;
+use futures_util::future::Either;
 
 /// What a stage or a hook returns when it fails. `?` makes one from any error or text.
 ///
@@ -85,12 +87,30 @@ pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, F
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
 }
 
-/// [`guard`] for a call that returns a future: either may panic.
+/// [`guard`] for a call that returns a future: either may panic. The call is made at once.
 #[inline]
-pub(crate) async fn guard_async<T, F>(call: impl FnOnce() -> F) -> Result<T, Failure>
+pub(crate) fn guard_async<T, F>(
+    call: impl FnOnce() -> F,
+) -> impl Future<Output = Result<T, Failure>>
 where
     F: Future<Output = Result<T, Failure>>,
 {
-    let running = AssertUnwindSafe(guard(|| Ok(call()))?).catch_unwind();
-    running.await.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
+    let running = guard(|| Ok(call())).map(|running| {
+        let caught = AssertUnwindSafe(running).catch_unwind();
+        caught.map(|outcome| outcome.unwrap_or_else(|panic| Err(Failure::from_panic(&*panic))))
+    });
+    unless_failed(running)
+}
+
+/// Awaits `started`, or passes its error on. An `async` block would do the same, but would keep the
+/// event in its state, and copying that state is a large part of what an event costs.
+#[inline]
+pub(crate) fn unless_failed<T, E, F>(started: Result<F, E>) -> impl Future<Output = Result<T, E>>
+where
+    F: Future<Output = Result<T, E>>,
+{
+    match started {
+        Ok(running) => Either::Left(running),
+        Err(error) => Either::Right(ready(error).map(Err)),
+    }
 }

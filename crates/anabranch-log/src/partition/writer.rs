@@ -5,9 +5,11 @@ use std::sync::Arc;
 use anabranch_core::backend::Writer;
 use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result};
 use async_trait::async_trait;
+use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::Partition;
+use super::lock::Lock;
 use crate::format::MAX_NAME_BYTES;
 use crate::format::head::Head;
 
@@ -28,6 +30,18 @@ impl LogWriter {
     }
 }
 
+/// The partition's lock and, for a `buffered` append, a core. It never waits for the lock with a
+/// core in hand, since the holder may be suspended.
+async fn take_turn(partition: &Arc<Partition>) -> Result<(Lock, Option<SemaphorePermit<'_>>)> {
+    if partition.stream.settings.is_buffered() {
+        let core = partition.host().spare_cores.acquire().await.ok();
+        if let Some(lock) = partition.try_lock()? {
+            return Ok((lock, core));
+        }
+    }
+    Ok((partition.lock().await?, None))
+}
+
 /// A writer whose confirms turned out false stops for good. Going on would leave a hole in its
 /// order, and make a second try at the lost sequences look like duplicates.
 fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
@@ -41,12 +55,11 @@ fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
 #[async_trait]
 impl Writer for LogWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
-        let lock =
-            tokio::time::timeout_at(deadline, self.partition.lock()).await.map_err(|_| {
-                let message =
-                    "another writer held the partition's lock for the whole delivery time limit";
-                Error::new(ErrorKind::TimedOut, message)
-            })??;
+        let turn = tokio::time::timeout_at(deadline, take_turn(&self.partition));
+        let (lock, _core) = turn.await.map_err(|_| {
+            let message = "other writers held the partition up for the whole delivery time limit";
+            Error::new(ErrorKind::TimedOut, message)
+        })??;
         let (producer, losses_seen) = (self.producer.clone(), self.losses_seen);
         let appending = lock.run(move |locked| {
             check_nothing_lost(&locked.head, losses_seen)?;

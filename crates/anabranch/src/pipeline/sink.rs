@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anabranch_core::Result;
+use futures_util::TryFutureExt;
 use tokio::time::Instant;
 
 use super::flow::{Downstream, Flush, Mark};
 use super::progress::Progress;
-use crate::failure::guard_async;
+use crate::failure::{guard_async, unless_failed};
 use crate::{Event, Failure};
 
 /// Tells the source's events that reached the sink from those that were filtered out.
@@ -67,11 +68,13 @@ where
     R: Future<Output = Result<(), Failure>> + Send,
 {
     #[inline]
-    async fn push(&mut self, event: Event<T>) -> Result<()> {
+    fn push(&mut self, event: Event<T>) -> impl Future<Output = Result<()>> + Send {
         let (offset, handler) = (event.offset(), &*self.handler);
-        self.tally.progress.check_not_cut_off()?;
         self.tally.count_output();
-        guard_async(|| handler(event)).await.map_err(|failure| failure.of_stage("for_each", offset))
+        unless_failed(self.tally.progress.check_not_cut_off().map(|()| {
+            let handling = guard_async(move || handler(event));
+            handling.map_err(move |failure| failure.of_stage("for_each", offset))
+        }))
     }
 
     #[inline]

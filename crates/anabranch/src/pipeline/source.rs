@@ -111,7 +111,8 @@ impl<T: Send + 'static, N: Downstream<T>> Run<'_, T, N> {
                 break;
             }
             self.feed.progress.set_started(self.mark.events + 1);
-            self.next.push(self.codec.decode(batch, index)?).await?;
+            let pushing = self.next.push(self.codec.decode(batch, index)?);
+            pushing.await?;
 
             self.mark.resume_at = span.offset + 1;
             self.mark.events += 1;

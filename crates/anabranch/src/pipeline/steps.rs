@@ -1,11 +1,14 @@
 //! The stages that deal with one event and hold nothing.
 
+use std::future::ready;
+
 use anabranch_core::Result;
+use futures_util::future::Either;
 use tokio::time::Instant;
 
 use super::Feed;
 use super::flow::{Downstream, Flush, Mark, Stages};
-use crate::failure::{guard, guard_async};
+use crate::failure::{guard, guard_async, unless_failed};
 use crate::{Event, Failure};
 
 pub(super) trait Step<T>: Send + Sync + 'static {
@@ -87,8 +90,12 @@ where
     type Output = U;
 
     #[inline]
-    async fn apply<N: Downstream<U>>(&self, event: Event<T>, next: &mut N) -> Result<()> {
-        next.push(self.map(event)?).await
+    fn apply<N: Downstream<U>>(
+        &self,
+        event: Event<T>,
+        next: &mut N,
+    ) -> impl Future<Output = Result<()>> + Send {
+        unless_failed(self.map(event).map(|output| next.push(output)))
     }
 }
 
@@ -101,11 +108,15 @@ where
     type Output = T;
 
     #[inline]
-    async fn apply<N: Downstream<T>>(&self, event: Event<T>, next: &mut N) -> Result<()> {
+    fn apply<N: Downstream<T>>(
+        &self,
+        event: Event<T>,
+        next: &mut N,
+    ) -> impl Future<Output = Result<()>> + Send {
         match guard(|| Ok((self.0)(&event))) {
-            Ok(true) => next.push(event).await,
-            Ok(false) => Ok(()),
-            Err(failure) => Err(failure.of_stage("filter", event.offset())),
+            Ok(true) => Either::Left(next.push(event)),
+            Ok(false) => Either::Right(ready(Ok(()))),
+            Err(failure) => Either::Right(ready(Err(failure.of_stage("filter", event.offset())))),
         }
     }
 }
