@@ -1,0 +1,9 @@
+//! The built program, run as a user runs it.
+
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+mod consuming;
+mod files;
+mod managing;
+mod processes;
+mod shell;
