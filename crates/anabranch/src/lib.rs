@@ -73,3 +73,7 @@ pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::signal::shutdown_signal;
 pub use crate::stream::{GroupPartition, PartitionInfo, Stream, StreamBuilder, StreamInfo};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct ReadmeIsTested;
