@@ -30,6 +30,9 @@ pub trait Backend: Send + Sync + 'static {
     /// The names of all streams, sorted.
     async fn list(&self) -> Result<Vec<String>>;
 
+    /// Whether [`Bounds`] tell the space that events take.
+    fn knows_sizes(&self) -> bool;
+
     /// The space left for events, if the backend knows it.
     async fn free_bytes(&self) -> Result<Option<u64>>;
 
@@ -65,12 +68,27 @@ pub trait OpenStream: Send + Sync + 'static {
     /// A group's commit on a partition.
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>>;
 
+    /// The partition of `key`, for a stream whose partitioner is the backend's binding keys.
+    async fn route(&self, _key: &[u8]) -> Result<u32> {
+        Err(Error::invalid("this backend has no binding keys"))
+    }
+
+    /// What keeps a reader, writer or member of this stream waiting for the backend to come back.
+    fn outage(&self) -> Option<Error> {
+        None
+    }
+
+    /// An offset from which a reader gets all that the partition holds.
+    async fn first_offset(&self, partition: u32) -> Result<u64> {
+        Ok(self.bounds(partition).await?.first)
+    }
+
     /// The offset that `start` stands for at this moment.
     async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
         Ok(match start {
             Start::Offset(offset) => offset,
             Start::Time(time) => self.offset_at(partition, time.into()).await?,
-            Start::First => self.bounds(partition).await?.first,
+            Start::First => self.first_offset(partition).await?,
             Start::Next => self.bounds(partition).await?.end,
             Start::Last => {
                 let bounds = self.bounds(partition).await?;
@@ -86,7 +104,7 @@ pub trait Writer: Send + 'static {
     /// Stores `batches` in order, and returns once all are confirmed. An event whose sequence is
     /// not above the producer's last is dropped, and counts as confirmed.
     ///
-    /// It gives up at `deadline` if it has not begun by then. [`Error::may_be_stored`] tells
+    /// It gives up at `deadline` if it can, and surely if it has not begun by then. [`Error::may_be_stored`] tells
     /// whether anything may have been stored. Callers wait for it to end, so that order holds.
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()>;
 

@@ -28,12 +28,48 @@ struct Contents {
     partition: u32,
     data: Bytes,
     spans: Vec<Span>,
+    flaws: Vec<Flaw>,
+}
+
+/// A stored message that cannot be read as an event. Its span's body is the whole message.
+#[derive(Clone, Debug)]
+pub struct Flaw {
+    /// Its offset.
+    pub offset: u64,
+    /// What is wrong with it.
+    pub reason: &'static str,
 }
 
 impl Batch {
     /// `spans` must lie within `data`, and their offsets must rise.
     pub fn new(partition: u32, data: Bytes, spans: Vec<Span>) -> Self {
-        Self(Arc::new(Contents { partition, data, spans }))
+        Self::with_flaws(partition, data, spans, Vec::new())
+    }
+
+    /// As [`new`](Self::new). The offsets of `flaws` must rise too.
+    pub fn with_flaws(partition: u32, data: Bytes, spans: Vec<Span>, flaws: Vec<Flaw>) -> Self {
+        Self(Arc::new(Contents { partition, data, spans, flaws }))
+    }
+
+    /// The same events, where each that has no key takes the value of its header `name` as one.
+    #[must_use]
+    pub fn keyed_by_header(&self, name: &str) -> Self {
+        let mut spans = self.spans().to_vec();
+        for (index, span) in spans.iter_mut().enumerate() {
+            if let (None, Some(value)) = (&span.parts.key, self.headers(index).get(name)) {
+                let start = (value.as_ptr().addr() - self.data().as_ptr().addr()) as u32;
+                span.parts.key = Some(start..start + value.len() as u32);
+            }
+        }
+        Self::with_flaws(self.partition(), self.data().clone(), spans, self.0.flaws.clone())
+    }
+
+    /// Why the message at `index` is no event, if it is not.
+    #[inline]
+    pub fn flaw(&self, index: usize) -> Option<&'static str> {
+        let (flaws, offset) = (&self.0.flaws, || self.spans()[index].offset);
+        let found = flaws.binary_search_by(|flaw| flaw.offset.cmp(&offset())).ok()?;
+        Some(flaws[found].reason)
     }
 
     /// The partition that the events came from.

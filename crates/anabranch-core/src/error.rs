@@ -37,6 +37,15 @@ pub enum ErrorKind {
     NewerFormat,
     /// The operating system reported a failure.
     Io,
+    /// The broker cannot be reached, or cannot serve the partition for now.
+    Unavailable,
+    /// The broker refused the login or the operation, or one side did not trust the other's
+    /// certificate.
+    AccessDenied,
+    /// The other side is not a broker that this release can work with.
+    Unsupported,
+    /// The broker no longer knows a named producer's last sequence.
+    Forgotten,
     /// A time limit passed.
     TimedOut,
     /// The producer or member has stopped.

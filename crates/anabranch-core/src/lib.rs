@@ -17,7 +17,7 @@ pub mod record;
 mod timestamp;
 mod units;
 
-pub use batch::{Batch, Span};
+pub use batch::{Batch, Flaw, Span};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use headers::{HeaderIter, Headers, encode_header};
 pub use limits::{MAX_EVENT_BYTES, MAX_PARTITIONS};

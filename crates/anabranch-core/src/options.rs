@@ -1,19 +1,27 @@
 //! How a stream is laid out and stored.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Error, PartitionerId, Result};
+use crate::{ByteSize, Error, PartitionerId, Result};
 
-/// What a confirm from the embedded log means.
+const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
+const MIN_AGE: Duration = Duration::from_secs(1);
+
+/// Retention removes whole segments, so by default a size limit is split into this many.
+const SEGMENTS_PER_LIMIT: u64 = 8;
+
+/// What a confirm means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// The event is on the disk, and survives a loss of power.
+    /// The event is on the disk, and survives a loss of power. Only the embedded log offers this.
     #[default]
     Synced,
-    /// The event survives a killed process, and reaches the disk within a second.
+    /// The event survives a killed process. The embedded log syncs it within a second; RabbitMQ has
+    /// it on a majority of the replicas, and leaves syncing to the operating system.
     Buffered,
 }
 
@@ -87,6 +95,41 @@ pub struct StorageSettings {
     pub durability: Option<Durability>,
     /// How batches are compressed.
     pub compression: Option<Compression>,
+    /// How many nodes keep a copy of each partition.
+    pub replicas: Option<u32>,
+}
+
+impl StorageSettings {
+    /// Checks retention against the segment sizes that a backend allows, and gives the size to use.
+    pub fn check_retention(&self, allowed: RangeInclusive<u64>) -> Result<u64> {
+        let (min, max, size) = (*allowed.start(), *allowed.end(), ByteSize::from);
+        let segment_bytes = self.segment_bytes.unwrap_or_else(|| {
+            let share = self.max_bytes.map_or(u64::MAX, |limit| limit / SEGMENTS_PER_LIMIT);
+            share.clamp(min, DEFAULT_SEGMENT_BYTES)
+        });
+        if !allowed.contains(&segment_bytes) {
+            return Err(Error::invalid(format!(
+                "a segment size of {} is outside the limits of {} to {}",
+                size(segment_bytes),
+                size(min),
+                size(max)
+            )));
+        }
+        if let Some(limit) = self.max_bytes.filter(|&limit| limit < segment_bytes) {
+            return Err(Error::invalid(format!(
+                "a size limit of {} is below the segment size of {}, and retention removes only \
+                 whole segments",
+                size(limit),
+                size(segment_bytes)
+            )));
+        }
+        if let Some(age) = self.max_age.filter(|&age| age < MIN_AGE) {
+            return Err(Error::invalid(format!(
+                "an age limit of {age:?} is below the minimum of {MIN_AGE:?}"
+            )));
+        }
+        Ok(segment_bytes)
+    }
 }
 
 /// What a new stream should be like.
@@ -111,6 +154,8 @@ pub struct StreamLayout {
     pub partitioner: PartitionerId,
     /// How events are stored.
     pub storage: StorageSettings,
+    /// [`MAX_EVENT_BYTES`](crate::MAX_EVENT_BYTES), or less if the backend is set up that way.
+    pub max_event_bytes: usize,
 }
 
 impl StreamLayout {

@@ -50,7 +50,7 @@ impl OutgoingBatch {
 /// Why an event could not join a batch.
 #[derive(Debug)]
 pub enum PushError {
-    /// Its key, headers and body take this many bytes, which is over [`MAX_EVENT_BYTES`].
+    /// Its key, headers and body take this many bytes, which is over the limit.
     TooLarge(usize),
     /// The codec failed.
     Encode(BoxError),
@@ -66,12 +66,26 @@ pub struct BatchBuilder {
     warm: usize,
     count: u32,
     sequences: Vec<u64>,
+    max_event_bytes: usize,
 }
 
 impl BatchBuilder {
     /// Starts an empty batch that reuses the room in `buffer`.
     pub fn new(buffer: Vec<u8>) -> Self {
-        Self { buffer, whole: 0, warm: 0, count: 0, sequences: Vec::new() }
+        Self {
+            buffer,
+            whole: 0,
+            warm: 0,
+            count: 0,
+            sequences: Vec::new(),
+            max_event_bytes: MAX_EVENT_BYTES,
+        }
+    }
+
+    /// Refuses events over `bytes`, if that is below [`MAX_EVENT_BYTES`].
+    #[must_use]
+    pub fn limiting_events_to(self, bytes: usize) -> Self {
+        Self { max_event_bytes: bytes.min(MAX_EVENT_BYTES), ..self }
     }
 
     /// The bytes that the events take.
@@ -115,7 +129,7 @@ impl BatchBuilder {
         }
         let before_body = writer.event_bytes;
         encode(&mut writer).map_err(PushError::Encode)?;
-        if writer.event_bytes > MAX_EVENT_BYTES {
+        if writer.event_bytes > self.max_event_bytes {
             return Err(PushError::TooLarge(writer.event_bytes));
         }
 

@@ -21,6 +21,8 @@ pub enum PartitionerId {
     Murmur3,
     /// The name given to [`Partitioner::custom`].
     Custom(String),
+    /// The broker matches each key against its partitions' binding keys.
+    BindingKey,
 }
 
 impl fmt::Display for PartitionerId {
@@ -29,6 +31,7 @@ impl fmt::Display for PartitionerId {
             Self::Xxh3 => f.write_str("xxh3"),
             Self::Murmur3 => f.write_str("murmur3"),
             Self::Custom(name) => write!(f, "custom:{name}"),
+            Self::BindingKey => f.write_str("binding-key"),
         }
     }
 }
@@ -52,7 +55,7 @@ impl Partitioner {
     }
 
     /// 32-bit MurmurHash3 of the key with seed 104729, modulo the partition count, as in
-    /// RabbitMQ's Java, Go, .NET and Rust stream clients.
+    /// RabbitMQ's Java, Go, .NET and Rust stream clients. The default on RabbitMQ.
     pub fn murmur3() -> Self {
         Self::recorded(PartitionerId::Murmur3)
     }
@@ -83,7 +86,7 @@ impl Partitioner {
     pub fn check_name(&self) -> Result<()> {
         match &self.id {
             PartitionerId::Custom(name) => NameKind::Partitioner.check(name),
-            PartitionerId::Xxh3 | PartitionerId::Murmur3 => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -94,7 +97,9 @@ impl Partitioner {
             PartitionerId::Murmur3 => {
                 Ok(murmur3::murmur3_32_of_slice(key, RABBITMQ_MURMUR3_SEED) % partitions)
             }
-            PartitionerId::Custom(_) => self.call_custom(key, partitions),
+            PartitionerId::Custom(_) | PartitionerId::BindingKey => {
+                self.call_custom(key, partitions)
+            }
         }
     }
 

@@ -138,6 +138,10 @@ impl Backend for Log {
         Ok(names)
     }
 
+    fn knows_sizes(&self) -> bool {
+        true
+    }
+
     async fn free_bytes(&self) -> Result<Option<u64>> {
         let streams_dir = self.streams_dir.clone();
         self.host.run(move |host| host.free_bytes(&streams_dir)).await

@@ -1,19 +1,14 @@
 //! A stream's storage settings, with the defaults filled in.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anabranch_core::{ByteSize, Compression, Durability, Error, Result, StorageSettings};
+use anabranch_core::{Compression, Durability, Error, Result, StorageSettings};
 
 /// The free space below which appends are refused, unless the log is told otherwise.
 pub const DEFAULT_MIN_FREE_BYTES: u64 = 64 << 20;
 
-const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
-const MIN_SEGMENT_BYTES: u64 = 1 << 10;
-const MAX_SEGMENT_BYTES: u64 = 4 << 30;
-const MIN_AGE: Duration = Duration::from_secs(1);
-
-/// Retention removes whole segments, so by default a size limit is split into this many.
-const SEGMENTS_PER_LIMIT: u64 = 8;
+const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {
@@ -26,30 +21,10 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn resolve(asked: StorageSettings) -> Result<Self> {
-        let segment_bytes = asked.segment_bytes.unwrap_or_else(|| {
-            let share = asked.max_bytes.map_or(u64::MAX, |limit| limit / SEGMENTS_PER_LIMIT);
-            share.clamp(MIN_SEGMENT_BYTES, DEFAULT_SEGMENT_BYTES)
-        });
-        let size = ByteSize::from;
-        if !(MIN_SEGMENT_BYTES..=MAX_SEGMENT_BYTES).contains(&segment_bytes) {
+        let segment_bytes = asked.check_retention(SEGMENT_BYTES)?;
+        if let Some(replicas @ 2..) = asked.replicas {
             return Err(Error::invalid(format!(
-                "a segment size of {} is outside the limits of {} to {}",
-                size(segment_bytes),
-                size(MIN_SEGMENT_BYTES),
-                size(MAX_SEGMENT_BYTES)
-            )));
-        }
-        if let Some(limit) = asked.max_bytes.filter(|&limit| limit < segment_bytes) {
-            return Err(Error::invalid(format!(
-                "a size limit of {} is below the segment size of {}, and retention removes only \
-                 whole segments",
-                size(limit),
-                size(segment_bytes)
-            )));
-        }
-        if let Some(age) = asked.max_age.filter(|&age| age < MIN_AGE) {
-            return Err(Error::invalid(format!(
-                "an age limit of {age:?} is below the minimum of {MIN_AGE:?}"
+                "{replicas} replicas were asked for, and the embedded log keeps one copy"
             )));
         }
         Ok(Self {
@@ -78,6 +53,7 @@ impl From<Settings> for StorageSettings {
             segment_bytes: Some(settings.segment_bytes),
             durability: Some(settings.durability),
             compression: Some(settings.compression),
+            replicas: None,
         }
     }
 }

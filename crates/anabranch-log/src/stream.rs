@@ -37,6 +37,7 @@ impl WeakStream {
 impl LogStream {
     pub(crate) fn new(dir: StreamDir, manifest: Manifest) -> Self {
         let layout = StreamLayout {
+            max_event_bytes: anabranch_core::MAX_EVENT_BYTES,
             name: dir.name.clone(),
             partitions: manifest.partitions,
             partitioner: manifest.partitioner,

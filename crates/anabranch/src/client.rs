@@ -27,12 +27,28 @@ impl Client {
     /// | `file:./data`, `file:///var/lib/data` | The embedded log in that directory, which is created with the first stream. Several processes may share it. |
     /// | `file:./data?min_free=1GiB` | The same, refusing appends below that much free space instead of 64 MiB. |
     /// | `memory:` | A new, empty log in memory. It follows tokio's clock, so tests can pause it. |
+    /// | `rabbitmq-stream://user:password@host:5552,other-host/vhost` | RabbitMQ super streams. Any one of the hosts will do. The defaults are `guest:guest`, port 5552 and the vhost `/`. |
+    /// | `rabbitmq-stream+tls://…` | The same over TLS, on port 5551 by default. The broker's certificate is always verified. |
+    ///
+    /// RabbitMQ's URLs take options, as in `?heartbeat=10s&packed=true`:
+    ///
+    /// | Option | |
+    /// |---|---|
+    /// | `heartbeat` | 5 s by default. A connection that is silent for twice as long is replaced. |
+    /// | `timeout` | For each request; 10 s by default. A call such as `describe` keeps trying for three times as long. |
+    /// | `packed` | `true` sends many events as one entry. That is much faster, but some clients cannot read it. |
+    /// | `compression` | `gzip`, `snappy`, `lz4` or `zstd`, for packed entries. It turns `packed` on. |
+    /// | `ca_file` | PEM certificates to trust in place of the system's. |
+    /// | `cert_file`, `key_file` | A PEM client certificate and its key. With no user name, the certificate logs in. |
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for any other URL.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for any other URL. For a broker also
+    /// [`Unavailable`](crate::ErrorKind::Unavailable),
+    /// [`AccessDenied`](crate::ErrorKind::AccessDenied) or
+    /// [`Unsupported`](crate::ErrorKind::Unsupported).
     pub fn connect(url: impl Into<String>) -> ClientBuilder {
-        ClientBuilder { url: url.into(), reports_globally: false }
+        ClientBuilder { url: url.into(), credentials: None, reports_globally: false }
     }
 
     /// For the project's own tests, which wrap backends to inject faults.
@@ -46,7 +62,8 @@ impl Client {
         StreamBuilder::new(self.clone(), name.into())
     }
 
-    /// The names of all streams, sorted.
+    /// The names of all streams, sorted. On RabbitMQ, those are the ones that anabranch has created
+    /// or has run a group on.
     ///
     /// # Errors
     ///
@@ -80,10 +97,17 @@ impl fmt::Debug for Client {
 #[must_use = "await it to connect"]
 pub struct ClientBuilder {
     url: String,
+    credentials: Option<(String, String)>,
     reports_globally: bool,
 }
 
 impl ClientBuilder {
+    /// Logs in to a broker with these, whatever the URL says. The embedded log needs none.
+    pub fn credentials(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.credentials = Some((user.into(), password.into()));
+        self
+    }
+
     /// Reports metrics to the global recorder of `metrics` 0.25 too. Install that recorder first.
     pub fn report_to_global_recorder(mut self) -> Self {
         self.reports_globally = true;
@@ -97,15 +121,36 @@ impl IntoFuture for ClientBuilder {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let backend = Arc::new(match Location::parse(&self.url)? {
-                Location::Memory => Log::in_memory()?,
+            let metrics = Metrics::start(self.reports_globally)?;
+            let backend = match Location::parse(&self.url)? {
+                Location::Memory => Arc::new(Log::in_memory()?),
                 Location::Directory { path, min_free_bytes } => {
-                    Log::on_disk(&path, min_free_bytes)?
+                    Arc::new(Log::on_disk(&path, min_free_bytes)?)
                 }
-            });
-            Ok(Client { backend, metrics: Metrics::start(self.reports_globally)? })
+                Location::RabbitMq => rabbitmq(&self.url, self.credentials, &metrics).await?,
+            };
+            Ok(Client { backend, metrics })
         })
     }
+}
+
+#[cfg(feature = "rabbitmq")]
+async fn rabbitmq(
+    url: &str,
+    credentials: Option<(String, String)>,
+    metrics: &Metrics,
+) -> Result<Arc<dyn Backend>> {
+    let counter =
+        crate::metrics::Labels::none(metrics).counter(crate::metrics::catalog::RECONNECTS);
+    let backend =
+        anabranch_rabbitmq::RabbitMq::new(url, credentials, move || counter.increment(1))?;
+    backend.check_connection().await?;
+    Ok(Arc::new(backend))
+}
+
+#[cfg(not(feature = "rabbitmq"))]
+async fn rabbitmq(_: &str, _: Option<(String, String)>, _: &Metrics) -> Result<Arc<dyn Backend>> {
+    Err(anabranch_core::Error::invalid("this build lacks anabranch's feature \"rabbitmq\""))
 }
 
 // The URL may hold a password.

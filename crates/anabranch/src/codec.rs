@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anabranch_core::{Batch, BodyWriter, BoxError, ErrorKind, Result};
+use anabranch_core::{Batch, BodyWriter, BoxError, Error, ErrorKind, Result};
 use bincode::config::{Config, standard};
 use bytes::Bytes;
 use serde::Serialize;
@@ -143,6 +143,9 @@ impl<T: 'static> StreamCodec<T> {
 
     #[inline]
     pub(crate) fn decode(&self, batch: &Batch, index: usize) -> Result<Event<T>> {
+        if let Some(reason) = batch.flaw(index) {
+            return Err(unreadable(batch.spans()[index].offset, reason));
+        }
         let body = Body { bytes: batch.body(index), buffer: batch.data() };
         match guard(|| Ok(self.codec.decode(body)?)) {
             Ok(value) => Ok(Origin { batch: batch.clone(), index }.with(value)),
@@ -151,6 +154,12 @@ impl<T: 'static> StreamCodec<T> {
             }
         }
     }
+}
+
+#[cold]
+fn unreadable(offset: u64, reason: &str) -> Error {
+    let message = format!("the message at offset {offset} cannot be read: {reason}");
+    Error::new(ErrorKind::Decode, message).with_offset(offset)
 }
 
 impl<T> Clone for StreamCodec<T> {

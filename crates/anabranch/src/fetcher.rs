@@ -77,7 +77,7 @@ impl Fetcher {
                 Fetched::Overtaken { wanted, resumed_at } => return self.skip(wanted, resumed_at),
                 Fetched::Batch(batch) => match self.admit(&batch) {
                     0 => {}
-                    count => return Ok(Fetch::Events { batch, count }),
+                    count => return Ok(Fetch::Events { batch: self.stream.keyed(batch), count }),
                 },
             }
         }

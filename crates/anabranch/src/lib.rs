@@ -2,7 +2,8 @@
 //!
 //! A [`Producer`] hashes each event's key onto one of the partitions of a [`Stream`]. Consumer
 //! groups share the partitions, one active member each, run a [`Pipeline`] over them and commit
-//! their offsets. The events live in an embedded log, so there is no server to install.
+//! their offsets. The events live in an embedded log, with no server to install, or by changing the
+//! [URL](Client::connect) in RabbitMQ super streams.
 //!
 //! ```
 //! use anabranch::Client;
@@ -46,6 +47,7 @@ mod deadline;
 mod event;
 mod failure;
 mod fetcher;
+mod health;
 mod member;
 mod metrics;
 mod pipeline;
@@ -66,6 +68,7 @@ pub use crate::client::{Client, ClientBuilder};
 pub use crate::codec::{Body, Codec, Payload};
 pub use crate::event::Event;
 pub use crate::failure::Failure;
+pub use crate::health::Health;
 pub use crate::member::{Consumer, Handle, Handover};
 pub use crate::metrics::Metrics;
 pub use crate::pipeline::{Pipeline, Stages};

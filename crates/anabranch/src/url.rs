@@ -11,17 +11,24 @@ use percent_encoding::percent_decode_str;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Location {
     Memory,
-    Directory { path: PathBuf, min_free_bytes: u64 },
+    Directory {
+        path: PathBuf,
+        min_free_bytes: u64,
+    },
+    /// That backend reads the rest of the URL.
+    RabbitMq,
 }
 
 impl Location {
     /// Its errors quote no more of an unknown URL than the scheme, since the rest may hold a password.
     pub(crate) fn parse(url: &str) -> Result<Self> {
-        const CHOICES: &str = "use file:PATH, such as file:./data, or memory:";
+        const CHOICES: &str =
+            "use file:PATH, such as file:./data, or memory: or rabbitmq-stream://HOST";
         match url.split_once(':') {
             Some(("memory", "")) => Ok(Self::Memory),
             Some(("memory", _)) => Err(Error::invalid("the URL memory: takes no path or options")),
             Some(("file", rest)) => directory(rest),
+            Some(("rabbitmq-stream" | "rabbitmq-stream+tls", _)) => Ok(Self::RabbitMq),
             Some((scheme, _)) => {
                 Err(Error::invalid(format!("unknown URL scheme {scheme:?}; {CHOICES}")))
             }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anabranch::{Bytes, Client, Event, Reader, Start, Stream, parse_time};
+use anabranch::{Bytes, Client, Event, Reader, Start, Stream, StreamBuilder, parse_time};
 use anyhow::Result;
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
@@ -40,6 +40,9 @@ pub(crate) struct Consume {
     /// Stop after the events stored before this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<SystemTime>,
+    /// Take the key of events that have none from this header, such as another client's property
+    #[arg(long, value_name = "NAME")]
+    key_header: Option<String>,
     /// What to print of each event
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -58,7 +61,8 @@ enum Format {
 
 impl Consume {
     pub(crate) async fn run(self, client: &Client, stop: &CancellationToken) -> Result<()> {
-        let stream = client.stream(&self.stream).open().await?;
+        let stream = client.stream(&self.stream);
+        let stream = self.key_header.iter().fold(stream, StreamBuilder::key_header).open().await?;
         self.metrics.start(client).await?;
         let printer = Printer::new(self.format);
         match &self.group {

@@ -50,7 +50,7 @@ pub(crate) struct Create {
     /// How many partitions it has, for good [default: 8]
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
-    /// How keys are placed on partitions [default: xxh3]
+    /// How keys are placed on partitions [default: xxh3; murmur3 on RabbitMQ]
     #[arg(long, value_name = "xxh3|murmur3")]
     partitioner: Option<Partitioner>,
     /// Remove a partition's oldest events above this size, such as 5GB
@@ -62,12 +62,15 @@ pub(crate) struct Create {
     /// The size of the files that events are removed in [default: 64MiB, or max-bytes / 8]
     #[arg(long, value_name = "SIZE")]
     segment_bytes: Option<ByteSize>,
-    /// Whether a confirm waits for the disk [default: synced]
+    /// Whether a confirm waits for the disk [default: synced; RabbitMQ is always buffered]
     #[arg(long, value_name = "synced|buffered")]
     durability: Option<Durability>,
-    /// How batches of events are compressed [default: none]
+    /// How the embedded log compresses batches of events [default: none]
     #[arg(long, value_name = "none|lz4|zstd")]
     compression: Option<Compression>,
+    /// How many RabbitMQ nodes keep a copy of each partition [default: all]
+    #[arg(long, value_name = "N")]
+    replicas: Option<u32>,
 }
 
 impl Stream {
@@ -95,7 +98,7 @@ impl Create {
             )*};
         }
         pass_on!(partitions, partitioner, max_bytes, max_age, segment_bytes);
-        pass_on!(durability, compression);
+        pass_on!(durability, compression, replicas);
         let stream = builder.create().await?;
 
         let partitions = counted(stream.partitions().into(), "partition");

@@ -33,6 +33,8 @@ impl Manifest {
             PartitionerId::Xxh3 => (0, ""),
             PartitionerId::Murmur3 => (1, ""),
             PartitionerId::Custom(name) => (2, name.as_str()),
+            // Nobody can ask for this one. It is only found on a broker.
+            PartitionerId::BindingKey => (u8::MAX, ""),
         };
         let max_age = self.settings.max_age.unwrap_or_default().as_millis();
         frame::encode(MAGIC, |body| {

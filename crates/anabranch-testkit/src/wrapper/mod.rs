@@ -69,6 +69,10 @@ impl Backend for Wrapped<Arc<dyn Backend>> {
         self.inner.list().await
     }
 
+    fn knows_sizes(&self) -> bool {
+        self.inner.knows_sizes()
+    }
+
     async fn free_bytes(&self) -> Result<Option<u64>> {
         self.inner.free_bytes().await
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use anabranch_core::backend::{Fetched, Membership, OpenStream, Reader, Writer};
-use anabranch_core::{Batch, Bounds, Commit, OutgoingBatch, Result, Span, StreamLayout, Timestamp};
+use anabranch_core::{
+    Batch, Bounds, Commit, Error, OutgoingBatch, Result, Span, StreamLayout, Timestamp,
+};
 use async_trait::async_trait;
 use tokio::time::Instant;
 
@@ -20,6 +22,10 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         let bounds = self.inner.bounds(partition).await?;
         let [first, end] = [bounds.first, bounds.end].map(|at| self.tap.spacing.outer_position(at));
         Ok(Bounds { first, end, ..bounds })
+    }
+
+    async fn first_offset(&self, partition: u32) -> Result<u64> {
+        Ok(self.tap.spacing.outer_position(self.inner.first_offset(partition).await?))
     }
 
     async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
@@ -45,6 +51,14 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
 
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
         self.inner.committed(group, partition).await
+    }
+
+    async fn route(&self, key: &[u8]) -> Result<u32> {
+        self.inner.route(key).await
+    }
+
+    fn outage(&self) -> Option<Error> {
+        self.inner.outage()
     }
 }
 

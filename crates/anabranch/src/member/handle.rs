@@ -1,19 +1,24 @@
 //! Watching and stopping a member that runs in the background.
 
+use std::fmt;
 use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Consumer, run};
+use super::Consumer;
+use super::run::{self, Status, Statuses};
+use crate::Health;
+use crate::stream::SharedStream;
 
 /// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
-#[derive(Debug)]
 #[must_use = "dropping the handle stops the member"]
 pub struct Handle {
     milestones: Arc<Milestones>,
     stop: DropGuard,
+    stream: Arc<SharedStream>,
+    statuses: watch::Receiver<Statuses>,
 }
 
 #[derive(Debug, Default)]
@@ -42,11 +47,13 @@ impl Handle {
     pub(super) fn spawn(consumer: Consumer) -> Self {
         let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
         let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
+        let stream = Arc::clone(&consumer.settings.stream);
+        let (reported, statuses) = watch::channel(Statuses::new());
         tokio::spawn(async move {
             let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
-            reporter.end(run::run(consumer, stopping, on_ready).await);
+            reporter.end(run::run(consumer, stopping, reported, on_ready).await);
         });
-        Self { milestones, stop: stop.drop_guard() }
+        Self { milestones, stop: stop.drop_guard(), stream, statuses }
     }
 
     /// Waits until the member has joined its group, with or without a partition. A group that
@@ -58,6 +65,15 @@ impl Handle {
     /// the member from joining or from fixing its start.
     pub async fn ready(&self) -> Result<()> {
         self.milestones.ready.wait().await.clone()
+    }
+
+    /// Whether the member can do its work now.
+    pub fn health(&self) -> Health {
+        if self.milestones.ended.initialized() {
+            return Health::Stopped;
+        }
+        let parked = self.statuses.borrow().values().find_map(Status::failure);
+        parked.map_or_else(|| Health::of(&self.stream), Health::Parked)
     }
 
     /// Waits until the member stops by itself: at an end that it was given, or because its stream
@@ -79,5 +95,11 @@ impl Handle {
     pub async fn shutdown(self) -> Result<()> {
         self.stop.token().cancel();
         self.wait().await
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("health", &self.health()).finish_non_exhaustive()
     }
 }

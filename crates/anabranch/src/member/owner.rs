@@ -100,7 +100,10 @@ impl Owner {
 
     /// Returns once a stop was requested and the pipeline has drained.
     async fn serve(&mut self) {
-        if let Err(error) = self.work().await {
+        // What fails for want of the lease is no fault of the partition's.
+        if let Err(error) = self.work().await
+            && !self.is_lost()
+        {
             self.park(error);
         }
         let progress = Arc::clone(&self.progress);
@@ -144,6 +147,7 @@ impl Owner {
                 commit
             }
         };
+        self.member.lost_commits.lock().remove(&self.partition);
         self.progress.begin_at(commit.resume_at);
         self.note_commit(commit);
         Ok(())
@@ -212,6 +216,9 @@ impl Owner {
     async fn commit(&mut self) -> Result<()> {
         let commit = Commit { resume_at: self.progress.resume_at() };
         if self.committed.is_some_and(|committed| committed < commit) {
+            if self.is_lost() {
+                return Err(Error::new(ErrorKind::Unavailable, "cannot commit: the lease is lost"));
+            }
             self.lease.commit(commit).await.map_err(|error| error.context("cannot commit"))?;
             self.note_commit(commit);
         }
@@ -264,10 +271,12 @@ impl Owner {
             task.abort();
             let _ = timeout_at(deadline.min(deadline::after(margin)), task).await;
         }
-        let mut outcome = Ok(());
-        if !self.is_lost() {
-            outcome = self.commit_by(deadline - margin).await;
-            outcome = outcome.and(if is_cut_off { Err(self.cut_off()) } else { Ok(()) });
+        let mut outcome = self.commit_by(deadline - margin).await;
+        if self.is_lost() {
+            let lost = outcome.clone().err().map(|error| (self.partition, self.locate(error)));
+            self.member.lost_commits.lock().extend(lost);
+        } else if is_cut_off {
+            outcome = outcome.and(Err(self.cut_off()));
         }
         let outcome = outcome.map_err(|error| self.locate(error));
         if let Err(error) = &outcome {

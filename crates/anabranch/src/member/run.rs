@@ -25,8 +25,9 @@ pub(super) struct Member {
     pub(super) allowance: Option<Arc<Allowance>>,
     /// For a start that depends on the moment: what it stood for just before joining.
     starts: Option<Vec<u64>>,
-    /// The partitions that it holds.
-    pub(super) statuses: watch::Sender<BTreeMap<u32, Status>>,
+    pub(super) statuses: watch::Sender<Statuses>,
+    /// For each partition whose lease was lost, and not gained again: the commit that this cost.
+    pub(super) lost_commits: parking_lot::Mutex<BTreeMap<u32, Error>>,
     /// Held by each partition's owner. A lost lease may be granted again before its owner has ended.
     pub(super) turns: Vec<Mutex<()>>,
     pub(super) failed_start: OnceLock<Error>,
@@ -35,6 +36,9 @@ pub(super) struct Member {
     /// a partition that the other waits for.
     pub(super) go_on: CancellationToken,
 }
+
+/// The partitions that a member holds.
+pub(super) type Statuses = BTreeMap<u32, Status>;
 
 #[derive(Clone)]
 pub(super) enum Status {
@@ -45,12 +49,24 @@ pub(super) enum Status {
     Parked(Error),
 }
 
+impl Status {
+    pub(super) fn failure(&self) -> Option<Error> {
+        match self {
+            Self::Parked(error) => Some(error.clone()),
+            _ => None,
+        }
+    }
+}
+
 pub(super) async fn run(
     consumer: Consumer,
     stop: CancellationToken,
+    statuses: watch::Sender<Statuses>,
     on_ready: impl Fn(Result<()>),
 ) -> Result<()> {
-    let Some(joined) = stop.run_until_cancelled(Member::join(consumer, stop.clone())).await else {
+    let Some(joined) =
+        stop.run_until_cancelled(Member::join(consumer, stop.clone(), statuses)).await
+    else {
         return Ok(());
     };
     let (member, mut membership) = joined?;
@@ -67,16 +83,21 @@ pub(super) async fn run(
         } => reached,
     };
     stop.cancel();
+    let outage = member.settings.stream.backend.outage();
     // Leaving first lets the others take each partition as soon as it is released.
     drop(membership);
     let drained = owners.finish().await;
-    served.and(drained)
+    // With the backend in reach, the partitions' new owners have made up for these.
+    let lost =
+        outage.and_then(|cause| Some(member.lost_commits.lock().pop_first()?.1.caused_by(cause)));
+    served.and(drained).and(lost.map_or(Ok(()), Err))
 }
 
 impl Member {
     async fn join(
         consumer: Consumer,
         stop: CancellationToken,
+        statuses: watch::Sender<Statuses>,
     ) -> Result<(Arc<Self>, Box<dyn Membership>)> {
         let Consumer { settings, work } = consumer;
         settings.check()?;
@@ -90,7 +111,8 @@ impl Member {
         stream.report_storage();
         let member = Self {
             allowance: settings.limit.map(|events| Arc::new(Allowance::new(events, stop.clone()))),
-            statuses: watch::Sender::default(),
+            statuses,
+            lost_commits: parking_lot::Mutex::default(),
             turns: (0..stream.partitions()).map(|_| Mutex::new(())).collect(),
             failed_start: OnceLock::new(),
             go_on: CancellationToken::new(),
@@ -131,11 +153,7 @@ impl Member {
     /// A parked partition is an error at once. Members that each had one would otherwise wait for
     /// each other for ever.
     async fn is_reached(&self, goal: &Goal) -> Result<bool> {
-        for status in self.statuses.borrow().values() {
-            if let Status::Parked(error) = status {
-                return Err(error.clone());
-            }
-        }
+        self.statuses.borrow().values().find_map(Status::failure).map_or(Ok(()), Err)?;
         for partition in 0..self.settings.stream.partitions() {
             let status = self.statuses.borrow().get(&partition).cloned();
             match status {

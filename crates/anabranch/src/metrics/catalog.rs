@@ -46,6 +46,10 @@ pub(crate) const PARTITION_PARKED: Metric =
 pub(crate) const IN_FLIGHT_EVENTS: Metric =
     metric("anabranch_in_flight_events", "Events that are started and not finished.");
 
+#[cfg(feature = "rabbitmq")]
+pub(crate) const RECONNECTS: Metric =
+    metric("anabranch_reconnects_total", "Connections to the broker that replaced lost ones.");
+
 pub(crate) const LOG_BYTES: Metric =
     metric("anabranch_log_bytes", "Bytes that the partition's events take on the disk.");
 pub(crate) const DISK_FREE_BYTES: Metric =

@@ -70,8 +70,9 @@ impl<T: Send + 'static> ProducerBuilder<T> {
                 let reading = async {
                     stream.backend.writer(partition, Some(name)).await?.last_sequence().await
                 };
-                let late =
-                    |_| super::shared::timed_out("the last sequence was not read", &settings);
+                let late = |_| {
+                    super::shared::timed_out("the last sequence was not read", &stream, &settings)
+                };
                 tokio::time::timeout(settings.time_limit, reading).await.map_err(late)?
             };
             lanes.push(Lane::new(last_sequence.await.map_err(stream.locate(partition))?));

@@ -61,9 +61,9 @@ impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
     ///
     /// As for [`Producer::send`], and [`InvalidInput`](crate::ErrorKind::InvalidInput) for a
     /// partition that does not exist or a sequence on a producer with no name.
-    pub async fn send(self) -> Result<Receipt> {
+    pub async fn send(mut self) -> Result<Receipt> {
         let Producer { shared, codec, .. } = self.producer;
-        let has_room = shared.room().await;
+        let has_room = shared.prepare(&mut self.envelope).await?;
         shared.enqueue(has_room, &self.envelope, |body| self.value.write(codec, body))
     }
 }

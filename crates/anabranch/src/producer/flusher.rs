@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Receipt;
 use super::lane::{Lane, Queue, Waiting};
-use super::shared::{SharedProducer, timed_out};
+use super::shared::SharedProducer;
 use crate::deadline;
 use crate::metrics::catalog;
 
@@ -131,7 +131,7 @@ impl Flusher {
         match tokio::time::timeout_at(deadline, &mut appending).await {
             Ok(outcome) => self.end_in_flight(outcome),
             Err(_) => {
-                let unknown = timed_out("no confirm came", &producer.settings);
+                let unknown = producer.timed_out("no confirm came");
                 self.end_in_flight(Err(unknown.with_may_be_stored(true)));
                 // A later append must not overtake this one, so later events can only expire.
                 tokio::select! {
@@ -162,7 +162,7 @@ impl Flusher {
         let (now, mut queue) = (Instant::now(), self.lane().queue.lock());
         let expired = queue.remove(|batch| self.deadline_of(batch.opened_at) <= now);
         if !expired.is_empty() {
-            let error = timed_out("the event's turn did not come", &self.producer.settings);
+            let error = self.producer.timed_out("the event's turn did not come");
             self.fail_queued(&mut queue, &expired, &error);
         }
     }

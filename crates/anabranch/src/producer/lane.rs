@@ -47,8 +47,8 @@ impl Lane {
 }
 
 impl Waiting {
-    pub(super) fn open(pool: &BufferPool) -> Self {
-        let builder = BatchBuilder::new(pool.take());
+    pub(super) fn open(pool: &BufferPool, max_event_bytes: usize) -> Self {
+        let builder = BatchBuilder::new(pool.take()).limiting_events_to(max_event_bytes);
         Self { builder, receipt: Receipt::pending(), opened_at: Instant::now() }
     }
 

@@ -22,8 +22,8 @@ use self::ledger::Failures;
 pub use self::ledger::Totals;
 pub use self::receipt::Receipt;
 use self::shared::{Envelope, SharedProducer};
-use crate::Payload;
 use crate::codec::StreamCodec;
+use crate::{Health, Payload};
 
 /// Sends events to a stream, in batches that form by themselves.
 ///
@@ -67,8 +67,8 @@ impl<T: 'static> Producer<T> {
     where
         P: Payload<T> + ?Sized,
     {
-        let has_room = self.shared.room().await;
-        let envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
+        let mut envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
+        let has_room = self.shared.prepare(&mut envelope).await?;
         self.shared.enqueue(has_room, &envelope, |body| value.write(&self.codec, body))
     }
 
@@ -112,6 +112,14 @@ impl<T: 'static> Producer<T> {
         self.shared.settled().await;
         let (_, stored) = self.shared.ledger.report_since(Failures::default());
         stored.and(self.shared.closed().await)
+    }
+
+    /// Whether sends can go through now.
+    pub fn health(&self) -> Health {
+        match self.shared.lanes.iter().any(|lane| lane.queue.lock().is_closed) {
+            true => Health::Stopped,
+            false => Health::of(&self.shared.stream),
+        }
     }
 
     /// What has become of the queued events so far, over all clones.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use anabranch_core::{
-    Age, BodyWriter, BoxError, BufferPool, Error, ErrorKind, MAX_EVENT_BYTES, PushError, Result,
+    Age, BodyWriter, BoxError, BufferPool, Error, ErrorKind, PartitionerId, PushError, Result,
     partition_of_sequence,
 };
 
@@ -50,17 +50,44 @@ impl SharedProducer {
         }
     }
 
-    /// Waits for room in the buffer, and says whether it came in time.
+    /// Does all the waiting of a send, and says whether room in the buffer came in time.
     #[inline]
-    pub(super) async fn room(&self) -> bool {
+    pub(super) async fn prepare(&self, envelope: &mut Envelope<'_>) -> Result<bool> {
         // A loop of sends would otherwise keep the flushers from running.
         tokio::task::coop::consume_budget().await;
-        self.budget.has_room() || Box::pin(self.wait_for_room()).await
+        if matches!(self.stream.partitioner.id(), PartitionerId::BindingKey) {
+            let routing = Box::pin(self.route(envelope)).await;
+            envelope.partition = Some(routing.inspect_err(|error| self.unplaced(envelope, error))?);
+        }
+        Ok(self.budget.has_room() || Box::pin(self.wait_for_room()).await)
     }
 
     async fn wait_for_room(&self) -> bool {
         let deadline = deadline::after(self.settings.time_limit);
         tokio::time::timeout_at(deadline, self.budget.wait_for_room()).await.is_ok()
+    }
+
+    async fn route(&self, envelope: &Envelope<'_>) -> Result<u32> {
+        let routed = match (envelope.partition, envelope.key) {
+            (Some(named), _) => Ok(named),
+            (None, None) => {
+                Err(Error::invalid("it is routed by binding key, so events need a key"))
+            }
+            (None, Some(key)) => {
+                let deadline = deadline::after(self.settings.time_limit);
+                let routing = tokio::time::timeout_at(deadline, self.stream.backend.route(key));
+                routing.await.unwrap_or_else(|_| Err(self.timed_out("the key was not routed")))
+            }
+        };
+        routed.map_err(|error| error.context(format_args!("stream {:?}", self.stream.name())))
+    }
+
+    fn max_event_bytes(&self) -> usize {
+        self.stream.backend.layout().max_event_bytes
+    }
+
+    pub(super) fn timed_out(&self, what: &str) -> Error {
+        timed_out(what, &self.stream, &self.settings)
     }
 
     #[inline]
@@ -77,7 +104,7 @@ impl SharedProducer {
         let was_empty = queue.batches.is_empty();
         let queued = match has_room {
             true => self.add(&mut queue, partition, envelope, encode),
-            false => Err(timed_out("the buffer had no room", &self.settings)),
+            false => Err(self.timed_out("the buffer had no room")),
         };
         if let Err(error) = &queued
             && envelope.sequence.is_some()
@@ -131,7 +158,7 @@ impl SharedProducer {
                 return Ok(receipt.clone());
             }
         }
-        let push = |batch: &mut Waiting| {
+        let push = |batch: &mut Waiting| -> Result<Receipt> {
             let before = batch.builder.bytes();
             // The lane must learn of every failure, so a codec's panic becomes one.
             let encode = |body: &mut BodyWriter<'_>| {
@@ -141,17 +168,17 @@ impl SharedProducer {
             batch
                 .builder
                 .push(envelope.key, &envelope.headers, envelope.sequence, encode)
-                .map_err(unfit)?;
+                .map_err(|error| unfit(error, self.max_event_bytes()))?;
             self.budget.spend(batch.builder.bytes() - before);
             if batch.is_full() {
                 self.move_keyless_past(partition);
             }
-            Result::Ok(batch.receipt.clone())
+            Ok(batch.receipt.clone())
         };
         let receipt = match queue.batches.last_mut() {
             Some(batch) if batch.takes(envelope.sequence.is_some()) => push(batch)?,
             _ => {
-                let mut batch = Waiting::open(&self.buffers);
+                let mut batch = Waiting::open(&self.buffers, self.max_event_bytes());
                 let receipt = push(&mut batch)?;
                 queue.batches.push(batch);
                 receipt
@@ -211,7 +238,7 @@ impl SharedProducer {
         for (partition, lane) in (0..).zip(&self.lanes) {
             let closed = match tokio::time::timeout_at(deadline, lane.closed.wait()).await {
                 Ok(closed) => closed.clone(),
-                Err(_) => Err(timed_out("the last sync did not end", &self.settings)),
+                Err(_) => Err(self.timed_out("the last sync did not end")),
             };
             outcome = outcome.and(closed.map_err(self.stream.locate(partition)));
         }
@@ -219,13 +246,18 @@ impl SharedProducer {
     }
 }
 
-pub(super) fn timed_out(what: &str, settings: &Settings) -> Error {
+pub(super) fn timed_out(what: &str, stream: &SharedStream, settings: &Settings) -> Error {
     let limit = Age::from(settings.time_limit);
-    Error::new(ErrorKind::TimedOut, format!("{what} within the delivery time limit of {limit}"))
+    let message = format!("{what} within the delivery time limit of {limit}");
+    stream
+        .backend
+        .outage()
+        .into_iter()
+        .fold(Error::new(ErrorKind::TimedOut, message), Error::caused_by)
 }
 
 #[cold]
-fn unfit(error: PushError) -> Error {
+fn unfit(error: PushError, limit: usize) -> Error {
     match error {
         PushError::Encode(cause) => {
             Error::new(ErrorKind::Encode, "cannot encode the event").caused_by(cause)
@@ -234,7 +266,7 @@ fn unfit(error: PushError) -> Error {
             ErrorKind::TooLarge,
             format!(
                 "the event's key, headers and body take {bytes} bytes, and the limit is \
-                 {MAX_EVENT_BYTES}"
+                 {limit}"
             ),
         ),
     }

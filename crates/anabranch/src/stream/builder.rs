@@ -34,12 +34,14 @@ struct Wanted {
     partitions: Option<u32>,
     partitioner: Option<Partitioner>,
     storage: StorageSettings,
+    key_header: Option<String>,
 }
 
 impl StreamBuilder {
     pub(crate) fn new(client: Client, name: String) -> Self {
         let storage = StorageSettings::default();
-        let wanted = Wanted { client, name, partitions: None, partitioner: None, storage };
+        let wanted =
+            Wanted { client, name, partitions: None, partitioner: None, storage, key_header: None };
         Self { wanted, codec: StreamCodec::raw() }
     }
 }
@@ -52,7 +54,8 @@ impl<T> StreamBuilder<T> {
         self
     }
 
-    /// How keys are placed on partitions; [`Partitioner::xxh3`] by default.
+    /// How keys are placed on partitions; by default [`Partitioner::xxh3`] on the embedded log,
+    /// and [`Partitioner::murmur3`] on RabbitMQ.
     pub fn partitioner(mut self, partitioner: Partitioner) -> Self {
         self.wanted.partitioner = Some(partitioner);
         self
@@ -70,22 +73,39 @@ impl<T> StreamBuilder<T> {
         self
     }
 
-    /// The size of a segment, the unit that retention removes: from 1 KiB to 4 GiB. The default is
-    /// 64 MiB, or an eighth of [`max_bytes`](Self::max_bytes) if that is less.
+    /// The size of a segment, the unit that retention removes: from 1 KiB to 4 GiB, or on RabbitMQ
+    /// from 64 KiB to 2 GiB. The default is 64 MiB, or an eighth of [`max_bytes`](Self::max_bytes)
+    /// if that is less; RabbitMQ uses its own for a stream with no retention.
     pub fn segment_bytes(mut self, size: impl Into<ByteSize>) -> Self {
         self.wanted.storage.segment_bytes = Some(size.into().bytes());
         self
     }
 
-    /// What a confirm means; [`Durability::Synced`] by default.
+    /// What a confirm means; [`Durability::Synced`] by default on the embedded log. RabbitMQ offers
+    /// only [`Durability::Buffered`].
     pub fn durability(mut self, durability: Durability) -> Self {
         self.wanted.storage.durability = Some(durability);
         self
     }
 
-    /// How batches are compressed; not at all by default.
+    /// How the embedded log compresses batches; not at all by default. For RabbitMQ, compression is
+    /// an option of the [URL](Client::connect).
     pub fn compression(mut self, compression: Compression) -> Self {
         self.wanted.storage.compression = Some(compression);
+        self
+    }
+
+    /// How many RabbitMQ nodes keep a copy of each partition, the leader included; all of them by
+    /// default. The embedded log refuses more than one.
+    pub fn replicas(mut self, replicas: u32) -> Self {
+        self.wanted.storage.replicas = Some(replicas);
+        self
+    }
+
+    /// Events that are read with no key take the value of this header as theirs. It is for messages
+    /// from other RabbitMQ clients, whose properties arrive as headers.
+    pub fn key_header(mut self, name: impl Into<String>) -> Self {
+        self.wanted.key_header = Some(name.into());
         self
     }
 
@@ -142,7 +162,9 @@ impl Wanted {
         NameKind::Stream.check(&self.name)?;
         self.partitioner.iter().try_for_each(Partitioner::check_name)?;
         let partitions = self.partitions.unwrap_or(DEFAULT_PARTITIONS);
-        let created = if (1..=MAX_PARTITIONS).contains(&partitions) {
+        let created = if self.storage.replicas == Some(0) {
+            Err(Error::invalid("0 replicas were asked for; the leader counts as one"))
+        } else if (1..=MAX_PARTITIONS).contains(&partitions) {
             let partitioner = self.partitioner.as_ref().map(|partitioner| partitioner.id().clone());
             let options = StreamOptions { partitions, partitioner, storage: self.storage };
             self.client.backend.create(&self.name, &options).await
@@ -172,7 +194,7 @@ impl Wanted {
                 return mismatch(format!("the partitioner {}, not {wanted}", layout.partitioner));
             }
         };
-        Ok(Arc::new(SharedStream::new(self.client, opened, partitioner)))
+        Ok(Arc::new(SharedStream::new(self.client, opened, partitioner, self.key_header)))
     }
 }
 

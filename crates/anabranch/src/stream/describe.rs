@@ -17,7 +17,8 @@ pub struct StreamInfo {
 }
 
 impl StreamInfo {
-    /// `xxh3`, `murmur3`, or `custom:` and the name of a user's function.
+    /// `xxh3`, `murmur3`, `custom:` and the name of a user's function, or `binding-key` for a
+    /// RabbitMQ super stream whose binding keys are not its partitions' numbers.
     pub fn partitioner(&self) -> &str {
         &self.partitioner
     }
@@ -133,7 +134,7 @@ pub(super) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
 
 pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<GroupPartition>> {
     NameKind::Group.check(name)?;
-    if !stream.backend.groups().await?.iter().any(|group| group == name) {
+    if !exists(stream, name).await? {
         let message = format!("stream {:?} has no group {name:?}", stream.name());
         return Err(Error::new(ErrorKind::NotFound, message));
     }
@@ -143,6 +144,20 @@ pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<Group
         partitions.push(standing.map_err(stream.locate(partition))?);
     }
     Ok(partitions)
+}
+
+/// A broker lists only the groups that anabranch has joined, but has the commits of all.
+async fn exists(stream: &SharedStream, group: &str) -> Result<bool> {
+    for partition in 0..stream.partitions() {
+        let commit = stream.backend.committed(group, partition).await;
+        if commit.map_err(stream.locate(partition))?.is_some() {
+            return Ok(true);
+        }
+    }
+    match stream.backend.groups().await {
+        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Ok(false),
+        listed => Ok(listed?.iter().any(|name| name == group)),
+    }
 }
 
 async fn group_partition(

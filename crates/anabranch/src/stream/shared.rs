@@ -4,7 +4,7 @@ use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use anabranch_core::backend::{Fetched, OpenStream};
-use anabranch_core::{Bounds, Error, Partitioner, Result, Start, Timestamp};
+use anabranch_core::{Batch, Bounds, Error, Partitioner, Result, Start, Timestamp};
 
 use crate::Client;
 use crate::metrics::{Labels, catalog};
@@ -15,6 +15,7 @@ pub(crate) struct SharedStream {
     pub(crate) client: Client,
     pub(crate) backend: Arc<dyn OpenStream>,
     pub(crate) partitioner: Partitioner,
+    key_header: Option<String>,
     storage_metrics: Once,
 }
 
@@ -23,8 +24,9 @@ impl SharedStream {
         client: Client,
         backend: Arc<dyn OpenStream>,
         partitioner: Partitioner,
+        key_header: Option<String>,
     ) -> Self {
-        Self { client, backend, partitioner, storage_metrics: Once::new() }
+        Self { client, backend, partitioner, key_header, storage_metrics: Once::new() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -41,6 +43,11 @@ impl SharedStream {
 
     pub(crate) fn labels(&self) -> Labels {
         Labels::of_stream(self.client.metrics(), self.name())
+    }
+
+    /// Gives keyless events their keys, if the user has said where those are.
+    pub(crate) fn keyed(&self, batch: Batch) -> Batch {
+        self.key_header.as_ref().map(|name| batch.keyed_by_header(name)).unwrap_or(batch)
     }
 
     /// Adds the stream and the partition to an error.
@@ -78,7 +85,9 @@ impl SharedStream {
     /// Keeps the gauges of size and free space up to date. This opens every partition, so it waits
     /// for a producer or a member.
     pub(crate) fn report_storage(self: &Arc<Self>) {
-        self.storage_metrics.call_once(|| drop(tokio::spawn(measure(Arc::downgrade(self)))));
+        if self.client.backend.knows_sizes() {
+            self.storage_metrics.call_once(|| drop(tokio::spawn(measure(Arc::downgrade(self)))));
+        }
     }
 }
 

@@ -1,0 +1,75 @@
+//! The way into this backend.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anabranch_core::backend::{Backend, OpenStream, no_such_stream};
+use anabranch_core::{Result, StreamOptions, Timestamp};
+use async_trait::async_trait;
+
+use crate::catalog::Catalog;
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::{retry, stream};
+
+/// The streams in one vhost of a RabbitMQ cluster.
+pub struct RabbitMq {
+    cluster: Arc<Cluster>,
+}
+
+impl RabbitMq {
+    /// Reads the URL and its certificate files, and connects when there is need. `on_reconnect` is
+    /// called whenever a lost connection has been replaced.
+    pub fn new(
+        url: &str,
+        credentials: Option<(String, String)>,
+        on_reconnect: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let cluster = Cluster::new(Config::parse(url, credentials)?, Box::new(on_reconnect))?;
+        Ok(Self { cluster: Arc::new(cluster) })
+    }
+
+    /// Tries each host once, so that a wrong URL shows at once.
+    pub async fn check_connection(&self) -> Result<()> {
+        self.cluster.lookup().await.map(drop)
+    }
+}
+
+#[async_trait]
+impl Backend for RabbitMq {
+    async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
+        Ok(Arc::new(stream::create(&self.cluster, name, options).await?))
+    }
+
+    async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
+        let finding = || stream::find(&self.cluster, name);
+        let found = retry::for_up_to(self.cluster.config().patience(), finding).await;
+        let found =
+            found.map_err(|error| error.context(format_args!("cannot open stream {name:?}")));
+        Ok(Arc::new(found?.ok_or_else(|| no_such_stream(name))?))
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        let deleted = stream::delete(&self.cluster, name).await;
+        let deleted =
+            deleted.map_err(|error| error.context(format_args!("cannot delete stream {name:?}")));
+        deleted?.then_some(()).ok_or_else(|| no_such_stream(name))
+    }
+
+    async fn list(&self) -> Result<Vec<String>> {
+        Catalog::new(&self.cluster).streams().await
+    }
+
+    fn knows_sizes(&self) -> bool {
+        false
+    }
+
+    async fn free_bytes(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// The protocol does not tell the broker's time.
+    fn now(&self) -> Timestamp {
+        SystemTime::now().into()
+    }
+}

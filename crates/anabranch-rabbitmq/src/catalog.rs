@@ -1,0 +1,159 @@
+//! The protocol cannot list streams or groups, so a stream of our own names them. It is a hint:
+//! what it names is checked, and whoever cannot write to it goes on without.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::backend::{Fetched, Reader, Writer};
+use anabranch_core::{BatchBuilder, Error, ErrorKind, Headers, NameKind, Result, encode_header};
+use tokio::time::{Instant, timeout};
+
+use crate::cluster::Cluster;
+use crate::connection::{Notice, Role, Slot, unavailable};
+use crate::names::{self, CATALOG};
+use crate::partition::{Offsets, Partition};
+use crate::retry;
+use crate::stream::Topology;
+use crate::wire::{Code, Position, Request};
+
+/// The longest that the catalog's troubles hold up anything else.
+const TIME_LIMIT: Duration = Duration::from_secs(5);
+
+/// An entry is an event with an empty body and these headers. A stream's entry has no group.
+const STREAM: &str = "stream";
+const FIRST_PARTITION: &str = "first-partition";
+const GROUP: &str = "group";
+
+pub(crate) struct Catalog {
+    cluster: Arc<Cluster>,
+}
+
+impl Catalog {
+    pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
+        Self { cluster: Arc::clone(cluster) }
+    }
+
+    pub(crate) async fn streams(&self) -> Result<Vec<String>> {
+        let entries = self.read(|entry| {
+            let first =
+                entry.get(FIRST_PARTITION).filter(|first| names::check_length(first).is_ok());
+            Some((entry.get(STREAM)?.to_owned(), first?.to_owned()))
+        });
+        let (streams, firsts): (Vec<_>, Vec<_>) = entries.await?.into_iter().unzip();
+        let checking = || self.cluster.placements(&firsts);
+        let placements = retry::for_up_to(self.cluster.config().patience(), checking).await?;
+        let existing = streams.into_iter().zip(placements).filter(|(_, first)| first.exists());
+        Ok(existing.map(|(stream, _)| stream).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    pub(crate) async fn groups(&self, stream: &str) -> Result<BTreeSet<String>> {
+        self.read(|entry| {
+            let group = entry.get(GROUP).filter(|group| NameKind::Group.check(group).is_ok());
+            group.filter(|_| entry.get(STREAM) == Some(stream)).map(String::from)
+        })
+        .await
+    }
+
+    /// Lists a stream, or a group and its stream.
+    pub(crate) async fn add(&self, stream: &Topology, group: Option<&str>) {
+        let fields = [
+            (STREAM, Some(&*stream.name)),
+            (FIRST_PARTITION, Some(&stream.partitions[0])),
+            (GROUP, group),
+        ];
+        let fields: Vec<_> =
+            fields.into_iter().filter_map(|(name, value)| Some((name, value?))).collect();
+        match with_time_limit(|| self.write(&fields)).await {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::AccessDenied => {
+                tracing::debug!(stream = stream.name, group, "it will not be listed: {error}");
+            }
+            Err(error) => {
+                tracing::warn!(stream = stream.name, group, "it may not be listed: {error}")
+            }
+        }
+    }
+
+    /// Waits up to `limit` for other clients to let go of `subject`. It only makes races rare.
+    pub(crate) async fn lock(&self, subject: &[&str], limit: Duration) -> Option<Slot> {
+        let name = names::about(subject);
+        let queueing = || async {
+            let slot = self.open_or_create().await?.reserve(Role::Control).await?;
+            let properties = [("single-active-consumer", "true"), ("name", &name)];
+            slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
+        };
+        let mut slot = with_time_limit(queueing).await.ok()?;
+        matches!(timeout(limit, slot.next()).await, Ok(Ok(Notice::Activated))).then_some(slot)
+    }
+
+    fn open(&self) -> Arc<Partition> {
+        Partition::new(&Arc::new(Topology::plain(&self.cluster, CATALOG)), 0)
+    }
+
+    async fn open_or_create(&self) -> Result<Arc<Partition>> {
+        if !self.cluster.has_stream(CATALOG).await? {
+            let (admin, request) =
+                (self.cluster.admin().await?, Request::Create { stream: CATALOG, arguments: &[] });
+            match admin.ask(request).await?.code {
+                Code::ALREADY_EXISTS => {}
+                code => admin.check(code, CATALOG, request)?,
+            }
+        }
+        Ok(self.open())
+    }
+
+    async fn write(&self, fields: &[(&str, &str)]) -> Result<()> {
+        let catalog = self.open_or_create().await?;
+        let connection = catalog.connect(Role::Control).await?;
+        let offsets = Offsets::new(&connection, CATALOG);
+        let listed = names::about(&fields.iter().map(|(_, value)| *value).collect::<Vec<_>>());
+        if offsets.note(&listed).await?.is_some() {
+            return Ok(());
+        }
+        let (mut headers, mut entry) = (Vec::new(), BatchBuilder::new(Vec::new()));
+        fields.iter().for_each(|(name, value)| encode_header(&mut headers, name, value));
+        let pushed = entry.push(None, &headers, None, |_| Ok(()));
+        pushed.map_err(|_| Error::invalid("its entry is too large"))?;
+        let batches = vec![entry.finish(self.cluster.buffers())];
+        catalog.writer(None).append(batches, Instant::now() + TIME_LIMIT / 2).await?;
+        offsets.leave_note(&listed, 0);
+        offsets.note(&listed).await.map(drop)
+    }
+
+    async fn read<T: Ord>(&self, pick: impl Fn(Headers<'_>) -> Option<T>) -> Result<BTreeSet<T>> {
+        let patience = self.cluster.config().patience();
+        let reading = async {
+            let mut picked = BTreeSet::new();
+            if !retry::for_up_to(patience, || self.cluster.has_stream(CATALOG)).await? {
+                return Ok(picked);
+            }
+            let catalog = self.open();
+            let bounds = catalog.bounds().await?;
+            let (mut reader, mut position) = (catalog.reader(bounds.first), bounds.first);
+            while position < bounds.end {
+                let late = |_| {
+                    catalog.topology.outages.any().unwrap_or_else(|| unavailable("no answer came"))
+                };
+                match timeout(patience, reader.next()).await.map_err(late)?? {
+                    Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
+                    Fetched::Batch(batch) => {
+                        picked.extend(
+                            (0..batch.spans().len()).filter_map(|at| pick(batch.headers(at))),
+                        );
+                        position = batch.spans().last().map_or(position, |last| last.offset + 1);
+                    }
+                }
+            }
+            Ok(picked)
+        };
+        reading
+            .await
+            .map_err(|error: Error| error.context("cannot read the catalog of streams and groups"))
+    }
+}
+
+async fn with_time_limit<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let late = |_| unavailable(format!("{CATALOG:?} did not answer in time"));
+    timeout(TIME_LIMIT, retry::for_up_to(TIME_LIMIT / 2, attempt)).await.map_err(late)?
+}

@@ -1,0 +1,76 @@
+//! One client's connections to a cluster.
+
+mod lookup;
+mod pool;
+mod reach;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anabranch_core::{BufferPool, Result};
+use parking_lot::Mutex;
+
+use self::pool::Pool;
+use self::reach::AddressBook;
+use crate::config::{Address, Config};
+use crate::connection::{Connection, Dialer, Role};
+use crate::partition::Publishers;
+
+/// `None` stands for any node.
+type PoolKey = (Role, Option<Address>);
+
+pub(crate) struct Cluster {
+    dialer: Dialer,
+    book: Mutex<AddressBook>,
+    pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
+    on_reconnect: Box<dyn Fn() + Send + Sync>,
+    pub(crate) publishers: Publishers,
+}
+
+impl Cluster {
+    pub(crate) fn new(config: Config, on_reconnect: Box<dyn Fn() + Send + Sync>) -> Result<Self> {
+        let (book, pools) = Default::default();
+        Ok(Self {
+            dialer: Dialer::new(config)?,
+            book,
+            pools,
+            on_reconnect,
+            publishers: Publishers::new(),
+        })
+    }
+
+    pub(crate) fn config(&self) -> &Config {
+        &self.dialer.config
+    }
+
+    pub(crate) fn buffers(&self) -> &BufferPool {
+        &self.dialer.buffers
+    }
+
+    /// The smallest that any node has asked for.
+    pub(crate) fn frame_max(&self) -> usize {
+        self.dialer.smallest_frame_max.load(Ordering::Relaxed)
+    }
+
+    /// The connection for questions that any node can answer.
+    pub(crate) async fn lookup(&self) -> Result<Arc<Connection>> {
+        let pool = self.pool(Role::Lookup, None);
+        pool.get(None, self.dial_any(Role::Lookup), &self.on_reconnect).await
+    }
+
+    /// A new connection, for one slow request.
+    pub(crate) async fn admin(&self) -> Result<Arc<Connection>> {
+        self.dial_any(Role::Admin).await
+    }
+
+    /// A connection with room for a slot. It leads to another node if `node` is out of reach.
+    pub(crate) async fn connect(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
+        let pool = self.pool(role, Some(node));
+        pool.get(Some(node), self.dial_node(role, node), &self.on_reconnect).await
+    }
+
+    fn pool(&self, role: Role, node: Option<&Address>) -> Arc<Pool> {
+        Arc::clone(self.pools.lock().entry((role, node.cloned())).or_default())
+    }
+}

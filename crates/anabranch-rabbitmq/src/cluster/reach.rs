@@ -1,0 +1,108 @@
+//! Which address to dial. A node advertises one that may mean nothing here, or even lead to another
+//! broker: behind Docker's port mapping or a load balancer, only the URL's hosts work.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anabranch_core::{Error, Result};
+
+use super::Cluster;
+use crate::config::Address;
+use crate::connection::{Connection, Role, unavailable};
+use crate::retry::may_pass;
+
+/// A load balancer picks the node, so each of its addresses is dialled up to this often.
+const DRAWS_PER_SEED: usize = 10;
+
+#[derive(Default)]
+pub(super) struct AddressBook {
+    /// Each node that is known, and the URL's host that last led to it.
+    nodes: HashMap<Address, Option<Address>>,
+    /// Why a node's own address failed when it was last dialled.
+    failures: HashMap<Address, Error>,
+    /// A node that hangs still accepts connections, so each new one starts at the next host.
+    next_seed: usize,
+}
+
+impl Cluster {
+    pub(super) fn learn_of(&self, node: &Address) {
+        self.book.lock().nodes.entry(node.clone()).or_default();
+    }
+
+    pub(crate) fn why_unreachable(&self, node: &Address) -> Option<Error> {
+        self.book.lock().failures.get(node).cloned()
+    }
+
+    /// Tries the URL's hosts, and then the nodes that it has heard of.
+    pub(super) async fn dial_any(&self, role: Role) -> Result<Arc<Connection>> {
+        let (seeds, mut failures) = (&self.config().seeds, Vec::new());
+        let first = self.book.lock().next_seed;
+        for index in (first..first + seeds.len()).map(|index| index % seeds.len()) {
+            match self.dial_seed(&seeds[index], role).await {
+                Err(error) if may_pass(&error) => failures.push(error.to_string()),
+                outcome => {
+                    self.book.lock().next_seed = index + 1;
+                    return outcome;
+                }
+            }
+        }
+        let nodes = self.book.lock().nodes.clone();
+        for node in nodes.iter().filter_map(|(node, seed)| seed.is_none().then_some(node)) {
+            if let Ok(connection) = self.dialer.dial(node, role).await {
+                return Ok(connection);
+            }
+        }
+        Err(unavailable(failures.join("; and ")))
+    }
+
+    /// Gives a connection to another node if there is no way to `node`.
+    pub(super) async fn dial_node(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
+        let known_seed = self.book.lock().nodes.get(node).cloned().flatten();
+        let mut detour = None;
+        if let Some(seed) = &known_seed {
+            match self.draw(seed, role, node).await {
+                Ok(connection) if connection.terms.node == *node => return Ok(connection),
+                outcome => detour = Some(outcome),
+            }
+        }
+        let direct = match detour.as_ref().filter(|_| known_seed.as_ref() == Some(node)) {
+            Some(outcome) => outcome.clone(),
+            None => self.dialer.dial(node, role).await,
+        };
+        let Err(failure) = direct else { return direct };
+        self.book.lock().failures.insert(node.clone(), failure.clone());
+
+        let seeds = self.config().seeds.iter();
+        for seed in seeds.filter(|&seed| seed != node && Some(seed) != known_seed.as_ref()) {
+            match self.draw(seed, role, node).await {
+                Ok(connection) if connection.terms.node == *node => return Ok(connection),
+                Err(_) if matches!(detour, Some(Ok(_))) => {}
+                outcome => detour = Some(outcome),
+            }
+        }
+        match detour {
+            Some(Err(second)) if second.to_string() != failure.to_string() => {
+                Err(second.context(failure))
+            }
+            detour => detour.unwrap_or(Err(failure)),
+        }
+    }
+
+    /// Dials `seed` until it leads to `node`, and gives the last connection if it never does.
+    async fn draw(&self, seed: &Address, role: Role, node: &Address) -> Result<Arc<Connection>> {
+        for _ in 1..DRAWS_PER_SEED {
+            let connection = self.dial_seed(seed, role).await?;
+            // An address that a node calls its own leads to no other.
+            if [node, seed].contains(&&connection.terms.node) {
+                return Ok(connection);
+            }
+        }
+        self.dial_seed(seed, role).await
+    }
+
+    async fn dial_seed(&self, seed: &Address, role: Role) -> Result<Arc<Connection>> {
+        let connection = self.dialer.dial(seed, role).await?;
+        self.book.lock().nodes.insert(connection.terms.node.clone(), Some(seed.clone()));
+        Ok(connection)
+    }
+}

@@ -1,0 +1,147 @@
+//! One connection to one node. A single task owns its socket, and never waits for a consumer.
+
+mod dial;
+mod pump;
+mod slot;
+mod socket;
+mod switchboard;
+mod tls;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+pub(crate) use self::dial::Dialer;
+pub(crate) use self::slot::{Notice, Slot, StepDown};
+use self::socket::Socket;
+pub(crate) use self::socket::share_frame;
+use self::switchboard::Switchboard;
+use crate::config::Address;
+use crate::wire::{Answer, Code, Command, Request};
+
+/// The broker serves a connection's frames one at a time, so work that can hold others up gets
+/// connections of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// Creating or deleting one stream.
+    Admin,
+    /// Asking where streams are, which stalls while a node is failing.
+    Lookup,
+    /// Leases, offsets and statistics.
+    Control,
+    /// Chunks.
+    Consume,
+    /// Events. The broker stops reading these connections during a disk alarm.
+    Publish,
+}
+
+/// What the handshake has settled.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub(crate) role: Role,
+    /// What was dialled.
+    pub(crate) address: Address,
+    /// What the node calls itself, here and in metadata.
+    pub(crate) node: Address,
+    pub(crate) frame_max: usize,
+    heartbeat: Option<Duration>,
+    pub(crate) time_limit: Duration,
+}
+
+/// Dropping it closes it.
+pub(crate) struct Connection {
+    pub(crate) terms: Terms,
+    board: Arc<Switchboard>,
+    _in_use: DropGuard,
+}
+
+impl Connection {
+    fn start(socket: Box<dyn Socket>, terms: Terms, buffers: BufferPool) -> Arc<Self> {
+        let (board, outbox) = Switchboard::new(terms.address.clone());
+        let (unused, heartbeat) = (CancellationToken::new(), terms.heartbeat);
+        tokio::spawn(pump::run(
+            socket,
+            Arc::clone(&board),
+            outbox,
+            heartbeat,
+            buffers,
+            unused.clone(),
+        ));
+        Arc::new(Self { terms, board, _in_use: unused.drop_guard() })
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.board.closed.is_cancelled()
+    }
+
+    /// Ends all that uses it, and drops what is still unsent.
+    pub(crate) fn abandon(&self, reason: &str) -> Error {
+        self.board.close(reason)
+    }
+
+    pub(crate) fn tell(&self, command: Command<'_>) {
+        self.board.send([command.encode()]);
+    }
+
+    /// The request is queued by the call itself, so calls keep their order. An answer that is late
+    /// closes the connection, since what the broker will yet do is unknown.
+    pub(crate) fn ask(
+        &self,
+        request: Request<'_>,
+    ) -> impl Future<Output = Result<Answer>> + use<'_> {
+        self.ask_within(self.terms.time_limit, request)
+    }
+
+    pub(crate) fn ask_within(
+        &self,
+        limit: Duration,
+        request: Request<'_>,
+    ) -> impl Future<Output = Result<Answer>> + use<'_> {
+        self.wait(limit, self.board.ask(request, None))
+    }
+
+    async fn wait(&self, limit: Duration, answer: oneshot::Receiver<Answer>) -> Result<Answer> {
+        match tokio::time::timeout(limit, answer).await {
+            Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(_)) => Err(self.board.close("it was closed")),
+            Err(_) => Err(self.abandon(&format!("no answer came within {}", Age::from(limit)))),
+        }
+    }
+
+    /// Asks about `stream`, and makes an error of any code but OK.
+    pub(crate) async fn ask_about(&self, stream: &str, request: Request<'_>) -> Result<Answer> {
+        let answer = self.ask(request).await?;
+        self.check(answer.code, stream, request).map(|()| answer)
+    }
+
+    /// Only a lookup decides that a stream is gone, so "no such stream" is passing here.
+    pub(crate) fn check(&self, code: Code, stream: &str, request: Request<'_>) -> Result<()> {
+        let node = &self.terms.node;
+        let refusal = |kind| Error::new(kind, format!("node {node} says of {stream:?}: {code}"));
+        match code {
+            Code::OK => Ok(()),
+            Code::ACCESS_REFUSED => {
+                let permission = match request {
+                    Request::DeclarePublisher { .. } => "write",
+                    Request::Create { .. } | Request::Delete { .. } => "configure",
+                    Request::CreateSuperStream { .. } | Request::DeleteSuperStream { .. } => {
+                        "configure, write or read"
+                    }
+                    _ => "read",
+                };
+                let message = format!("the user lacks the {permission} permission on {stream:?}");
+                Err(Error::new(ErrorKind::AccessDenied, message))
+            }
+            Code::PRECONDITION_FAILED => Err(refusal(ErrorKind::InvalidInput)),
+            _ => Err(refusal(ErrorKind::Unavailable)),
+        }
+    }
+}
+
+/// A failure that may pass, so that trying again makes sense.
+pub(crate) fn unavailable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}

@@ -1,0 +1,97 @@
+//! A connection's task: frames in, frames out, and heartbeats.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::BufferPool;
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::socket::{Socket, read_frame, unless_silent};
+use super::switchboard::Switchboard;
+use crate::wire::{Command, Inbound, Malformed, Request};
+
+/// Chunks ignore the agreed frame size, so this is the only limit.
+const MAX_INBOUND_BYTES: u32 = 1 << 30;
+
+const BUFFER_BYTES: usize = 32 << 10;
+const GOODBYE_TIME_LIMIT: Duration = Duration::from_secs(1);
+
+/// Tells the connection's users even if the runtime goes down under them.
+struct Closer(Arc<Switchboard>);
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close("its runtime has stopped");
+    }
+}
+
+pub(super) async fn run(
+    socket: Box<dyn Socket>,
+    board: Arc<Switchboard>,
+    outbox: UnboundedReceiver<Bytes>,
+    heartbeat: Option<Duration>,
+    buffers: BufferPool,
+    unused: CancellationToken,
+) {
+    let Closer(board) = &Closer(board);
+    let (reader, writer) = tokio::io::split(socket);
+    let [pause, silence] = heartbeat.map_or([Duration::MAX; 2], |every| [every / 2, every * 2]);
+    let failure = tokio::select! {
+        Err(failure) = read(reader, board, &buffers, silence) => failure,
+        Err(failure) = write(writer, outbox, pause) => failure,
+        () = board.closed.cancelled() => return,
+        () = say_goodbye(board, &unused) => return,
+    };
+    match failure.kind() {
+        io::ErrorKind::UnexpectedEof => board.close("the other side closed it"),
+        _ => board.close(&failure.to_string()),
+    };
+}
+
+async fn read(
+    socket: impl AsyncRead + Unpin,
+    board: &Arc<Switchboard>,
+    buffers: &BufferPool,
+    silence: Duration,
+) -> io::Result<Infallible> {
+    let unreadable = |fault| io::Error::other(anabranch_core::Error::from(fault));
+    let mut socket = BufReader::with_capacity(BUFFER_BYTES, socket);
+    loop {
+        let size = unless_silent(silence, socket.read_u32()).await?;
+        if size > MAX_INBOUND_BYTES {
+            return Err(unreadable(Malformed("it takes more than 1 GiB")));
+        }
+        let frame = read_frame(&mut socket, size as usize, buffers, silence).await?;
+        board.dispatch(Inbound::parse(frame).map_err(unreadable)?);
+    }
+}
+
+async fn write(
+    socket: impl AsyncWrite + Unpin,
+    mut outbox: UnboundedReceiver<Bytes>,
+    longest_pause: Duration,
+) -> io::Result<Infallible> {
+    let mut socket = BufWriter::with_capacity(BUFFER_BYTES, socket);
+    loop {
+        let next = timeout(longest_pause, outbox.recv()).await.ok().flatten();
+        socket.write_all(&next.unwrap_or_else(|| Command::Heartbeat.encode())).await?;
+        if outbox.is_empty() {
+            socket.flush().await?;
+        }
+    }
+}
+
+/// Without this, the broker logs a warning.
+async fn say_goodbye(board: &Switchboard, unused: &CancellationToken) {
+    unused.cancelled().await;
+    tokio::select! {
+        _ = board.ask(Request::Close, None) => {}
+        () = sleep(GOODBYE_TIME_LIMIT) => {}
+    }
+}

@@ -1,0 +1,97 @@
+//! A lease. It stores offsets only through its seat's connection: the broker does not fence, and
+//! whoever has lost that connection has lost the partition.
+
+use std::sync::Arc;
+
+use anabranch_core::backend::{Lease, LeaseState, Reader};
+use anabranch_core::{Commit, Result};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
+
+use crate::connection::{Connection, unavailable};
+use crate::partition::{Offsets, Partition};
+use crate::retry::may_pass;
+
+/// Dropped by the seat once it has handed the partition on.
+pub(super) type Releasing = oneshot::Sender<()>;
+
+pub(super) struct RabbitLease {
+    pub(super) partition: Arc<Partition>,
+    pub(super) group: String,
+    pub(super) connection: Arc<Connection>,
+    pub(super) state: watch::Sender<LeaseState>,
+    pub(super) release: Mutex<Option<oneshot::Sender<Releasing>>>,
+}
+
+impl RabbitLease {
+    fn offsets(&self) -> Result<Offsets<'_>> {
+        if *self.state.borrow() == LeaseState::Lost {
+            return Err(unavailable("the lease has ended"));
+        }
+        Ok(Offsets::new(&self.connection, self.partition.name()))
+    }
+
+    /// Nothing is tried again on a lease. Its seat gets a new one when the trouble has passed.
+    fn end_on_outage<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.as_ref().is_err_and(may_pass) {
+            self.state.send_replace(LeaseState::Lost);
+        }
+        outcome
+    }
+
+    async fn raise_commit(&self, commit: Commit) -> Result<()> {
+        let stored = self.offsets()?.committed(&self.group).await?;
+        if stored > Some(commit) {
+            return Ok(());
+        }
+        self.offsets()?.commit(&self.group, commit).await
+    }
+}
+
+#[async_trait]
+impl Lease for RabbitLease {
+    fn partition(&self) -> u32 {
+        self.partition.index
+    }
+
+    fn state(&self) -> watch::Receiver<LeaseState> {
+        self.state.subscribe()
+    }
+
+    async fn committed(&self) -> Result<Option<Commit>> {
+        let reading = async {
+            let offsets = self.offsets()?;
+            let commit = offsets.committed(&self.group).await?;
+            if let Some(Commit { resume_at }) = commit
+                && offsets.chunks().await?.last.is_none_or(|last| resume_at > last)
+                && resume_at > self.partition.bounds().await?.end
+            {
+                tracing::warn!(
+                    stream = self.partition.topology.name,
+                    partition = self.partition.index,
+                    group = self.group,
+                    "the group resumes at offset {resume_at}, past the end, and will leave out \
+                     the events up to there"
+                );
+            }
+            Ok(commit)
+        };
+        self.end_on_outage(reading.await)
+    }
+
+    async fn reader(&self, from: u64) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(self.partition.reader(from)))
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<()> {
+        self.end_on_outage(self.raise_commit(commit).await)
+    }
+
+    async fn release(&self) {
+        let (releasing, released) = oneshot::channel();
+        let release = self.release.lock().take();
+        drop(release.map(|seat| seat.send(releasing)));
+        let _ = released.await;
+    }
+}

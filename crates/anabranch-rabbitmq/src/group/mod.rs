@@ -1,0 +1,67 @@
+//! Groups, on the broker's single active consumer.
+//!
+//! A member has a [seat](seat) on every partition: a subscription that reads nothing and serves as
+//! the lock. The broker says which seat is active, and the [owner note](owner) covers the cases in
+//! which it says so too early, or not at all.
+
+mod lease;
+mod owner;
+mod seat;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::backend::{Lease, Membership};
+use anabranch_core::{Error, ErrorKind, Result};
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use self::seat::{Arrival, Seat};
+use crate::connection::Slot;
+use crate::partition::Partition;
+
+/// The longest that a member waits for others to finish joining.
+pub(crate) const LONGEST_TURN: Duration = Duration::from_secs(5);
+
+pub(crate) struct RabbitMembership {
+    initial_leases: Vec<Box<dyn Lease>>,
+    /// A seat has one lease at a time, and gives no other until that one has ended.
+    leases: mpsc::UnboundedReceiver<Result<Box<dyn Lease>>>,
+    _member: DropGuard,
+}
+
+/// Returns once each seat has its lease, or has reason to expect none soon. `turn` is held until
+/// the broker knows of them all.
+pub(crate) async fn join(
+    partitions: &[Arc<Partition>],
+    group: &str,
+    turn: Option<Slot>,
+) -> Result<RabbitMembership> {
+    let ((sender, leases), left) = (mpsc::unbounded_channel(), CancellationToken::new());
+    let mut membership =
+        RabbitMembership { initial_leases: Vec::new(), leases, _member: left.clone().drop_guard() };
+    let ((settling, mut all_settled), turn) = (mpsc::channel(1), turn.map(Arc::new));
+    for partition in partitions {
+        let seat = Seat::new(Arc::clone(partition), group, sender.clone(), left.clone());
+        tokio::spawn(seat.run(Arrival { turn: turn.clone(), settling: Some(settling.clone()) }));
+    }
+    drop((settling, turn));
+    all_settled.recv().await;
+    while let Ok(lease) = membership.leases.try_recv() {
+        membership.initial_leases.push(lease?);
+    }
+    Ok(membership)
+}
+
+#[async_trait]
+impl Membership for RabbitMembership {
+    fn initial_leases(&mut self) -> Vec<Box<dyn Lease>> {
+        std::mem::take(&mut self.initial_leases)
+    }
+
+    async fn next_lease(&mut self) -> Result<Box<dyn Lease>> {
+        let stopped = || Err(Error::new(ErrorKind::Closed, "the member's runtime has stopped"));
+        self.leases.recv().await.unwrap_or_else(stopped)
+    }
+}

@@ -1,0 +1,102 @@
+//! The note in which a partition's owner says what it is doing. It mends two faults of the broker.
+//!
+//! - A member may be asked to step down several times, and each answer activates a successor, even
+//!   while an earlier successor is draining. So a new owner waits while the note keeps changing.
+//! - If the member that is stepping down is chosen again, 4.2 tells nobody. So that member watches
+//!   whether anyone takes the partition.
+
+use std::time::Duration;
+
+use anabranch_core::{Commit, Result};
+use tokio::time::{Instant, sleep};
+
+use crate::names;
+use crate::partition::{MAX_NOTE, Offsets};
+
+/// How often an owner that is draining says so.
+pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);
+
+/// An owner that has left no sign for this long is gone.
+const SILENCE: Duration = Duration::from_millis(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// The low bits of the note. The others are random, so that each note differs from the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Doing {
+    Nothing = 0,
+    Consuming = 1,
+    Draining = 2,
+}
+
+const DOING_MASK: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sign(Option<u64>);
+
+impl Sign {
+    fn says(self, doing: Doing) -> bool {
+        self.0.unwrap_or(0) & DOING_MASK == doing as u64
+    }
+}
+
+pub(super) struct OwnerNote<'a> {
+    offsets: Offsets<'a>,
+    group: &'a str,
+    name: String,
+}
+
+impl<'a> OwnerNote<'a> {
+    pub(super) fn new(offsets: Offsets<'a>, group: &'a str) -> Self {
+        Self { offsets, group, name: names::owner_note(group) }
+    }
+
+    pub(super) fn write(&self, doing: Doing) {
+        let random = names::random() as u64 & MAX_NOTE & !DOING_MASK;
+        self.offsets.leave_note(&self.name, random | doing as u64);
+    }
+
+    pub(super) async fn read(&self) -> Result<Sign> {
+        self.offsets.note(&self.name).await.map(Sign)
+    }
+
+    pub(super) async fn wait_until_vacant(&self) -> Result<()> {
+        let (mut sign, mut since) = (self.read().await?, Instant::now());
+        while !sign.says(Doing::Nothing) {
+            sleep(POLL_INTERVAL).await;
+            let asked_at = Instant::now();
+            match self.read().await? {
+                new if new != sign => (sign, since) = (new, Instant::now()),
+                _ if asked_at - since >= SILENCE => break,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the partition has an owner that has fixed its start.
+    pub(super) async fn is_served(&self) -> Result<bool> {
+        let (sign, commit) = self.look().await?;
+        Ok(!sign.says(Doing::Nothing) && commit.is_some())
+    }
+
+    /// Watches from a step-down until the note has stood still for `time`. Another client's member
+    /// leaves no note, and shows only by its commits.
+    pub(super) async fn is_taken_over(&self, time: Duration) -> Result<bool> {
+        let mut before = self.look().await?;
+        let (at_step_down, _) = before;
+        loop {
+            sleep(time).await;
+            let (sign, commit) = self.look().await?;
+            if sign == before.0 {
+                return Ok(
+                    commit != before.1 || (sign != at_step_down && sign.says(Doing::Consuming))
+                );
+            }
+            before = (sign, commit);
+        }
+    }
+
+    async fn look(&self) -> Result<(Sign, Option<Commit>)> {
+        tokio::try_join!(self.read(), self.offsets.committed(self.group))
+    }
+}

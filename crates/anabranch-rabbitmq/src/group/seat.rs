@@ -1,0 +1,265 @@
+//! The task that keeps a member's place on one partition, and turns its activations into leases.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Result;
+use anabranch_core::backend::{Lease, LeaseState};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use super::lease::{RabbitLease, Releasing};
+use super::owner::{DRAIN_SIGN_INTERVAL, Doing, OwnerNote};
+use crate::connection::{Notice, Role, Slot, StepDown, unavailable};
+use crate::partition::{Offsets, Partition};
+use crate::retry::Attempts;
+use crate::wire::Position;
+
+/// The broker closes the whole connection over a step-down that has gone unanswered for 60 s.
+const LONGEST_DRAIN: Duration = Duration::from_secs(50);
+
+/// How long a partition may go without a successor. It doubles while subscribing again does not help.
+const FIRST_STALL_TIME: Duration = Duration::from_secs(2);
+const LONGEST_STALL_TIME: Duration = Duration::from_secs(64);
+
+/// How long joining waits for a partition to get its first owner.
+const LONGEST_SETTLING: Duration = Duration::from_secs(2);
+const SETTLING_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// What joining waits for the seats to drop.
+pub(super) struct Arrival {
+    pub(super) turn: Option<Arc<Slot>>,
+    pub(super) settling: Option<mpsc::Sender<Infallible>>,
+}
+
+pub(super) struct Seat {
+    partition: Arc<Partition>,
+    group: String,
+    leases: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
+    left: CancellationToken,
+    stall_time: Duration,
+}
+
+/// What the broker has said on one subscription.
+struct Standing {
+    slot: Slot,
+    is_active: bool,
+    /// Each is answered when it is dropped, and they go in order.
+    step_downs: Vec<StepDown>,
+    /// The last step-down has led to no owner that this seat knows of.
+    awaits_successor: bool,
+}
+
+impl Standing {
+    fn hear(&mut self, notice: Notice) {
+        self.is_active = matches!(notice, Notice::Activated);
+        self.awaits_successor = !self.is_active;
+        if let Notice::StepDown(step_down) = notice {
+            self.step_downs.push(step_down);
+        }
+    }
+
+    fn hear_what_has_come(&mut self) -> Result<()> {
+        while let Some(notice) = self.slot.try_next()? {
+            self.hear(notice);
+        }
+        Ok(())
+    }
+}
+
+/// How a stay on one subscription goes on.
+enum Next {
+    Stay,
+    Unsubscribe,
+}
+
+impl Seat {
+    pub(super) fn new(
+        partition: Arc<Partition>,
+        group: &str,
+        leases: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
+        left: CancellationToken,
+    ) -> Self {
+        Self { partition, group: group.into(), leases, left, stall_time: FIRST_STALL_TIME }
+    }
+
+    pub(super) async fn run(mut self, mut arrival: Arrival) {
+        let (partition, left) = (Arc::clone(&self.partition), self.left.clone());
+        let mut attempts = partition.topology.outages.attempts();
+        while !left.is_cancelled() {
+            let Err(error) = self.sit(&mut arrival, &mut attempts).await else { continue };
+            if let Some(Err(failure)) =
+                left.run_until_cancelled(partition.retry(&mut attempts, error)).await
+            {
+                let _ = self.leases.send(Err(failure));
+                return;
+            }
+            // The other partitions do not wait for this one.
+            (arrival.turn, arrival.settling) = (None, None);
+        }
+    }
+
+    async fn sit(&mut self, arrival: &mut Arrival, attempts: &mut Attempts<'_>) -> Result<()> {
+        let Some(slot) = self.left.run_until_cancelled(self.subscribe()).await.transpose()? else {
+            return Ok(());
+        };
+        attempts.recovered();
+        arrival.turn = None;
+        let (connection, partition) = (Arc::clone(&slot.connection), Arc::clone(&self.partition));
+        let group = self.group.clone();
+        let note = OwnerNote::new(Offsets::new(&connection, partition.name()), &group);
+        let mut standing =
+            Standing { slot, is_active: false, step_downs: Vec::new(), awaits_successor: false };
+        loop {
+            standing.step_downs.clear();
+            let next = match standing.is_active {
+                true => self.take_over(&mut standing, &note, arrival).await?,
+                false => self.stand_by(&mut standing, &note, arrival).await?,
+            };
+            if let Next::Unsubscribe = next {
+                standing.step_downs.clear();
+                standing.slot.close().await;
+                return Ok(());
+            }
+        }
+    }
+
+    async fn subscribe(&self) -> Result<Slot> {
+        let (slot, topology) =
+            (self.partition.reserve(Role::Control).await?, &self.partition.topology);
+        let mut properties = vec![("single-active-consumer", "true"), ("name", &*self.group)];
+        properties.extend(topology.is_super_stream.then_some(("super-stream", &*topology.name)));
+        match slot.subscribe(Position::Next, false, &properties).await {
+            Err(refusal) if refusal.kind() == anabranch_core::ErrorKind::InvalidInput => {
+                // The broker gives the same answer while the stream is being deleted.
+                topology.refresh().await?;
+                Err(refusal.context(
+                    "another consumer of this name reads the partition as a stream of its own",
+                ))
+            }
+            outcome => outcome.map(|()| slot),
+        }
+    }
+
+    async fn stand_by(
+        &mut self,
+        standing: &mut Standing,
+        note: &OwnerNote<'_>,
+        arrival: &mut Arrival,
+    ) -> Result<Next> {
+        tokio::select! {
+            biased;
+            () = self.left.cancelled() => return Ok(Next::Unsubscribe),
+            notice = standing.slot.next() => standing.hear(notice?),
+            settled = settle(note), if arrival.settling.is_some() => arrival.settling = settled.map(|()| None)?,
+            is_taken = note.is_taken_over(self.stall_time), if standing.awaits_successor => {
+                if !is_taken? {
+                    tracing::info!(stream = self.partition.topology.name, partition = self.partition.index, group = self.group, "no member took over; subscribing again");
+                    self.stall_time = LONGEST_STALL_TIME.min(2 * self.stall_time);
+                    return Ok(Next::Unsubscribe);
+                }
+                (standing.awaits_successor, self.stall_time) = (false, FIRST_STALL_TIME);
+            }
+        }
+        Ok(Next::Stay)
+    }
+
+    async fn take_over(
+        &mut self,
+        standing: &mut Standing,
+        note: &OwnerNote<'_>,
+        arrival: &mut Arrival,
+    ) -> Result<Next> {
+        tokio::select! {
+            biased;
+            () = self.left.cancelled() => return Ok(Next::Unsubscribe),
+            notice = standing.slot.next() => {
+                standing.hear(notice?);
+                return Ok(Next::Stay);
+            }
+            vacant = note.wait_until_vacant() => vacant?,
+            () = sleep(LONGEST_SETTLING), if arrival.settling.is_some() => {
+                arrival.settling = None;
+                return Ok(Next::Stay);
+            }
+        }
+        // A rival that missed this claim was activated later, so its activation has put a step-down
+        // in front of the answer.
+        note.write(Doing::Consuming);
+        note.read().await?;
+        standing.hear_what_has_come()?;
+        if !standing.is_active || !standing.step_downs.is_empty() {
+            note.write(Doing::Nothing);
+            return Ok(Next::Stay);
+        }
+
+        let (state, (release, released)) =
+            (watch::Sender::new(LeaseState::Held), oneshot::channel());
+        let lease = RabbitLease {
+            partition: Arc::clone(&self.partition),
+            group: self.group.clone(),
+            connection: Arc::clone(&standing.slot.connection),
+            state: state.clone(),
+            release: Some(release).into(),
+        };
+        let _ = self.leases.send(Ok(Box::new(lease)));
+        arrival.settling = None;
+        let granted_at = Instant::now();
+        let outcome = hold(standing, note, &state, released).await;
+        state.send_replace(LeaseState::Lost);
+        if granted_at.elapsed() > self.stall_time {
+            self.stall_time = FIRST_STALL_TIME;
+        }
+        let Some(releasing) = outcome? else { return Ok(Next::Unsubscribe) };
+
+        note.write(Doing::Nothing);
+        standing.step_downs.clear();
+        // A process may end once it has released, and the successor should find the note.
+        note.read().await?;
+        drop(releasing);
+        Ok(if standing.awaits_successor { Next::Stay } else { Next::Unsubscribe })
+    }
+}
+
+/// Returns when the lease is released, or with `None` when it is dropped.
+async fn hold(
+    standing: &mut Standing,
+    note: &OwnerNote<'_>,
+    state: &watch::Sender<LeaseState>,
+    mut released: oneshot::Receiver<Releasing>,
+) -> Result<Option<Releasing>> {
+    let (mut changes, mut revoked_at, mut sign_at) = (state.subscribe(), None, Instant::now());
+    loop {
+        tokio::select! {
+            biased;
+            notice = standing.slot.next() => {
+                standing.hear(notice?);
+                if !standing.step_downs.is_empty() && revoked_at.is_none() {
+                    revoked_at = Some(Instant::now());
+                    state.send_modify(|state| *state = LeaseState::Revoked.max(*state));
+                }
+            }
+            () = async { drop(changes.wait_for(|&state| state == LeaseState::Lost).await) } => {
+                return Err(unavailable("the broker did not serve the group's offsets"));
+            }
+            releasing = &mut released => return Ok(releasing.ok()),
+            () = sleep_until(sign_at), if revoked_at.is_some() => {
+                if revoked_at.is_some_and(|at: Instant| at.elapsed() > LONGEST_DRAIN) {
+                    return Err(unavailable("the hand-over took longer than the broker allows"));
+                }
+                note.write(Doing::Draining);
+                sign_at = Instant::now() + DRAIN_SIGN_INTERVAL;
+            }
+        }
+    }
+}
+
+async fn settle(note: &OwnerNote<'_>) -> Result<()> {
+    let began = Instant::now();
+    while !note.is_served().await? && began.elapsed() < LONGEST_SETTLING {
+        sleep(SETTLING_POLL_INTERVAL).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! anabranch's backend for RabbitMQ: a stream is a super stream, a group is a single active
+//! consumer, and a commit is a stored offset.
+//!
+//! This crate is internal: any release may change it. Use the `anabranch` crate instead.
+
+mod amqp;
+mod backend;
+mod catalog;
+mod cluster;
+mod config;
+mod connection;
+mod group;
+mod names;
+mod partition;
+mod retry;
+mod stream;
+mod unpack;
+mod wire;
+
+pub use backend::RabbitMq;

@@ -1,0 +1,99 @@
+//! Where a partition's events start and end. The broker's statistics count chunks that hold only
+//! stored offsets, and give a chunk's first offset, so the answer comes from looking at chunks.
+
+use anabranch_core::{Bounds, Result, Timestamp};
+
+use super::{Offsets, Partition};
+use crate::connection::{Notice, Role, Slot};
+use crate::names::BIRTH_NOTE;
+use crate::wire::{ChunkHeader, Position};
+
+/// The bounds for as long as these are the first and the last chunk.
+#[derive(Clone, Copy)]
+pub(super) struct KnownBounds {
+    first_chunk: u64,
+    last_chunk: u64,
+    bounds: Bounds,
+}
+
+impl Partition {
+    pub(crate) async fn bounds(&self) -> Result<Bounds> {
+        self.topology.patiently(|| self.find_bounds()).await
+    }
+
+    /// The first offset that retention has left, whether it is an event's or not.
+    pub(crate) async fn first_offset(&self) -> Result<u64> {
+        let asking = || async {
+            Offsets::new(&*self.connect(Role::Control).await?, self.name()).chunks().await
+        };
+        Ok(self.topology.patiently(asking).await?.first.unwrap_or(0))
+    }
+
+    pub(crate) async fn offset_at(&self, time: Timestamp) -> Result<u64> {
+        self.topology.patiently(|| self.find_offset_at(time)).await
+    }
+
+    async fn find_bounds(&self) -> Result<Bounds> {
+        let connection = self.connect(Role::Control).await?;
+        let chunks = Offsets::new(&connection, self.name()).chunks().await?;
+        let first_chunk = chunks.first.unwrap_or(0);
+        let empty = Bounds { first: first_chunk, end: first_chunk, bytes: None };
+        let Some(last_chunk) = chunks.last else { return Ok(empty) };
+        let known = self.known_bounds.lock().filter(|known| known.first_chunk == first_chunk);
+        if let Some(known) = known.filter(|known| known.last_chunk == last_chunk) {
+            return Ok(known.bounds);
+        }
+        let mut bounds = empty;
+        if let Some(last) = self.peek(Position::Last).await? {
+            bounds.first = match known.and_then(|known| known.bounds.stored()) {
+                Some((first, _)) => first,
+                // A new stream starts with notes, which should not count as events.
+                None if first_chunk == 0 => {
+                    self.peek(Position::First).await?.unwrap_or(last).first_offset
+                }
+                None => first_chunk,
+            };
+            bounds.end = last.end_offset.max(bounds.first);
+        }
+        *self.known_bounds.lock() = Some(KnownBounds { first_chunk, last_chunk, bounds });
+        Ok(bounds)
+    }
+
+    async fn find_offset_at(&self, time: Timestamp) -> Result<u64> {
+        // The leader answers this after it has written whatever it stamped before.
+        Offsets::new(&*self.connect(Role::Control).await?, self.name()).note(BIRTH_NOTE).await?;
+        let end = self.find_bounds().await?.end;
+        Ok(match self.peek(Position::Time(time.0)).await? {
+            Some(chunk) if chunk.timestamp >= time => chunk.first_offset,
+            Some(just_written) => just_written.end_offset,
+            None => end,
+        })
+    }
+
+    /// The first chunk of events from `position` on, among those that are written by now.
+    async fn peek(&self, position: Position) -> Result<Option<ChunkHeader>> {
+        let mut slot = self.reserve(Role::Control).await?;
+        let connection = std::sync::Arc::clone(&slot.connection);
+        let offsets = Offsets::new(&connection, self.name());
+        // The broker sends what it can before it answers the next request.
+        let (_, chunks) =
+            tokio::try_join!(biased; slot.subscribe(position, true, &[]), offsets.chunks())?;
+        if let Some(chunk) = arrived(&mut slot)? {
+            return Ok(Some(chunk));
+        }
+        if chunks.replicated < chunks.last {
+            offsets.wait_until_replicated().await?;
+        }
+        // Credit makes it look again at once.
+        slot.grant(1);
+        offsets.chunks().await?;
+        arrived(&mut slot)
+    }
+}
+
+fn arrived(slot: &mut Slot) -> Result<Option<ChunkHeader>> {
+    match slot.try_next()? {
+        Some(Notice::Chunk(frame)) => Ok(Some(ChunkHeader::parse(&frame)?)),
+        _ => Ok(None),
+    }
+}

@@ -1,0 +1,115 @@
+//! Values that the broker stores with a stream under a name: offsets, and notes.
+//!
+//! Retention drops a stored offset that lies before the first event. One with its top bit set never
+//! does, so it serves as a permanent note of 63 bits.
+
+use std::time::Duration;
+
+use anabranch_core::{Commit, Result};
+use tokio::time::{Instant, sleep};
+
+use crate::connection::{Connection, unavailable};
+use crate::names;
+use crate::wire::{Code, Command, Request};
+
+pub(crate) const MAX_NOTE: u64 = u64::MAX >> 1;
+
+const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(50);
+
+/// A chunk's id is its first offset. Each is `None` in a stream that has no chunk.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Chunks {
+    pub(crate) first: Option<u64>,
+    pub(crate) last: Option<u64>,
+    /// The last that a majority of the replicas have. Readers see no later one.
+    pub(crate) replicated: Option<u64>,
+}
+
+/// One stream's values, through one connection.
+#[derive(Clone, Copy)]
+pub(crate) struct Offsets<'a> {
+    connection: &'a Connection,
+    stream: &'a str,
+}
+
+impl<'a> Offsets<'a> {
+    pub(crate) fn new(connection: &'a Connection, stream: &'a str) -> Self {
+        Self { connection, stream }
+    }
+
+    /// It sees all that was stored through this connection before, replicated or not.
+    pub(crate) async fn note(self, name: &str) -> Result<Option<u64>> {
+        Ok(self.query(name).await?.map(|value| value & MAX_NOTE))
+    }
+
+    /// The broker does not answer, and fails in silence.
+    pub(crate) fn leave_note(self, name: &str, value: u64) {
+        self.store(name, !MAX_NOTE | value);
+    }
+
+    /// The offset under the group's own name is what other clients use too, so it goes first. The
+    /// note is for when retention has dropped it.
+    pub(crate) async fn committed(self, group: &str) -> Result<Option<Commit>> {
+        let resume_at = match self.query(group).await? {
+            Some(last_finished) => Some(last_finished.wrapping_add(1)),
+            None => self.note(&names::commit_note(group)).await?,
+        };
+        Ok(resume_at.map(|resume_at| Commit { resume_at }))
+    }
+
+    /// Returns once a majority of the replicas have it. `u64::MAX` stands for "before the first".
+    pub(crate) async fn commit(self, group: &str, commit: Commit) -> Result<()> {
+        self.leave_note(&names::commit_note(group), commit.resume_at);
+        self.store(group, commit.resume_at.wrapping_sub(1));
+        if self.committed(group).await? < Some(commit) {
+            return Err(unavailable(format!(
+                "the broker did not keep the offset on {:?}",
+                self.stream
+            )));
+        }
+        self.wait_until_replicated().await.map(drop)
+    }
+
+    pub(crate) async fn chunks(self) -> Result<Chunks> {
+        let answer = self.connection.ask_about(self.stream, Request::Stats { stream: self.stream });
+        let statistics = answer.await?.statistics()?;
+        let id = |name: &str| statistics.get(name).and_then(|&id| u64::try_from(id).ok());
+        let replicated = id("committed_chunk_id");
+        Ok(Chunks {
+            first: id("first_chunk_id"),
+            last: id("last_chunk_id").max(replicated),
+            replicated,
+        })
+    }
+
+    /// Waits until a majority of the replicas have all that this node has now.
+    pub(crate) async fn wait_until_replicated(self) -> Result<Chunks> {
+        let (began, now) = (Instant::now(), self.chunks().await?);
+        let mut replicated = now.replicated;
+        while replicated < now.last {
+            if began.elapsed() > self.connection.terms.time_limit {
+                return Err(unavailable(format!(
+                    "a majority of the replicas of {:?} do not keep up",
+                    self.stream
+                )));
+            }
+            sleep(LONGEST_POLL_PAUSE.min(began.elapsed())).await;
+            replicated = self.chunks().await?.replicated;
+        }
+        Ok(now)
+    }
+
+    async fn query(self, reference: &str) -> Result<Option<u64>> {
+        let request = Request::QueryOffset { reference, stream: self.stream };
+        let answer = self.connection.ask(request).await?;
+        if answer.code == Code::NO_OFFSET {
+            return Ok(None);
+        }
+        self.connection.check(answer.code, self.stream, request)?;
+        Ok(Some(answer.number()?))
+    }
+
+    fn store(self, reference: &str, value: u64) {
+        self.connection.tell(Command::StoreOffset { reference, stream: self.stream, value });
+    }
+}

@@ -1,0 +1,231 @@
+//! Getting frames confirmed under one publisher name on one partition.
+//!
+//! The broker drops an entry whose id is not above the name's last, and confirms it. So whatever
+//! is unconfirmed can be sent again, in order, with no loss and no duplicate.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::Partition;
+use crate::config::Address;
+use crate::connection::{Notice, Role, Slot, unavailable};
+use crate::names;
+use crate::retry::Attempts;
+use crate::wire::{Entries, Request};
+
+/// After this long with no confirm, the cause is looked for.
+const STALL_TIME: Duration = Duration::from_secs(1);
+
+/// Ids must reach the broker in order, so writers that share a name take turns.
+pub(super) type SharedPublisher = Arc<tokio::sync::Mutex<Publisher>>;
+
+/// A client's publishers, by stream and name. A connection takes each name once per stream.
+pub(crate) struct Publishers {
+    ordinary_name: String,
+    last_ordinary_id: AtomicU64,
+    in_use: Mutex<HashMap<(String, String), Weak<tokio::sync::Mutex<Publisher>>>>,
+}
+
+impl Publishers {
+    pub(crate) fn new() -> Self {
+        let (last_ordinary_id, in_use) = Default::default();
+        Self { ordinary_name: names::random_publisher(), last_ordinary_id, in_use }
+    }
+
+    /// One for the whole client, because a partition remembers only 255 names.
+    pub(crate) fn ordinary_name(&self) -> &str {
+        &self.ordinary_name
+    }
+
+    /// The first of `count` ids, for whoever has the turn on an ordinary publisher.
+    pub(super) fn take_ordinary_ids(&self, count: u64) -> u64 {
+        self.last_ordinary_id.fetch_add(count, Ordering::Relaxed) + 1
+    }
+
+    pub(super) fn get(&self, stream: &str, name: &str) -> SharedPublisher {
+        let (mut in_use, key) = (self.in_use.lock(), (stream.into(), name.into()));
+        in_use.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if in_use.len() == in_use.capacity() {
+                in_use.retain(|_, publisher| publisher.strong_count() > 0);
+            }
+            let publisher = Arc::new(Publisher { name: name.into(), declared: None }.into());
+            in_use.insert(key, Arc::downgrade(&publisher));
+            publisher
+        })
+    }
+}
+
+pub(super) struct Publisher {
+    name: String,
+    declared: Option<Declared>,
+}
+
+struct Declared {
+    slot: Slot,
+    leader: Option<Address>,
+    has_unconfirmed: bool,
+}
+
+impl Drop for Declared {
+    /// The broker stops reading a connection at 50,000 unconfirmed events, and counts those that
+    /// it will never confirm. This also frees the frames that have not left yet.
+    fn drop(&mut self) {
+        if self.has_unconfirmed {
+            self.slot.connection.abandon("events on it went unconfirmed");
+        }
+    }
+}
+
+/// The frames of one append.
+pub(super) struct Delivery {
+    pub(super) unconfirmed: VecDeque<Entries>,
+    pub(super) has_begun: bool,
+}
+
+impl Publisher {
+    pub(super) async fn deliver(
+        &mut self,
+        partition: &Partition,
+        delivery: &mut Delivery,
+        deadline: Instant,
+    ) -> Result<()> {
+        let mut attempts = partition.topology.outages.attempts();
+        let delivering = async {
+            while let Err(error) = self.try_to_deliver(partition, delivery, &mut attempts).await {
+                partition.retry(&mut attempts, error).await?;
+            }
+            Ok(())
+        };
+        timeout_at(deadline, delivering).await.unwrap_or_else(|_| Err(too_late(attempts.cause())))
+    }
+
+    /// The highest id that the leader has under this name, or 0. The broker closes the connection
+    /// if it is asked during an election, and declaring the publisher first finds that out.
+    pub(super) async fn last_id(&mut self, partition: &Partition) -> Result<u64> {
+        let declared = self.take_declared(partition).await?;
+        let request = Request::QuerySequence { reference: &self.name, stream: partition.name() };
+        let last_id =
+            declared.slot.connection.ask_about(partition.name(), request).await?.number()?;
+        self.declared = Some(declared);
+        Ok(last_id)
+    }
+
+    async fn try_to_deliver(
+        &mut self,
+        partition: &Partition,
+        delivery: &mut Delivery,
+        attempts: &mut Attempts<'_>,
+    ) -> Result<()> {
+        // Owned here, so that it is dropped on a failure and when time is up.
+        let mut declared = self.take_declared(partition).await?;
+        let (Declared { slot, leader, has_unconfirmed }, frames) =
+            (&mut declared, &mut delivery.unconfirmed);
+        check_sizes(frames, slot.connection.terms.frame_max)?;
+        (*has_unconfirmed, delivery.has_begun) = (true, true);
+        frames.iter().for_each(|frame| slot.publish(frame));
+        while !frames.is_empty() {
+            let notice = tokio::select! {
+                biased;
+                notice = slot.next() => notice?,
+                moved = explain_stall(partition, leader.as_ref(), attempts) => return Err(moved),
+            };
+            if let Notice::Confirmed(highest) = notice {
+                frames.drain(..frames.partition_point(|frame| frame.last_id <= highest));
+                attempts.recovered();
+            }
+        }
+        *has_unconfirmed = false;
+        self.declared = Some(declared);
+        Ok(())
+    }
+
+    async fn take_declared(&mut self, partition: &Partition) -> Result<Declared> {
+        let topology = &partition.topology;
+        topology.check_not_deleted()?;
+        if let Some(mut declared) = self.declared.take() {
+            // Confirms of what was sent twice may be left over.
+            loop {
+                match declared.slot.try_next() {
+                    Ok(Some(_)) => {}
+                    Ok(None) => return Ok(declared),
+                    Err(_) => break topology.doubt(),
+                }
+            }
+        }
+        let leader = topology.placement(partition.index).await?.leader;
+        let slot = partition.reserve(Role::Publish).await?;
+        let declared = tokio::select! {
+            declared = slot.declare_publisher(&self.name) => declared,
+            // During an alarm, the broker does not read a connection that has a publisher.
+            alarm = wait_for_alarm(partition) => Err(alarm),
+        };
+        match declared {
+            Ok(()) => Ok(Declared { slot, leader, has_unconfirmed: false }),
+            Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => Err(topology
+                .cluster
+                .disk_alarm()
+                .await
+                .unwrap_or_else(|| unavailable(refusal.to_string()))),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+async fn wait_for_alarm(partition: &Partition) -> Error {
+    loop {
+        sleep(STALL_TIME).await;
+        if let Some(alarm) = partition.topology.cluster.disk_alarm().await {
+            return alarm;
+        }
+    }
+}
+
+/// Returns only if sending again can help. Until then it keeps the cause up to date.
+async fn explain_stall(
+    partition: &Partition,
+    leader: Option<&Address>,
+    attempts: &mut Attempts<'_>,
+) -> Error {
+    let topology = &partition.topology;
+    loop {
+        sleep(STALL_TIME).await;
+        if let Some(alarm) = topology.cluster.disk_alarm().await {
+            attempts.held_up_by(alarm);
+            continue;
+        }
+        topology.doubt();
+        match topology.placement(partition.index).await {
+            Ok(now) if now.leader.is_none() => attempts.held_up_by(partition.leaderless()),
+            Ok(now) if now.leader.as_ref() == leader => attempts.recovered(),
+            Ok(_) => return unavailable(format!("{:?} has a new leader", partition.name())),
+            Err(error) if crate::retry::may_pass(&error) => attempts.held_up_by(error),
+            Err(error) => return error,
+        }
+    }
+}
+
+/// A node that was new when the frames were cut may have a lower limit than the others.
+fn check_sizes(frames: &VecDeque<Entries>, frame_max: usize) -> Result<()> {
+    match frames.iter().map(Entries::frame_bytes).find(|&bytes| bytes > frame_max) {
+        None => Ok(()),
+        Some(bytes) => Err(Error::new(
+            ErrorKind::TooLarge,
+            format!(
+                "a frame takes {bytes} bytes, and the leader's node has a frame_max of {frame_max}"
+            ),
+        )),
+    }
+}
+
+pub(super) fn too_late(cause: Option<&Error>) -> Error {
+    let is_alarm = cause.is_some_and(|cause| cause.kind() == ErrorKind::DiskFull);
+    let kind = if is_alarm { ErrorKind::DiskFull } else { ErrorKind::TimedOut };
+    let late = Error::new(kind, "no confirm came within the delivery time limit");
+    cause.cloned().into_iter().fold(late, Error::caused_by)
+}

@@ -1,0 +1,177 @@
+//! Following a partition, across lost connections and leaders.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use anabranch_core::backend::{Fetched, Reader};
+use anabranch_core::{Error, ErrorKind, Result};
+use async_trait::async_trait;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Partition;
+use crate::connection::{Notice, Role, Slot};
+use crate::retry::Attempts;
+use crate::unpack::Unpacker;
+use crate::wire::{ChunkHeader, Position};
+
+/// What is asked for ahead of the reader, judged by the size of recent chunks.
+const AHEAD_BYTES: usize = 2 << 20;
+const MOST_CHUNKS_AHEAD: usize = 128;
+
+/// With the chunks of stored offsets too, no offset is left out, so any gap is retention's.
+const ALL_CHUNKS: (&str, &str) = ("chunk_selector", "all");
+
+pub(crate) struct RabbitReader {
+    fetched: mpsc::Receiver<Result<Fetched>>,
+    failure: Option<Error>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+impl Partition {
+    pub(crate) fn reader(self: &Arc<Self>, from: u64) -> RabbitReader {
+        let (sender, fetched) = mpsc::channel(1);
+        let follower =
+            Follower { partition: Arc::clone(self), sender, position: from, last_chunk: None };
+        RabbitReader {
+            fetched,
+            failure: None,
+            _follower: AbortOnDropHandle::new(tokio::spawn(follower.run())),
+        }
+    }
+}
+
+#[async_trait]
+impl Reader for RabbitReader {
+    async fn next(&mut self) -> Result<Fetched> {
+        let stopped = || Error::new(ErrorKind::Closed, "the reader's runtime has stopped");
+        match self.fetched.recv().await {
+            Some(fetched) => fetched.inspect_err(|error| self.failure = Some(error.clone())),
+            None => Err(self.failure.clone().unwrap_or_else(stopped)),
+        }
+    }
+}
+
+struct Follower {
+    partition: Arc<Partition>,
+    sender: mpsc::Sender<Result<Fetched>>,
+    /// All below it has been passed on.
+    position: u64,
+    last_chunk: Option<ChunkHeader>,
+}
+
+impl Follower {
+    async fn run(mut self) {
+        let partition = Arc::clone(&self.partition);
+        let mut attempts = partition.topology.outages.attempts();
+        let failure = loop {
+            let Err(error) = self.follow(&mut attempts).await;
+            if let Err(failure) = partition.retry(&mut attempts, error).await {
+                break failure;
+            }
+        };
+        drop(attempts);
+        let _ = self.sender.send(Err(failure)).await;
+    }
+
+    async fn follow(&mut self, attempts: &mut Attempts<'_>) -> Result<Infallible> {
+        loop {
+            let mut slot = self.partition.reserve(Role::Consume).await?;
+            slot.subscribe(Position::Offset(self.position), true, &[ALL_CHUNKS]).await?;
+            attempts.recovered();
+            let mut window = Window::new();
+            // Anything else says that chunks were dropped for want of room.
+            while let Notice::Chunk(frame) = slot.next().await? {
+                let bytes = frame.len();
+                self.pass_on(frame).await?;
+                window.refill(&slot, bytes);
+            }
+        }
+    }
+
+    async fn pass_on(&mut self, frame: Vec<u8>) -> Result<()> {
+        let (header, topology) = (ChunkHeader::parse(&frame)?, &self.partition.topology);
+        if self.last_chunk.is_some_and(|last| {
+            header.first_offset <= last.first_offset && header.timestamp > last.timestamp
+        }) {
+            return Err(topology.declare_deleted());
+        }
+        // The broker starts at the end when it is asked for an offset beyond it.
+        if header.end_offset <= self.position {
+            return Ok(());
+        }
+        if header.first_offset > self.position {
+            self.send(Fetched::Overtaken {
+                wanted: self.position,
+                resumed_at: header.first_offset,
+            })
+            .await;
+        }
+        if header.has_messages {
+            let mut unpacker = Unpacker::new(header, frame, self.position)?;
+            while let Some(batch) =
+                unpacker.next_batch(self.partition.index, topology.cluster.buffers())?
+            {
+                self.send(Fetched::Batch(batch)).await;
+            }
+        }
+        (self.position, self.last_chunk) = (header.end_offset, Some(header));
+        Ok(())
+    }
+
+    /// It fails only if the reader is gone, and that ends this task.
+    async fn send(&self, fetched: Fetched) {
+        let _ = self.sender.send(Ok(fetched)).await;
+    }
+}
+
+/// Turns a budget in bytes into credit, which counts chunks. It starts small, as their size is
+/// unknown.
+struct Window {
+    granted: usize,
+    size: usize,
+    /// Follows a larger chunk at once, and smaller ones slowly.
+    chunk_bytes: usize,
+}
+
+impl Window {
+    fn new() -> Self {
+        Self { granted: 1, size: 1, chunk_bytes: 1 }
+    }
+
+    fn refill(&mut self, slot: &Slot, finished_bytes: usize) {
+        if let credit @ 1.. = self.credit_after(finished_bytes) {
+            slot.grant(credit as u16);
+        }
+    }
+
+    fn credit_after(&mut self, finished_bytes: usize) -> usize {
+        self.chunk_bytes = finished_bytes.max(self.chunk_bytes - self.chunk_bytes / 16);
+        self.size = (AHEAD_BYTES / self.chunk_bytes).clamp(1, MOST_CHUNKS_AHEAD.min(self.size + 1));
+        self.granted = self.granted.saturating_sub(1);
+        let credit = if self.granted <= self.size / 2 { self.size - self.granted } else { 0 };
+        self.granted += credit;
+        credit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credit_never_runs_out_and_settles_within_the_budget() {
+        let mut window = Window::new();
+        for (chunk_bytes, most) in
+            [(100, MOST_CHUNKS_AHEAD), (256 << 10, 8), (9 << 20, 1), (64 << 10, 32)]
+        {
+            let granted = (0..1000).map(|_| {
+                window.credit_after(chunk_bytes);
+                window.granted
+            });
+            let granted: Vec<_> = granted.collect();
+            assert!(!granted.contains(&0));
+            assert_eq!(granted[500..].iter().max(), Some(&most));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Creating a super stream.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{
+    Compression, Durability, Error, ErrorKind, PartitionerId, Result, StorageSettings,
+    StreamOptions,
+};
+
+use super::find::COUNT_MASK;
+use super::{RabbitStream, Topology, find};
+use crate::catalog::Catalog;
+use crate::cluster::Cluster;
+use crate::connection::{Role, unavailable};
+use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
+use crate::partition::{MAX_NOTE, Offsets, Partition};
+use crate::retry;
+use crate::wire::{Code, Request};
+
+/// Each segment starts with all stored offsets and sequences, and the broker writes segments
+/// without end once those fill one. Its own limit is a little above 2 GiB.
+const SEGMENT_BYTES: RangeInclusive<u64> = 64 << 10..=2 << 30;
+
+pub(crate) async fn create(
+    cluster: &Arc<Cluster>,
+    name: &str,
+    options: &StreamOptions,
+) -> Result<RabbitStream> {
+    let plan = Plan::new(name, options)?;
+    let catalog = Catalog::new(cluster);
+    let stream = match find(cluster, name).await {
+        Ok(Some(stream)) => stream,
+        Err(error) if !retry::may_pass(&error) => return Err(error),
+        _ => {
+            // A creator that meets another's partitions rolls back, and deletes their exchange.
+            let _turn = catalog.lock(&[name], time_limit(cluster, plan.partitions.len())).await;
+            retry::for_up_to(cluster.config().patience(), || plan.find_or_create(cluster)).await?
+        }
+    };
+    catalog.add(&stream.topology, None).await;
+    Ok(stream)
+}
+
+/// The broker creates and deletes partitions one at a time.
+pub(super) fn time_limit(cluster: &Cluster, partitions: usize) -> Duration {
+    cluster.config().patience() + Duration::from_secs(partitions as u64)
+}
+
+struct Plan<'a> {
+    name: &'a str,
+    partitions: Vec<String>,
+    /// In the order of [`SETTING_NOTES`].
+    settings: [Option<u64>; 3],
+    replicas: Option<u32>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(name: &'a str, options: &StreamOptions) -> Result<Self> {
+        let storage = &options.storage;
+        refuse_what_rabbitmq_lacks(storage)?;
+        let segment_bytes = storage.check_retention(SEGMENT_BYTES)?;
+        let max_bytes = storage.max_bytes.map(|bytes| bytes.min(MAX_NOTE));
+        let max_age = storage.max_age.map(|age| (age.as_secs_f64().ceil() as u64).min(MAX_NOTE));
+        let is_sized = max_bytes.or(max_age).or(storage.segment_bytes).is_some();
+        let partitioner = options.partitioner.as_ref().unwrap_or(&PartitionerId::Murmur3);
+        let partitions = names::partitions(name, partitioner, options.partitions);
+        partitions.iter().try_for_each(|partition| names::check_length(partition))?;
+        let settings = [max_bytes, max_age, is_sized.then_some(segment_bytes)];
+        Ok(Self { name, partitions, settings, replicas: storage.replicas })
+    }
+
+    async fn find_or_create(&self, cluster: &Arc<Cluster>) -> Result<RabbitStream> {
+        if let Some(stream) = find(cluster, self.name).await? {
+            return Ok(stream);
+        }
+        self.ask_broker(cluster).await?;
+        let first = Partition::new(&Arc::new(Topology::plain(cluster, &self.partitions[0])), 0);
+        if let Err(error) = first.topology.patiently(|| self.leave_notes(&first)).await {
+            tracing::warn!(stream = self.name, "its settings apply, but cannot be shown: {error}");
+        }
+        find(cluster, self.name)
+            .await?
+            .ok_or_else(|| unavailable("it vanished once it was created"))
+    }
+
+    async fn ask_broker(&self, cluster: &Cluster) -> Result<()> {
+        let [max_bytes, max_age, segment_bytes] = self.settings;
+        let arguments = [
+            ("max-length-bytes", max_bytes.map(|bytes| bytes.to_string())),
+            ("max-age", max_age.map(|seconds| format!("{seconds}s"))),
+            ("stream-max-segment-size-bytes", segment_bytes.map(|bytes| bytes.to_string())),
+            ("initial-cluster-size", self.replicas.map(|replicas| replicas.to_string())),
+        ];
+        let arguments: Vec<_> =
+            arguments.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect();
+        let (name, partitions) = (self.name, &self.partitions[..]);
+        let request = Request::CreateSuperStream { name, partitions, arguments: &arguments };
+        let admin = cluster.admin().await?;
+        match admin.ask_within(time_limit(cluster, partitions.len()), request).await?.code {
+            // A racing creator's, or what a deletion has not reached yet, unless it stays.
+            Code::ALREADY_EXISTS => Err(unavailable(format!(
+                "another queue or stream has the name of one of its partitions, such as {:?}",
+                partitions[0]
+            ))),
+            Code::PRECONDITION_FAILED => Err(Error::new(
+                ErrorKind::InvalidInput,
+                "the broker refuses its name, its partition count or a setting; its log says which",
+            )),
+            code => admin.check(code, name, request),
+        }
+    }
+
+    /// The protocol gives no way to ask for a stream's settings.
+    async fn leave_notes(&self, first: &Partition) -> Result<()> {
+        let connection = first.connect(Role::Control).await?;
+        let offsets = Offsets::new(&connection, first.name());
+        for (name, value) in SETTING_NOTES.into_iter().zip(self.settings) {
+            value.inspect(|&value| offsets.leave_note(name, value));
+        }
+        if offsets.note(BIRTH_NOTE).await?.is_none() {
+            let random = names::random() as u64 & MAX_NOTE & !COUNT_MASK;
+            offsets.leave_note(BIRTH_NOTE, random | self.partitions.len() as u64);
+        }
+        offsets.note(BIRTH_NOTE).await?.ok_or_else(|| unavailable("the broker dropped a note"))?;
+        offsets.wait_until_replicated().await.map(drop)
+    }
+}
+
+fn refuse_what_rabbitmq_lacks(storage: &StorageSettings) -> Result<()> {
+    if storage.durability.is_some_and(|durability| durability != Durability::Buffered) {
+        return Err(Error::invalid(
+            "RabbitMQ cannot give the durability \"synced\": it confirms an event once a majority \
+             of the replicas have it, and never waits for a disk",
+        ));
+    }
+    if let Some(codec) = storage.compression.filter(|&codec| codec != Compression::None) {
+        return Err(Error::invalid(format!(
+            "RabbitMQ does not compress a stream, its producers do; add ?compression={codec} to \
+             their URL"
+        )));
+    }
+    Ok(())
+}

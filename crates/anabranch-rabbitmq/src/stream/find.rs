@@ -1,0 +1,144 @@
+//! Working out what a name stands for, whoever created it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{
+    Durability, Error, ErrorKind, MAX_PARTITIONS, PartitionerId, Result, StorageSettings,
+    StreamLayout,
+};
+
+use super::{RabbitStream, Topology};
+use crate::cluster::Cluster;
+use crate::connection::unavailable;
+use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
+use crate::partition::Offsets;
+use crate::wire::max_event_bytes;
+
+/// The birth note has the partition count in these bits, and a random number above them.
+pub(super) const COUNT_MASK: u64 = 0xffff;
+
+/// A super stream that is still being created is a failure that may pass.
+pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<RabbitStream>> {
+    names::check_length(name)?;
+    let partitions = cluster.partitions(name).await?;
+    let mut layout = StreamLayout {
+        name: name.into(),
+        partitions: 1,
+        partitioner: PartitionerId::Murmur3,
+        storage: StorageSettings { durability: Some(Durability::Buffered), ..Default::default() },
+        max_event_bytes: max_event_bytes(cluster.frame_max()),
+    };
+    let topology = match partitions {
+        Some(partitions) if !partitions.is_empty() => {
+            inspect(cluster, &mut layout, partitions).await?
+        }
+        _ if is_plain_stream(cluster, name).await? => Topology::plain(cluster, name),
+        None => return Ok(None),
+        Some(_) => {
+            return Err(unavailable(
+                "the exchange of this name has no partitions: it is no super stream, or its \
+                 creation has not finished",
+            ));
+        }
+    };
+    Ok(Some(RabbitStream::new(layout, topology)))
+}
+
+/// Using a partition as a stream of its own would upset the groups and the keys of its super stream.
+pub(super) async fn is_plain_stream(cluster: &Cluster, name: &str) -> Result<bool> {
+    if !cluster.has_stream(name).await? {
+        return Ok(false);
+    }
+    if let Some(whole) = names::super_stream_of(name).filter(|whole| !whole.is_empty())
+        && cluster.partitions(whole).await?.is_some_and(|all| all.iter().any(|one| one == name))
+    {
+        return Err(Error::invalid(format!("it is a partition of the stream {whole:?}")));
+    }
+    Ok(true)
+}
+
+async fn inspect(
+    cluster: &Arc<Cluster>,
+    layout: &mut StreamLayout,
+    partitions: Vec<String>,
+) -> Result<Topology> {
+    let (name, count) = (layout.name.clone(), partitions.len());
+    layout.partitions =
+        u32::try_from(count).ok().filter(|&count| count <= MAX_PARTITIONS).ok_or_else(|| {
+            Error::invalid(format!("it has {count} partitions, and the limit is {MAX_PARTITIONS}"))
+        })?;
+    layout.partitioner = names::partitioner_of(&name, &partitions[0]);
+    let birth = match read_notes(cluster, &partitions[0], &mut layout.storage).await {
+        // A user who may only publish cannot read notes.
+        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => None,
+        birth => birth?,
+    };
+    let born_with = birth.map(|birth| (birth & COUNT_MASK) as usize);
+    if born_with != Some(count) {
+        check_complete(cluster, &name, &partitions).await?;
+        if let Some(born_with) = born_with {
+            return Err(Error::new(
+                ErrorKind::Damaged,
+                format!(
+                    "it was created with {born_with} partitions and has {count}, so its keys would move"
+                ),
+            ));
+        }
+        if !is_bound_by_number(cluster, &name, &partitions).await? {
+            layout.partitioner = PartitionerId::BindingKey;
+        }
+    }
+    Ok(Topology::super_stream(cluster, &name, partitions, birth))
+}
+
+/// Gives the birth note. While the first partition is down, the others can still be used.
+async fn read_notes(
+    cluster: &Cluster,
+    first: &str,
+    storage: &mut StorageSettings,
+) -> Result<Option<u64>> {
+    if cluster.placements(&[first.into()]).await?[0].leader.is_none() {
+        return Ok(None);
+    }
+    let lookup = cluster.lookup().await?;
+    let offsets = Offsets::new(&lookup, first);
+    let [max_bytes, max_age, segment_bytes] = SETTING_NOTES.map(|name| offsets.note(name));
+    let (birth, max_bytes, max_age, segment_bytes) =
+        tokio::try_join!(offsets.note(BIRTH_NOTE), max_bytes, max_age, segment_bytes)?;
+    *storage = StorageSettings {
+        max_bytes,
+        max_age: max_age.map(Duration::from_secs),
+        segment_bytes,
+        ..*storage
+    };
+    Ok(birth)
+}
+
+/// The broker creates all partitions first, and then binds them one by one.
+async fn check_complete(cluster: &Cluster, name: &str, partitions: &[String]) -> Result<()> {
+    let next = names::stem(&partitions[0]).map(|stem| format!("{stem}-{}", partitions.len()));
+    if let Some(next) =
+        next.filter(|next| !partitions.contains(next) && names::check_length(next).is_ok())
+        && cluster.has_stream(&next).await?
+    {
+        return Err(unavailable(format!(
+            "its creation has not finished: {next:?} is not bound to it"
+        )));
+    }
+    if cluster.partitions(name).await?.as_deref() != Some(partitions) {
+        return Err(unavailable("its partitions are changing"));
+    }
+    Ok(())
+}
+
+async fn is_bound_by_number(cluster: &Cluster, name: &str, partitions: &[String]) -> Result<bool> {
+    for (number, partition) in partitions.iter().enumerate() {
+        let bound = cluster.route(name, &number.to_string()).await?.unwrap_or_default();
+        // Other queues may be bound too, to get copies.
+        if !bound.iter().filter(|queue| partitions.contains(queue)).eq([partition]) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,145 @@
+//! A super stream, or a plain stream as one partition.
+
+mod create;
+mod delete;
+mod find;
+mod topology;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anabranch_core::backend::{Membership, OpenStream, Reader, Writer};
+use anabranch_core::{Bounds, Commit, Error, Result, StreamLayout, Timestamp};
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+pub(crate) use self::create::create;
+pub(crate) use self::delete::delete;
+pub(crate) use self::find::find;
+pub(crate) use self::topology::Topology;
+use crate::catalog::Catalog;
+use crate::config::MAX_NAME_BYTES;
+use crate::group;
+use crate::partition::Partition;
+
+/// An exchange with wildcard bindings matches any number of keys.
+const MAX_KNOWN_ROUTES: usize = 10_000;
+
+pub(crate) struct RabbitStream {
+    layout: StreamLayout,
+    topology: Arc<Topology>,
+    partitions: Vec<Arc<Partition>>,
+    routes: Mutex<HashMap<Vec<u8>, u32>>,
+}
+
+impl RabbitStream {
+    fn new(layout: StreamLayout, topology: Topology) -> Self {
+        let topology = Arc::new(topology);
+        let partitions =
+            (0..layout.partitions).map(|index| Partition::new(&topology, index)).collect();
+        Self { layout, topology, partitions, routes: Mutex::default() }
+    }
+
+    fn partition(&self, partition: u32) -> &Arc<Partition> {
+        &self.partitions[partition as usize]
+    }
+
+    fn catalog(&self) -> Catalog {
+        Catalog::new(&self.topology.cluster)
+    }
+
+    async fn has_commits(&self, group: &str) -> Result<bool> {
+        for partition in &self.partitions {
+            if partition.committed(group).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn ask_route(&self, key: &[u8]) -> Result<u32> {
+        let topology = &self.topology;
+        let bound = match str::from_utf8(key).ok().filter(|key| key.len() <= MAX_NAME_BYTES) {
+            Some(key) => topology.patiently(|| topology.cluster.route(&topology.name, key)).await?,
+            None => Some(Vec::new()),
+        };
+        let bound = bound.ok_or_else(|| topology.declare_deleted())?;
+        let mut matches = (0..).zip(&topology.partitions).filter(|(_, name)| bound.contains(name));
+        let how_many = match (matches.next(), matches.next()) {
+            (Some((partition, _)), None) => return Ok(partition),
+            (None, _) => "no partition has",
+            (Some(_), Some(_)) => "several partitions have",
+        };
+        let key = String::from_utf8_lossy(&key[..key.len().min(MAX_NAME_BYTES)]);
+        Err(Error::invalid(format!("it is routed by binding key, and {how_many} the key {key:?}")))
+    }
+}
+
+#[async_trait]
+impl OpenStream for RabbitStream {
+    fn layout(&self) -> &StreamLayout {
+        &self.layout
+    }
+
+    async fn bounds(&self, partition: u32) -> Result<Bounds> {
+        self.partition(partition).bounds().await
+    }
+
+    async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
+        self.partition(partition).offset_at(time).await
+    }
+
+    async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
+        Ok(Box::new(self.partition(partition).writer(producer)))
+    }
+
+    async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(self.partition(partition).reader(from)))
+    }
+
+    async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
+        self.topology.patiently(|| self.topology.refresh()).await?;
+        let catalog = self.catalog();
+        catalog.add(&self.topology, Some(group)).await;
+        // The broker shares each partition out by its own order of joining, so members get even
+        // shares only if they join one after the other.
+        let turn = catalog.lock(&[&self.topology.name, group], group::LONGEST_TURN).await;
+        Ok(Box::new(group::join(&self.partitions, group, turn).await?))
+    }
+
+    async fn groups(&self) -> Result<Vec<String>> {
+        let mut groups = Vec::new();
+        // The catalog also has the groups of earlier streams of this name.
+        for group in self.catalog().groups(&self.topology.name).await? {
+            if self.has_commits(&group).await? {
+                groups.push(group);
+            }
+        }
+        Ok(groups)
+    }
+
+    async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
+        self.partition(partition).committed(group).await
+    }
+
+    async fn route(&self, key: &[u8]) -> Result<u32> {
+        if let Some(&known) = self.routes.lock().get(key) {
+            return Ok(known);
+        }
+        let partition = self.ask_route(key).await?;
+        let mut routes = self.routes.lock();
+        if routes.len() == MAX_KNOWN_ROUTES {
+            routes.clear();
+        }
+        routes.insert(key.into(), partition);
+        Ok(partition)
+    }
+
+    fn outage(&self) -> Option<Error> {
+        self.topology.outages.any()
+    }
+
+    async fn first_offset(&self, partition: u32) -> Result<u64> {
+        self.partition(partition).first_offset().await
+    }
+}

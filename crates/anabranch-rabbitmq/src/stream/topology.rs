@@ -1,0 +1,138 @@
+//! Where an open stream's partitions are, and whether it is still there.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::cluster::Cluster;
+use crate::names::BIRTH_NOTE;
+use crate::partition::Offsets;
+use crate::retry::{self, Outages};
+use crate::wire::Placement;
+
+/// A leader may move with no failure to show for it.
+const FRESH_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) struct Topology {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) name: String,
+    /// The names of the broker's streams.
+    pub(crate) partitions: Vec<String>,
+    pub(crate) is_super_stream: bool,
+    pub(crate) outages: Outages,
+    /// Tells this stream from a later one of its name, if anabranch created it.
+    birth: Option<u64>,
+    known: Mutex<Known>,
+    /// Held during a lookup, so that one serves all who wait. It has the last one's start and end.
+    last_lookup: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
+    deleted: OnceLock<Error>,
+}
+
+#[derive(Default)]
+struct Known {
+    placements: Vec<Placement>,
+    /// `None` once a failure has cast doubt on them.
+    found_at: Option<Instant>,
+}
+
+impl Topology {
+    pub(super) fn super_stream(
+        cluster: &Arc<Cluster>,
+        name: &str,
+        partitions: Vec<String>,
+        birth: Option<u64>,
+    ) -> Self {
+        Self { partitions, is_super_stream: true, birth, ..Self::plain(cluster, name) }
+    }
+
+    pub(crate) fn plain(cluster: &Arc<Cluster>, name: &str) -> Self {
+        Self {
+            cluster: Arc::clone(cluster),
+            name: name.into(),
+            partitions: vec![name.into()],
+            is_super_stream: false,
+            outages: Outages::new(name),
+            birth: None,
+            known: Mutex::default(),
+            last_lookup: tokio::sync::Mutex::default(),
+            deleted: OnceLock::new(),
+        }
+    }
+
+    pub(crate) async fn placement(&self, partition: u32) -> Result<Placement> {
+        self.check_not_deleted()?;
+        let found_at = self.known.lock().found_at;
+        match found_at {
+            None => self.refresh().await?,
+            // What is only old stays in use while it cannot be renewed.
+            Some(at) if at.elapsed() > FRESH_TIME => {
+                self.known.lock().found_at = Some(Instant::now());
+                self.refresh().await.or_else(|_| self.check_not_deleted())?;
+            }
+            Some(_) => {}
+        }
+        Ok(self.known.lock().placements[partition as usize].clone())
+    }
+
+    /// Makes the next user of a placement look it up.
+    pub(crate) fn doubt(&self) {
+        self.known.lock().found_at = None;
+    }
+
+    pub(crate) async fn refresh(&self) -> Result<()> {
+        let asked_at = Instant::now();
+        let mut last = self.last_lookup.lock().await;
+        self.check_not_deleted()?;
+        if let Some((_, outcome)) = last.as_ref().filter(|(began_at, _)| *began_at > asked_at) {
+            return outcome.clone();
+        }
+        let began_at = Instant::now();
+        let outcome = self.look_up().await.map(|placements| {
+            *self.known.lock() = Known { placements, found_at: Some(Instant::now()) };
+        });
+        last.insert((began_at, outcome)).1.clone()
+    }
+
+    async fn look_up(&self) -> Result<Vec<Placement>> {
+        let placements = self.cluster.placements(&self.partitions).await?;
+        let is_whole = placements.iter().all(Placement::exists);
+        if !is_whole || (self.is_super_stream && self.is_replaced(&placements[0]).await?) {
+            return Err(self.declare_deleted());
+        }
+        Ok(placements)
+    }
+
+    async fn is_replaced(&self, first: &Placement) -> Result<bool> {
+        if self.cluster.partitions(&self.name).await?.as_ref() != Some(&self.partitions) {
+            return Ok(true);
+        }
+        if self.birth.is_none() || first.leader.is_none() {
+            return Ok(false);
+        }
+        // The other partitions must not wait for the first, so only an answer counts.
+        let lookup = self.cluster.lookup().await?;
+        let birth = Offsets::new(&lookup, &self.partitions[0]).note(BIRTH_NOTE).await;
+        Ok(birth.is_ok_and(|birth| birth.is_some() && birth != self.birth))
+    }
+
+    pub(crate) fn declare_deleted(&self) -> Error {
+        let message = "the stream was deleted, or its partitions were changed, while it was open";
+        self.deleted.get_or_init(|| Error::new(ErrorKind::NotFound, message)).clone()
+    }
+
+    pub(crate) fn check_not_deleted(&self) -> Result<()> {
+        self.deleted.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// For calls that someone waits for. Each failure is followed by a new lookup.
+    pub(crate) async fn patiently<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let doubting = || async { attempt().await.inspect_err(|_| self.doubt()) };
+        retry::for_up_to(self.cluster.config().patience(), doubting).await
+    }
+}
