@@ -1,5 +1,6 @@
 //! The `anabranch` program. It uses only the public library.
 
+mod client;
 mod commands;
 mod demo;
 mod event_line;
@@ -10,7 +11,6 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use anabranch::Client;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -21,7 +21,9 @@ const DEFAULT_URL: &str = "file:./anabranch-data";
 #[derive(Parser)]
 #[command(name = "anabranch", version)]
 struct Arguments {
-    /// Where the streams are [default: file:./anabranch-data]
+    /// Where the streams are: file:PATH or rabbitmq-stream://HOST [default: file:./anabranch-data]
+    ///
+    /// ANABRANCH_USER and ANABRANCH_PASSWORD log in to RabbitMQ, and keep the password out of the URL.
     // The value may hold a password, so the help does not show it.
     #[arg(long, global = true, env = "ANABRANCH_URL", hide_env_values = true)]
     url: Option<String>,
@@ -64,7 +66,7 @@ fn run_on_runtime(arguments: Arguments) -> Result<()> {
 async fn run(Arguments { url, command }: Arguments) -> Result<()> {
     let stop = exit::stop_on_signal();
     let url = url.filter(|url| !url.is_empty());
-    let connect = || Client::connect(url.as_deref().unwrap_or(DEFAULT_URL));
+    let connect = || client::connect(url.as_deref().unwrap_or(DEFAULT_URL));
     match command {
         Command::Demo(demo) => demo.run(url, &stop).await,
         Command::Stream(stream) => stream.run(&connect().await?).await,

@@ -118,7 +118,9 @@ impl Config {
                 "cert_file" => files.cert = Some(value.into()),
                 "key_file" => files.key = Some(value.into()),
                 _ => {
-                    return Err(invalid(format_args!("{name:?} is none of its options, {OPTIONS}")));
+                    return Err(invalid(format_args!(
+                        "{name:?} is none of its options, {OPTIONS}"
+                    )));
                 }
             }
         }

@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
+pub mod broker;
 pub mod conformance;
 mod faults;
 mod faulty_fs;
 mod helpers;
+mod proxy;
 mod rig;
 mod seen;
 mod wrapper;
@@ -13,5 +15,6 @@ mod wrapper;
 pub use faults::{Call, Faults};
 pub use faulty_fs::{FaultyFs, FileCall};
 pub use helpers::*;
+pub use proxy::{Link, Proxy};
 pub use rig::{Process, Rig};
 pub use seen::{Delivery, Seen};

@@ -1,13 +1,15 @@
 //! One backend's storage, and stand-ins for the processes that share it.
 
+use std::io::Write;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
 
 use anabranch::{Client, Stream, StreamBuilder};
 use anabranch_core::backend::Backend;
 use anabranch_log::fs::{FileSystem, MemoryFs};
 use anabranch_log::{Clock, Log};
+use anabranch_rabbitmq::RabbitMq;
 
 use crate::Faults;
 use crate::wrapper::{Spacing, Tap, Wrapped};
@@ -17,6 +19,8 @@ pub struct Rig {
     connect: Box<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
     spacing: Spacing,
     name: String,
+    /// Only on a broker.
+    watchdog: Option<mpsc::Sender<()>>,
 }
 
 /// A client that shares nothing with the others but the storage.
@@ -34,7 +38,7 @@ impl Rig {
     /// `connect` makes a new connection to the same storage each time.
     pub fn new(connect: impl Fn() -> Arc<dyn Backend> + Send + Sync + 'static) -> Self {
         let name = format!("test-{:016x}", fastrand::u64(..));
-        Self { connect: Box::new(connect), spacing: Spacing::DENSE, name }
+        Self { connect: Box::new(connect), spacing: Spacing::DENSE, name, watchdog: None }
     }
 
     /// What `file:` gives, in a scratch folder.
@@ -55,16 +59,26 @@ impl Rig {
         Self::new(move || Arc::new(Log::new(Arc::new(fs.clone()), root, clock, 0).unwrap()))
     }
 
+    /// A broker. The test's stream is deleted with the rig.
+    pub fn on_rabbitmq(url: &str) -> Self {
+        let url = url.to_owned();
+        let mut rig = Self::new(move || Arc::new(RabbitMq::new(&url, None, || ()).unwrap()));
+        rig.watchdog = Some(watchdog());
+        rig
+    }
+
     /// Puts unused offsets before every event, as a broker may.
     #[must_use]
-    pub fn with_gaps(self) -> Self {
-        Self { spacing: Spacing::GAPPED, ..self }
+    pub fn with_gaps(mut self) -> Self {
+        self.spacing = Spacing::GAPPED;
+        self
     }
 
     /// For storage that has the test's stream already.
     #[must_use]
-    pub fn named(self, name: &str) -> Self {
-        Self { name: name.into(), ..self }
+    pub fn named(mut self, name: &str) -> Self {
+        self.name = name.into();
+        self
     }
 
     /// The name of the test's stream.
@@ -94,6 +108,31 @@ impl Rig {
     /// Opens the test's stream, in a process of its own.
     pub async fn open(&self) -> Stream<u64> {
         self.process().open().await
+    }
+}
+
+/// A client waits for a broker without limit. This ends the run unless it is dropped in time.
+fn watchdog() -> mpsc::Sender<()> {
+    let ((alive, dropped), test) = (mpsc::channel(), std::thread::current());
+    std::thread::spawn(move || {
+        if dropped.recv_timeout(Duration::from_secs(360)) == Err(mpsc::RecvTimeoutError::Timeout) {
+            // The test harness would hold back what `eprintln` writes.
+            let _ = writeln!(std::io::stderr(), "the test {:?} hangs", test.name());
+            std::process::exit(1);
+        }
+    });
+    alive
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if self.watchdog.is_some() {
+            let (backend, name) = ((self.connect)(), self.name.clone());
+            let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+            // The test may have deleted it, or never have created it.
+            let _ = std::thread::spawn(move || runtime().unwrap().block_on(backend.delete(&name)))
+                .join();
+        }
     }
 }
 

@@ -7,7 +7,7 @@ mod file {
 
     conformance_suite!(
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-        Rig::on_disk()
+        on Rig::on_disk()
     );
 }
 
@@ -16,7 +16,7 @@ mod memory {
 
     conformance_suite!(
         #[tokio::test(start_paused = true)]
-        Rig::in_memory()
+        on Rig::in_memory()
     );
 }
 
@@ -25,6 +25,6 @@ mod gaps {
 
     conformance_suite!(
         #[tokio::test(start_paused = true)]
-        Rig::in_memory().with_gaps()
+        on Rig::in_memory().with_gaps()
     );
 }

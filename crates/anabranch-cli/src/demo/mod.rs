@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anabranch::{Client, Producer, Stream};
+use anabranch::{Producer, Stream};
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use indicatif::{HumanCount, ProgressBar};
@@ -50,7 +50,7 @@ impl Demo {
     }
 
     async fn run_at(self, url: String, stop: &CancellationToken) -> Result<()> {
-        let client = Client::connect(url).await?;
+        let client = crate::client::connect(&url).await?;
         self.metrics.start(&client).await?;
         let name = format!("demo-orders-{:016x}", fastrand::u64(..));
         let stream =

@@ -2,11 +2,13 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::backend::{Fetched, Reader};
 use anabranch_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Partition;
@@ -18,6 +20,9 @@ use crate::wire::{ChunkHeader, Position};
 /// What is asked for ahead of the reader, judged by the size of recent chunks.
 const AHEAD_BYTES: usize = 2 << 20;
 const MOST_CHUNKS_AHEAD: usize = 128;
+
+const FIRST_NUDGE: Duration = Duration::from_millis(500);
+const LATEST_NUDGE: Duration = Duration::from_secs(8);
 
 /// With the chunks of stored offsets too, no offset is left out, so any gap is retention's.
 const ALL_CHUNKS: (&str, &str) = ("chunk_selector", "all");
@@ -81,7 +86,7 @@ impl Follower {
             attempts.recovered();
             let mut window = Window::new();
             // Anything else says that chunks were dropped for want of room.
-            while let Notice::Chunk(frame) = slot.next().await? {
+            while let Notice::Chunk(frame) = next_notice(&mut slot).await? {
                 let bytes = frame.len();
                 self.pass_on(frame).await?;
                 window.refill(&slot, bytes);
@@ -122,6 +127,19 @@ impl Follower {
     /// It fails only if the reader is gone, and that ends this task.
     async fn send(&self, fetched: Fetched) {
         let _ = self.sender.send(Ok(fetched)).await;
+    }
+}
+
+/// The broker stops following a stream for good if it looks for the next segment just as retention
+/// removes it. Any credit, even none, makes it look again.
+async fn next_notice(slot: &mut Slot) -> Result<Notice> {
+    let mut patience = FIRST_NUDGE;
+    loop {
+        match timeout(patience, slot.next()).await {
+            Ok(notice) => return notice,
+            Err(_) => slot.grant(0),
+        }
+        patience = LATEST_NUDGE.min(2 * patience);
     }
 }
 

@@ -92,7 +92,9 @@ impl RabbitWriter {
             _ if !run.iter().any(is_sequenced) => &self.ordinary,
             Some(named) => &named.publisher,
             None => {
-                return Err(Error::invalid("an event with a sequence needs a producer with a name"));
+                return Err(Error::invalid(
+                    "an event with a sequence needs a producer with a name",
+                ));
             }
         };
         let outages = &self.partition.topology.outages;

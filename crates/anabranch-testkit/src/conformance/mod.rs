@@ -14,7 +14,7 @@ pub mod streams;
 /// Defines one test per case, each with these attributes and a [`Rig`](crate::Rig) of its own.
 #[macro_export]
 macro_rules! conformance_suite {
-    ($(#[$attribute:meta])+ $rig:expr) => {
+    ($(#[$attribute:meta])+ on $rig:expr) => {
         $crate::conformance_suite! { @modules [$(#[$attribute])+] $rig;
             streams {
                 create_accepts_a_matching_stream_and_refuses_another,

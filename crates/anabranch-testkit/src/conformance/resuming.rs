@@ -1,5 +1,6 @@
 //! Where a group goes on after a stop, a hand-over or a crash.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anabranch::{ErrorKind, Start, Stream};
@@ -112,50 +113,68 @@ pub async fn a_group_starts_at_a_time_and_then_at_its_commit(rig: &Rig) {
     assert_eq!(seen.values(), [1, 2]);
 }
 
+const SEGMENT_BYTES: usize = 64 << 10;
+
+/// Of the events that follow the first ten, retention leaves these.
+const KEPT: Range<u64> = 50..55;
+
 async fn small_stream_with_ten_events(rig: &Rig) -> Stream<u64> {
-    let builder = rig.builder().partitions(1).segment_bytes(2000).max_bytes(6000);
-    let stream = builder.create().await.unwrap();
+    let builder = rig.builder().partitions(1).segment_bytes(SEGMENT_BYTES as u64);
+    let stream = builder.max_bytes(2 * SEGMENT_BYTES as u64).create().await.unwrap();
     publish(&stream, 0..10).await;
     stream
 }
 
-/// Publishes until retention has removed events that follow the first ten. Returns what is left.
-async fn overflow(stream: &Stream<u64>) -> Seen {
-    for hundred in 0..20 {
-        publish(stream, 10 + hundred * 100..10 + (hundred + 1) * 100).await;
+/// Publishes events that are each over the size limit, and more than a reader fetches ahead.
+/// Returns where the partition starts then.
+async fn overflow(stream: &Stream<u64>) -> u64 {
+    let (producer, padding) = (stream.producer().await.unwrap(), "x".repeat(3 * SEGMENT_BYTES));
+    for value in 10..KEPT.start {
+        let receipt = producer.event(&value).header("padding", &padding).send().await;
+        receipt.unwrap().confirmed().await.unwrap();
     }
-    eventually("retention", async || stored(stream).await.values()[0] > 1500).await;
-    stored(stream).await
+    publish(stream, KEPT).await;
+    let mut start = 0;
+    eventually("retention", async || {
+        start = stream.describe().await.unwrap().partitions()[0].first_offset().unwrap();
+        let mut reader = stream.reader(Start::Offset(start)).stop_if_overtaken().await.unwrap();
+        reader.next().await.unwrap().is_ok_and(|event| *event == KEPT.start)
+    })
+    .await;
+    start
 }
 
 pub async fn a_group_that_retention_overtakes_goes_on_and_counts(rig: &Rig) {
     let (stream, process) = (small_stream_with_ten_events(rig).await, rig.process());
-    run_to_end(&stream, "stopped").await;
+    let tenth = run_to_end(&stream, "stopped").await.deliveries()[9].offset;
     let (seen, gate) = (Seen::default(), CancellationToken::new());
     let reading =
         process.open().await.group("reading").for_each(seen.blocking_at(9, &gate)).spawn();
     seen.wait_for(10).await;
-    let tenth = seen.deliveries()[9].offset;
-    let kept = overflow(&stream).await;
+    let start = overflow(&stream).await;
+    let skipped =
+        |group| process.metric("anabranch_retention_skipped_total", &[group]).unwrap() as u64;
+
+    assert_eq!(run_to_end(&process.open().await, "stopped").await.values(), numbers(KEPT));
+    assert_eq!(skipped("stopped"), start - tenth - 1);
 
     gate.cancel();
-    seen.wait_for(10 + kept.values().len()).await;
+    eventually("the last event", async || seen.values().ends_with(&numbers(KEPT))).await;
     reading.shutdown().await.unwrap();
-    assert_eq!(seen.values()[10..], kept.values());
-    assert_eq!(run_to_end(&process.open().await, "stopped").await.values(), kept.values());
-
-    let start = stream.describe().await.unwrap().partitions()[0].first_offset().unwrap();
-    for group in ["reading", "stopped"] {
-        let skipped = process.metric("anabranch_retention_skipped_total", &[group]);
-        assert_eq!(skipped, Some((start - tenth - 1) as f64), "{group}");
-    }
+    let values = seen.values();
+    assert!(values.starts_with(&numbers(0..10)) && values.is_sorted_by(|a, b| a < b), "{values:?}");
+    // Events that were fetched ahead arrive. With no gaps in the offsets, the two limits are equal.
+    let missed = KEPT.end - values.len() as u64;
+    let fetched_ahead = KEPT.start - 10 - missed;
+    assert!(
+        missed > 0 && (missed..=start - tenth - 1 - fetched_ahead).contains(&skipped("reading"))
+    );
 }
 
 pub async fn a_group_that_retention_overtakes_can_stop(rig: &Rig) {
     let (stream, seen) = (small_stream_with_ten_events(rig).await, Seen::default());
     let due = run_to_end(&stream, "g").await.deliveries()[9].offset + 1;
-    overflow(&stream).await;
-    let start = stream.describe().await.unwrap().partitions()[0].first_offset().unwrap();
+    let start = overflow(&stream).await;
 
     let outcome = stream.group("g").stop_if_overtaken().for_each(seen.handler()).run_to_end().await;
     let offsets = [&format!("offset {due} was due"), &*format!("starts at {start}")];

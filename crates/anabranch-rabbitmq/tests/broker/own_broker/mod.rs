@@ -1,0 +1,24 @@
+//! Tests that need a broker set up for them, so that one from the environment will not do.
+
+mod alarm;
+mod cluster;
+mod logins;
+mod namespace;
+mod permissions;
+mod pika;
+mod tls;
+
+use anabranch_testkit::Rig;
+use anabranch_testkit::broker::{self, Node};
+
+fn node() -> &'static Node {
+    &broker::shared().nodes[0]
+}
+
+fn rig() -> Rig {
+    Rig::on_rabbitmq(&node().url())
+}
+
+fn url_as(login: &str) -> String {
+    node().url().replace("://", &format!("://{login}@"))
+}

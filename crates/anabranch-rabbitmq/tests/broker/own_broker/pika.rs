@@ -1,0 +1,61 @@
+//! Crossing with Python's pika, over AMQP 0-9-1.
+
+use std::process::Command;
+
+use anabranch::Start;
+use anabranch_testkit::*;
+use serde_json::{Value, json};
+
+use super::{node, rig};
+use crate::{open_at, with_options};
+
+fn pika(command: &str, rig: &Rig, count: u64) -> String {
+    let output = Command::new(broker::installation().join("bin/python"))
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/own_broker/pika_peer.py"))
+        .args([command, &node().amqp_port.to_string(), rig.name(), &count.to_string()])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn it_reads_our_plain_and_packed_events() {
+    let rig = rig();
+    rig.create(1).await;
+    for (values, options) in [(0..50, "packed=false"), (50..100, "packed=true")] {
+        let stream = open_at(&with_options(&node().url(), options), &rig).await;
+        let producer = stream.producer().await.unwrap();
+        for value in values {
+            producer.event(&value).key(&key_of(value)).header("名", "値").send().await.unwrap();
+        }
+        producer.close().await.unwrap();
+    }
+    let read: Vec<Value> =
+        pika("read", &rig, 100).lines().map(|line| line.parse().unwrap()).collect();
+    let sent = |value: u64| json!({"headers": {"x-key": key_of(value), "名": "値"}, "body": value.to_string()});
+    assert_eq!(read, (0..100).map(sent).collect::<Vec<_>>());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn we_read_its_messages_with_their_properties_as_headers() {
+    let rig = rig();
+    let stream = rig.create(1).await;
+    pika("publish", &rig, 20);
+    assert_eq!(run_to_end(&stream, "g").await.values(), numbers(0..20));
+
+    let event = stream.reader(Start::Last).await.unwrap().next().await.unwrap().unwrap();
+    assert_eq!(event.key(), Some(&b"k-19"[..]));
+    for (name, value) in [
+        ("customer", "c-19"),
+        ("vip", "true"),
+        ("message-id", "m-19"),
+        ("content-type", "application/json"),
+        ("creation-time", "1700000000000"),
+        ("x-routing-key", "0"),
+    ] {
+        assert_eq!(event.headers().get(name), Some(value), "{:?}", event.headers());
+    }
+}

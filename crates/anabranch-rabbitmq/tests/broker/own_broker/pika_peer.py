@@ -1,0 +1,41 @@
+"""Publishes to or reads from a RabbitMQ stream over AMQP 0-9-1, for the tests in pika.rs."""
+
+import itertools
+import json
+import sys
+
+import pika
+from pika.adapters.blocking_connection import BlockingChannel
+
+
+def publish(channel: BlockingChannel, super_stream: str, count: int) -> None:
+    """Sends the numbers below count to the first partition."""
+    channel.confirm_delivery()
+    for number in range(count):
+        properties = pika.BasicProperties(
+            content_type="application/json",
+            message_id=f"m-{number}",
+            timestamp=1_700_000_000,
+            headers={"customer": f"c-{number}", "vip": True, "x-key": f"k-{number}"},
+        )
+        channel.basic_publish(super_stream, "0", str(number).encode(), properties, mandatory=True)
+
+
+def read(channel: BlockingChannel, super_stream: str, count: int) -> None:
+    """Prints the first partition's first messages, as a JSON object each."""
+    channel.basic_qos(prefetch_count=count)
+    messages = channel.consume(
+        f"{super_stream}-0", arguments={"x-stream-offset": "first"}, inactivity_timeout=60
+    )
+    for _, properties, body in itertools.islice(messages, count):
+        del properties.headers["x-stream-offset"]
+        print(json.dumps({"headers": properties.headers, "body": body.decode()}))
+
+
+def main(command: str, port: str, super_stream: str, count: str) -> None:
+    with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", int(port))) as connection:
+        {"publish": publish, "read": read}[command](connection.channel(), super_stream, int(count))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

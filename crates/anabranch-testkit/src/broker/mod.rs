@@ -1,0 +1,88 @@
+//! RabbitMQ for tests and benchmarks: nodes on free loopback ports that end with this process.
+
+mod certificates;
+mod child;
+mod node;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use tempfile::TempDir;
+
+use self::child::Child;
+pub use self::child::Signal;
+pub use self::node::Node;
+
+/// A broker to use in place of starting one. Tests create and delete streams in it.
+const URL_VARIABLE: &str = "ANABRANCH_TEST_RABBITMQ_URL";
+
+/// The URL of the broker that tests share.
+pub fn shared_url() -> String {
+    std::env::var(URL_VARIABLE).unwrap_or_else(|_| shared().nodes[0].url())
+}
+
+/// The shared broker, for tests that need its users, certificates or other ports.
+pub fn shared() -> &'static Broker {
+    static SHARED: LazyLock<Broker> = LazyLock::new(|| Broker::start(1, ""));
+    &SHARED
+}
+
+/// The environment that `scripts/install-rabbitmq` makes. It has Python and pika too.
+pub fn installation() -> &'static Path {
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/install-rabbitmq");
+        let output = Command::new(script).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim_end().into()
+    });
+    &PREFIX
+}
+
+/// One node, or a cluster.
+pub struct Broker {
+    /// In the order of their names.
+    pub nodes: Vec<Node>,
+    _port_mapper: Child,
+    scratch: TempDir,
+}
+
+impl Broker {
+    /// Returns once all nodes take connections. `settings` are lines for each `rabbitmq.conf`.
+    pub fn start(size: usize, settings: &str) -> Self {
+        Self::start_with(size, |_| settings.into())
+    }
+
+    /// As [`start`](Self::start), with settings that depend on the node.
+    pub fn start_with(size: usize, settings: impl Fn(&Node) -> String) -> Self {
+        let scratch = tempfile::Builder::new().prefix("anabranch-rabbitmq-").tempdir().unwrap();
+        certificates::write(scratch.path());
+        let mapper_port = free_port();
+        let mut mapper = Child::command(&installation().join("bin/epmd"), scratch.path());
+        mapper.args(["-address", "127.0.0.1", "-port", &mapper_port.to_string()]);
+        let port_mapper = Child::spawn(mapper);
+
+        let mut nodes: Vec<_> =
+            (0..size).map(|index| Node::plan(scratch.path(), index, mapper_port)).collect();
+        for node in &mut nodes {
+            node.configure(size, &settings(node));
+            node.launch();
+        }
+        nodes.iter_mut().for_each(Node::wait_until_ready);
+        Self { nodes, _port_mapper: port_mapper, scratch }
+    }
+
+    /// `ca.pem` signs the nodes' certificate, and `client.pem` with its `client.key`. `other-ca.pem`
+    /// signs only `stranger.pem`, with its `stranger.key`.
+    pub fn certificate(&self, file: &str) -> String {
+        self.scratch.path().join(file).display().to_string()
+    }
+}
+
+/// Below the range that the system hands out by itself, so that it stays free until it is bound.
+pub fn free_port() -> u16 {
+    use std::sync::atomic::{AtomicU16, Ordering};
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..24_000).into());
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    ports.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+}
