@@ -55,19 +55,20 @@ impl Cluster {
         Err(unavailable(failures.join("; and ")))
     }
 
-    /// Gives a connection to another node if there is no way to `node`.
+    /// Gives a connection to another node if there is no way to `node`. Its own address is dialled
+    /// only if none of the URL's hosts is known to lead to it.
     pub(super) async fn dial_node(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
         let known_seed = self.book.lock().nodes.get(node).cloned().flatten();
         let mut detour = None;
-        if let Some(seed) = &known_seed {
-            match self.draw(seed, role, node).await {
-                Ok(connection) if connection.terms.node == *node => return Ok(connection),
-                outcome => detour = Some(outcome),
-            }
-        }
-        let direct = match detour.as_ref().filter(|_| known_seed.as_ref() == Some(node)) {
-            Some(outcome) => outcome.clone(),
+        let direct = match &known_seed {
             None => self.dialer.dial(node, role).await,
+            Some(seed) => match self.draw(seed, role, node).await {
+                Ok(other) if other.terms.node != *node => {
+                    detour = Some(Ok(other));
+                    self.dialer.dial(node, role).await
+                }
+                outcome => outcome,
+            },
         };
         let Err(failure) = direct else { return direct };
         self.book.lock().failures.insert(node.clone(), failure.clone());

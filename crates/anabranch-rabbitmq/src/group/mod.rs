@@ -17,8 +17,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::seat::{Arrival, Seat};
-use crate::connection::Slot;
+use self::seat::Seat;
 use crate::partition::Partition;
 
 /// The longest that a member waits for others to finish joining.
@@ -31,23 +30,19 @@ pub(crate) struct RabbitMembership {
     _member: DropGuard,
 }
 
-/// Returns once each seat has its lease, or has reason to expect none soon. `turn` is held until
-/// the broker knows of them all.
-pub(crate) async fn join(
-    partitions: &[Arc<Partition>],
-    group: &str,
-    turn: Option<Slot>,
-) -> Result<RabbitMembership> {
+/// Returns once each seat has its lease, or has reason to expect none soon.
+pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<RabbitMembership> {
     let ((sender, leases), left) = (mpsc::unbounded_channel(), CancellationToken::new());
     let mut membership =
         RabbitMembership { initial_leases: Vec::new(), leases, _member: left.clone().drop_guard() };
-    let ((settling, mut all_settled), turn) = (mpsc::channel(1), turn.map(Arc::new));
+    let (arrival, mut all_arrived) = mpsc::channel(1);
     for partition in partitions {
-        let seat = Seat::new(Arc::clone(partition), group, sender.clone(), left.clone());
-        tokio::spawn(seat.run(Arrival { turn: turn.clone(), settling: Some(settling.clone()) }));
+        let seat =
+            Seat::new(Arc::clone(partition), group, sender.clone(), left.clone(), arrival.clone());
+        tokio::spawn(seat.run());
     }
-    drop((settling, turn));
-    all_settled.recv().await;
+    drop(arrival);
+    all_arrived.recv().await;
     while let Ok(lease) = membership.leases.try_recv() {
         membership.initial_leases.push(lease?);
     }

@@ -18,6 +18,7 @@ pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);
 
 /// An owner that has left no sign for this long is gone.
 const SILENCE: Duration = Duration::from_millis(600);
+const REACTION_TIME: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The low bits of the note. The others are random, so that each note differs from the last.
@@ -73,10 +74,18 @@ impl<'a> OwnerNote<'a> {
         Ok(())
     }
 
-    /// Whether the partition has an owner that has fixed its start.
-    pub(super) async fn is_served(&self) -> Result<bool> {
-        let (sign, commit) = self.look().await?;
-        Ok(!sign.says(Doing::Nothing) && commit.is_some())
+    /// Waits up to `limit` until the partition has an owner that has fixed its start, and that has
+    /// had time to say if it is stepping down.
+    pub(super) async fn wait_until_served(&self, limit: Duration) -> Result<()> {
+        let (began, mut before) = (Instant::now(), self.read().await?);
+        while began.elapsed() < limit {
+            sleep(REACTION_TIME).await;
+            match self.look().await? {
+                (sign, Some(_)) if sign == before && sign.says(Doing::Consuming) => break,
+                (sign, _) => before = sign,
+            }
+        }
+        Ok(())
     }
 
     /// Watches from a step-down until the note has stood still for `time`. Another client's member

@@ -24,21 +24,18 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(50);
 const FIRST_STALL_TIME: Duration = Duration::from_secs(2);
 const LONGEST_STALL_TIME: Duration = Duration::from_secs(64);
 
-/// How long joining waits for a partition to get its first owner.
+/// How long joining waits for a partition to get or change its owner.
 const LONGEST_SETTLING: Duration = Duration::from_secs(2);
-const SETTLING_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What joining waits for the seats to drop.
-pub(super) struct Arrival {
-    pub(super) turn: Option<Arc<Slot>>,
-    pub(super) settling: Option<mpsc::Sender<Infallible>>,
-}
+/// Joining ends when each seat has dropped its own.
+pub(super) type Arrival = mpsc::Sender<Infallible>;
 
 pub(super) struct Seat {
     partition: Arc<Partition>,
     group: String,
     leases: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
     left: CancellationToken,
+    arrival: Option<Arrival>,
     stall_time: Duration,
 }
 
@@ -81,15 +78,23 @@ impl Seat {
         group: &str,
         leases: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
         left: CancellationToken,
+        arrival: Arrival,
     ) -> Self {
-        Self { partition, group: group.into(), leases, left, stall_time: FIRST_STALL_TIME }
+        Self {
+            partition,
+            group: group.into(),
+            leases,
+            left,
+            arrival: Some(arrival),
+            stall_time: FIRST_STALL_TIME,
+        }
     }
 
-    pub(super) async fn run(mut self, mut arrival: Arrival) {
+    pub(super) async fn run(mut self) {
         let (partition, left) = (Arc::clone(&self.partition), self.left.clone());
         let mut attempts = partition.topology.outages.attempts();
         while !left.is_cancelled() {
-            let Err(error) = self.sit(&mut arrival, &mut attempts).await else { continue };
+            let Err(error) = self.sit(&mut attempts).await else { continue };
             if let Some(Err(failure)) =
                 left.run_until_cancelled(partition.retry(&mut attempts, error)).await
             {
@@ -97,16 +102,15 @@ impl Seat {
                 return;
             }
             // The other partitions do not wait for this one.
-            (arrival.turn, arrival.settling) = (None, None);
+            self.arrival = None;
         }
     }
 
-    async fn sit(&mut self, arrival: &mut Arrival, attempts: &mut Attempts<'_>) -> Result<()> {
+    async fn sit(&mut self, attempts: &mut Attempts<'_>) -> Result<()> {
         let Some(slot) = self.left.run_until_cancelled(self.subscribe()).await.transpose()? else {
             return Ok(());
         };
         attempts.recovered();
-        arrival.turn = None;
         let (connection, partition) = (Arc::clone(&slot.connection), Arc::clone(&self.partition));
         let group = self.group.clone();
         let note = OwnerNote::new(Offsets::new(&connection, partition.name()), &group);
@@ -115,8 +119,8 @@ impl Seat {
         loop {
             standing.step_downs.clear();
             let next = match standing.is_active {
-                true => self.take_over(&mut standing, &note, arrival).await?,
-                false => self.stand_by(&mut standing, &note, arrival).await?,
+                true => self.take_over(&mut standing, &note).await?,
+                false => self.stand_by(&mut standing, &note).await?,
             };
             if let Next::Unsubscribe = next {
                 standing.step_downs.clear();
@@ -143,20 +147,19 @@ impl Seat {
         }
     }
 
-    async fn stand_by(
-        &mut self,
-        standing: &mut Standing,
-        note: &OwnerNote<'_>,
-        arrival: &mut Arrival,
-    ) -> Result<Next> {
+    async fn stand_by(&mut self, standing: &mut Standing, note: &OwnerNote<'_>) -> Result<Next> {
         tokio::select! {
             biased;
             () = self.left.cancelled() => return Ok(Next::Unsubscribe),
             notice = standing.slot.next() => standing.hear(notice?),
-            settled = settle(note), if arrival.settling.is_some() => arrival.settling = settled.map(|()| None)?,
+            served = note.wait_until_served(LONGEST_SETTLING), if self.arrival.is_some() => {
+                served?;
+                self.arrival = None;
+            }
             is_taken = note.is_taken_over(self.stall_time), if standing.awaits_successor => {
                 if !is_taken? {
-                    tracing::info!(stream = self.partition.topology.name, partition = self.partition.index, group = self.group, "no member took over; subscribing again");
+                    let (stream, group) = (self.partition.name(), &self.group);
+                    tracing::info!(stream, group, "no member took over; subscribing again");
                     self.stall_time = LONGEST_STALL_TIME.min(2 * self.stall_time);
                     return Ok(Next::Unsubscribe);
                 }
@@ -166,12 +169,7 @@ impl Seat {
         Ok(Next::Stay)
     }
 
-    async fn take_over(
-        &mut self,
-        standing: &mut Standing,
-        note: &OwnerNote<'_>,
-        arrival: &mut Arrival,
-    ) -> Result<Next> {
+    async fn take_over(&mut self, standing: &mut Standing, note: &OwnerNote<'_>) -> Result<Next> {
         tokio::select! {
             biased;
             () = self.left.cancelled() => return Ok(Next::Unsubscribe),
@@ -180,8 +178,8 @@ impl Seat {
                 return Ok(Next::Stay);
             }
             vacant = note.wait_until_vacant() => vacant?,
-            () = sleep(LONGEST_SETTLING), if arrival.settling.is_some() => {
-                arrival.settling = None;
+            () = sleep(LONGEST_SETTLING), if self.arrival.is_some() => {
+                self.arrival = None;
                 return Ok(Next::Stay);
             }
         }
@@ -205,7 +203,7 @@ impl Seat {
             release: Some(release).into(),
         };
         let _ = self.leases.send(Ok(Box::new(lease)));
-        arrival.settling = None;
+        self.arrival = None;
         let granted_at = Instant::now();
         let outcome = hold(standing, note, &state, released).await;
         state.send_replace(LeaseState::Lost);
@@ -254,12 +252,4 @@ async fn hold(
             }
         }
     }
-}
-
-async fn settle(note: &OwnerNote<'_>) -> Result<()> {
-    let began = Instant::now();
-    while !note.is_served().await? && began.elapsed() < LONGEST_SETTLING {
-        sleep(SETTLING_POLL_INTERVAL).await;
-    }
-    Ok(())
 }

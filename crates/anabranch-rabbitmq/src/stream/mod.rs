@@ -103,8 +103,8 @@ impl OpenStream for RabbitStream {
         catalog.add(&self.topology, Some(group)).await;
         // The broker shares each partition out by its own order of joining, so members get even
         // shares only if they join one after the other.
-        let turn = catalog.lock(&[&self.topology.name, group], group::LONGEST_TURN).await;
-        Ok(Box::new(group::join(&self.partitions, group, turn).await?))
+        let _turn = catalog.lock(&[&self.topology.name, group], group::LONGEST_TURN).await;
+        Ok(Box::new(group::join(&self.partitions, group).await?))
     }
 
     async fn groups(&self) -> Result<Vec<String>> {

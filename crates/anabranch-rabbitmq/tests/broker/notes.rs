@@ -25,16 +25,15 @@ async fn retention_drops_a_stored_offset_and_keeps_a_note() {
     let (stream, partition) = (builder.create().await.unwrap(), format!("{}-0", rig.name()));
     publish(&stream, 0..3).await;
     let last = run_to_end(&stream, "g").await.deliveries()[2].offset;
-    let query = async |name: &str| official.query_offset(name.into(), &partition).await.unwrap();
-    assert_eq!(query("g").await, last);
+    let query = async |name: &str| official.query_offset(name.into(), &partition).await.ok();
+    assert_eq!(query("g").await, Some(last));
 
-    // That client gives 0 for "no offset".
     eventually("the offset to be dropped", async || {
         roll_segment(&stream).await;
-        query("g").await == 0
+        query("g").await.is_none()
     })
     .await;
-    assert_eq!(query("anabranch~commit~g").await, 1 << 63 | (last + 1));
+    assert_eq!(query("anabranch~commit~g").await, Some(1 << 63 | (last + 1)));
     assert_eq!(committed(&stream, "g").await, Some(last));
 }
 
@@ -84,7 +83,7 @@ async fn settings_that_rabbitmq_cannot_honour_are_refused() {
     for (builder, cause) in [
         (rig.builder().durability(Durability::Synced), "never waits for a disk"),
         (rig.builder().compression(Compression::Zstd), "?compression=zstd"),
-        (rig.builder().segment_bytes(2000), "64KiB to 2GiB"),
+        (rig.builder().segment_bytes(2000), "64.0 KiB to 2.0 GiB"),
     ] {
         assert_fails(builder.create().await, ErrorKind::InvalidInput, &[cause]);
     }
