@@ -4,7 +4,10 @@
 
 mod embedded;
 mod measure;
+mod ours;
 mod peer_commitlog;
+mod peer_rabbitmq;
+mod rabbitmq;
 mod workload;
 
 use std::alloc::System;
@@ -15,7 +18,7 @@ use anyhow::{Result, ensure};
 use comfy_table::{Table, presets};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
-use self::measure::{Comparison, Contender};
+use self::measure::{Comparison, Contender, Scale};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -29,20 +32,47 @@ struct Row {
     target: f64,
     ours: Contender,
     baseline: Contender,
+    scale: Scale,
 }
 
-const ROWS: [Row; 2] = [
+const EMBEDDED: Scale = Scale { events: 4_000_000, rounds: 9 };
+const ON_BROKER: Scale = Scale { events: 1_000_000, rounds: 5 };
+
+const ROWS: [Row; 5] = [
     Row {
         name: "publish_buffered",
         target: 1.5,
         ours: embedded::publish_buffered,
         baseline: peer_commitlog::append,
+        scale: EMBEDDED,
     },
     Row {
         name: "consume_bytes",
         target: 1.0,
         ours: embedded::consume_bytes,
         baseline: peer_commitlog::read,
+        scale: EMBEDDED,
+    },
+    Row {
+        name: "rabbitmq_publish",
+        target: 4.0,
+        ours: rabbitmq::publish,
+        baseline: peer_rabbitmq::publish,
+        scale: ON_BROKER,
+    },
+    Row {
+        name: "rabbitmq_publish_packed",
+        target: 20.0,
+        ours: rabbitmq::publish_packed,
+        baseline: peer_rabbitmq::publish,
+        scale: ON_BROKER,
+    },
+    Row {
+        name: "rabbitmq_consume",
+        target: 8.0,
+        ours: rabbitmq::consume,
+        baseline: peer_rabbitmq::consume,
+        scale: ON_BROKER,
     },
 ];
 
@@ -55,7 +85,7 @@ fn main() -> Result<()> {
     let mut results = Vec::new();
     for row in ROWS.iter().filter(|row| chosen.is_empty() || chosen.contains(&row.name.into())) {
         eprintln!("Measuring {}", row.name);
-        results.push((row, measure::compare(row.ours, row.baseline)?));
+        results.push((row, measure::compare(row.ours, row.baseline, row.scale)?));
     }
     println!("{}", table(&results));
 
@@ -83,8 +113,8 @@ fn table(results: &[(&Row, Comparison)]) -> Table {
     for (row, got) in results {
         table.add_row([
             row.name.to_owned(),
-            format!("{:.1}", got.our_rate / 1e6),
-            format!("{:.1}", got.baseline_rate / 1e6),
+            format!("{:.2}", got.our_rate / 1e6),
+            format!("{:.2}", got.baseline_rate / 1e6),
             format!("{:.2}", got.ratio),
             format!("{:.2} to {:.2}", got.lowest_ratio, got.highest_ratio),
             format!("{:.1}, {}", row.target, if got.ratio >= row.target { "met" } else { "short" }),

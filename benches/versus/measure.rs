@@ -6,9 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::ALLOCATOR;
-use crate::workload::{EVENTS, Workload};
+use crate::workload::Workload;
 
-const ROUNDS: usize = 9;
+/// How long a row runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Scale {
+    pub(crate) events: usize,
+    pub(crate) rounds: usize,
+}
 
 /// Sets itself up in an empty folder, runs the workload under a [`Stopwatch`], and checks the totals.
 pub(crate) type Contender = fn(&Workload, &Path) -> Result<Lap>;
@@ -33,12 +38,6 @@ impl Stopwatch {
     }
 }
 
-impl Lap {
-    fn rate(&self) -> f64 {
-        EVENTS as f64 / self.time.as_secs_f64()
-    }
-}
-
 /// Of all threads.
 fn allocations() -> usize {
     let counts = ALLOCATOR.stats();
@@ -55,8 +54,8 @@ pub(crate) struct Comparison {
     pub(crate) allocations_per_1000_events: f64,
 }
 
-pub(crate) fn compare(ours: Contender, baseline: Contender) -> Result<Comparison> {
-    let workload = Workload::generate();
+pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Result<Comparison> {
+    let workload = Workload::generate(scale.events);
     let run = |contender: Contender| {
         // The system's temporary folder may be in memory.
         let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
@@ -64,22 +63,24 @@ pub(crate) fn compare(ours: Contender, baseline: Contender) -> Result<Comparison
     };
     // One round is thrown away, since it pays for fresh pages.
     let mut rounds = Vec::new();
-    for _ in 0..=ROUNDS {
+    for _ in 0..=scale.rounds {
         rounds.push((run(ours)?, run(baseline)?));
     }
-    let sorted = |figure: fn(&(Lap, Lap)) -> f64| {
+    let sorted = |figure: &dyn Fn(&(Lap, Lap)) -> f64| {
         let mut figures: Vec<_> = rounds[1..].iter().map(figure).collect();
         figures.sort_by(f64::total_cmp);
         figures
     };
-    let ratios = sorted(|(ours, baseline)| ours.rate() / baseline.rate());
-    let allocations = sorted(|(ours, _)| ours.allocations as f64 * 1000.0 / EVENTS as f64);
+    let rate = |lap: &Lap| scale.events as f64 / lap.time.as_secs_f64();
+    let middle = scale.rounds / 2;
+    let ratios = sorted(&|(ours, baseline)| rate(ours) / rate(baseline));
+    let allocations = sorted(&|(ours, _)| ours.allocations as f64 * 1000.0 / scale.events as f64);
     Ok(Comparison {
-        our_rate: sorted(|(ours, _)| ours.rate())[ROUNDS / 2],
-        baseline_rate: sorted(|(_, baseline)| baseline.rate())[ROUNDS / 2],
-        ratio: ratios[ROUNDS / 2],
+        our_rate: sorted(&|(ours, _)| rate(ours))[middle],
+        baseline_rate: sorted(&|(_, baseline)| rate(baseline))[middle],
+        ratio: ratios[middle],
         lowest_ratio: ratios[0],
-        highest_ratio: ratios[ROUNDS - 1],
-        allocations_per_1000_events: allocations[ROUNDS / 2],
+        highest_ratio: ratios[scale.rounds - 1],
+        allocations_per_1000_events: allocations[middle],
     })
 }

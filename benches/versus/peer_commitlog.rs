@@ -8,7 +8,7 @@ use commitlog::{CommitLog, LogOptions, ReadLimit};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::measure::{Lap, Stopwatch};
-use crate::workload::{PARTITIONS, Workload, check_count, digest};
+use crate::workload::{PARTITIONS, Workload, digest};
 
 const BATCH_EVENTS: usize = 1000;
 
@@ -59,5 +59,5 @@ fn fill(workload: &Workload, logs: &mut [CommitLog]) -> Result<Lap> {
         log.append(batch)?;
     }
     let lap = stopwatch.stop();
-    check_count(logs.iter().map(CommitLog::next_offset).sum()).map(|()| lap)
+    workload.check_count(logs.iter().map(CommitLog::next_offset).sum()).map(|()| lap)
 }

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 
-pub(crate) const EVENTS: usize = 4_000_000;
 pub(crate) const PARTITIONS: u32 = 8;
 
 const KEYS: usize = 10_000;
@@ -10,20 +9,30 @@ const KEY_BYTES: usize = 10;
 const BODY_BYTES: usize = 100;
 
 pub(crate) struct Workload {
+    count: usize,
     keys: Vec<[u8; KEY_BYTES]>,
     body: [u8; BODY_BYTES],
 }
 
 impl Workload {
-    pub(crate) fn generate() -> Self {
+    pub(crate) fn generate(count: usize) -> Self {
         let mut dice = fastrand::Rng::with_seed(1);
         let keys = (0..KEYS).map(|_| std::array::from_fn(|_| dice.alphanumeric() as u8)).collect();
-        Self { keys, body: std::array::from_fn(|_| dice.u8(..)) }
+        Self { count, keys, body: std::array::from_fn(|_| dice.u8(..)) }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(crate) fn check_count(&self, stored: u64) -> Result<()> {
+        ensure!(stored == self.count as u64, "{stored} of {} events were stored", self.count);
+        Ok(())
     }
 
     /// Each event's key and body.
     pub(crate) fn events(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.keys.iter().cycle().take(EVENTS).map(|key| (&key[..], &self.body[..]))
+        self.keys.iter().cycle().take(self.count).map(|key| (&key[..], &self.body[..]))
     }
 
     /// Checks the sum of [`digest`] over all that was read.
@@ -32,11 +41,6 @@ impl Workload {
         ensure!(sum == wanted, "the events that were read add up to {sum}, not {wanted}");
         Ok(())
     }
-}
-
-pub(crate) fn check_count(stored: u64) -> Result<()> {
-    ensure!(stored == EVENTS as u64, "{stored} of {EVENTS} events were stored");
-    Ok(())
 }
 
 /// A reader's work per event: the least that makes it look at both key and body.

@@ -70,7 +70,7 @@ impl Catalog {
                 tracing::debug!(stream = stream.name, group, "it will not be listed: {error}");
             }
             Err(error) => {
-                tracing::warn!(stream = stream.name, group, "it may not be listed: {error}")
+                tracing::warn!(stream = stream.name, group, "it may not be listed: {error}");
             }
         }
     }

@@ -10,6 +10,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::broker::Endpoint;
+
 /// What happens to connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Link {
@@ -50,12 +52,11 @@ impl Proxy {
 
     /// A proxy for the one host in a RabbitMQ URL, and the URL that leads through it.
     pub async fn in_front_of(url: &str) -> (Self, String) {
-        let host = url.rsplit_once(['@']).or(url.split_once("//")).unwrap().1;
-        let host = host.split(['/', '?']).next().unwrap();
-        let target = if host.contains(':') { host.into() } else { format!("{host}:5552") };
-        let proxy = Self::start(0, vec![target]).await;
-        let (before, after) = url.rsplit_once(host).unwrap();
-        let url = format!("{before}127.0.0.1:{}{after}", proxy.port);
+        let Endpoint { host, port, .. } = Endpoint::of(url);
+        let proxy = Self::start(0, vec![format!("{host}:{port}")]).await;
+        let address = url.find('@').map_or("rabbitmq-stream://".len(), |at| at + 1);
+        let rest = url[address..].find(['/', '?']).map_or("", |at| &url[address + at..]);
+        let url = format!("{}127.0.0.1:{}{rest}", &url[..address], proxy.port);
         (proxy, url)
     }
 

@@ -4,6 +4,8 @@
 //! its body is one data section.
 
 mod read;
+#[cfg(test)]
+mod tests;
 mod value;
 mod write;
 

@@ -87,9 +87,9 @@ async fn open_tcp(address: &Address) -> Result<TcpStream> {
 
 /// A port that is mapped or balanced accepts a connection even when nothing listens behind it.
 fn broken(cause: io::Error) -> Error {
-    let hint = "the other side hung up; is this the port of RabbitMQ's plugin rabbitmq_stream, and \
-                does the URL have +tls if and only if that port does?";
-    tls::refusal(&cause).unwrap_or_else(|| unavailable(format!("{hint} ({cause})")))
+    let hint = "the other side hung up (is this the port of RabbitMQ's plugin rabbitmq_stream, and \
+                does the URL have +tls if and only if that port does?)";
+    tls::refusal(&cause).unwrap_or_else(|| unavailable(hint).caused_by(cause))
 }
 
 struct Handshake<'a> {

@@ -23,13 +23,14 @@ use crate::wire::{Entries, Request};
 const STALL_TIME: Duration = Duration::from_secs(1);
 
 /// Ids must reach the broker in order, so writers that share a name take turns.
-pub(super) type SharedPublisher = Arc<tokio::sync::Mutex<Publisher>>;
+type TakenInTurn = tokio::sync::Mutex<Publisher>;
+pub(super) type SharedPublisher = Arc<TakenInTurn>;
 
 /// A client's publishers, by stream and name. A connection takes each name once per stream.
 pub(crate) struct Publishers {
     ordinary_name: String,
     last_ordinary_id: AtomicU64,
-    in_use: Mutex<HashMap<(String, String), Weak<tokio::sync::Mutex<Publisher>>>>,
+    in_use: Mutex<HashMap<(String, String), Weak<TakenInTurn>>>,
 }
 
 impl Publishers {

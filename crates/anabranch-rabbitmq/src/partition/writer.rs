@@ -152,7 +152,7 @@ fn add_events(frames: &mut EntryWriter<'_>, batch: &OutgoingBatch, ids: impl Ite
         let (key, headers, body) = (parts.key.map(slice), slice(parts.headers), slice(parts.body));
         let most_bytes = amqp::most_bytes(key.map_or(0, <[u8]>::len) + headers.len() + body.len());
         frames.push(id, most_bytes, |out| {
-            amqp::write(out, key, Headers::from_encoded(headers), body)
+            amqp::write(out, key, Headers::from_encoded(headers), body);
         });
     }
 }

@@ -11,6 +11,8 @@ mod compression;
 mod inbound;
 mod publish;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use bytes::{Buf, TryGetError};
 

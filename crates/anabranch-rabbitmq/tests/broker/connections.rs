@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anabranch::{Client, ErrorKind, Handle, Health, Start, Stream};
+use anabranch_testkit::broker::with_options;
 use anabranch_testkit::*;
 
-use crate::{open_at, rig, with_options};
+use crate::{open_at, rig};
 
 async fn behind_proxy(rig: &Rig, options: &str) -> (Proxy, Stream<u64>) {
     let (proxy, url) = Proxy::in_front_of(&broker::shared_url()).await;

@@ -1,9 +1,10 @@
 //! Streams that another client has created.
 
 use anabranch::{ErrorKind, Partitioner};
+use anabranch_testkit::broker::official;
 use anabranch_testkit::*;
 
-use crate::{official, rig};
+use crate::rig;
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs RabbitMQ"]
@@ -68,7 +69,7 @@ async fn a_stream_in_the_way_of_a_partition_is_named_and_left_alone() {
     let (rig, official) = (rig(), official::environment().await);
     let in_the_way = format!("{}-0", rig.name());
     official.stream_creator().create(&in_the_way).await.unwrap();
-    let url = crate::with_options(&broker::shared_url(), "timeout=1s");
+    let url = broker::with_options(&broker::shared_url(), "timeout=1s");
     let created = anabranch::Client::connect(url).await.unwrap().stream(rig.name()).create().await;
     assert_fails(created, ErrorKind::Unavailable, &["another queue or stream", &in_the_way]);
     official.delete_stream(&in_the_way).await.unwrap();

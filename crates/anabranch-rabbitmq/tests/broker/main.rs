@@ -6,7 +6,6 @@ mod connections;
 mod foreign_streams;
 mod hand_over;
 mod notes;
-mod official;
 mod official_client;
 mod own_broker;
 mod packing;
@@ -26,10 +25,6 @@ mod conformance {
 
 fn rig() -> Rig {
     Rig::on_rabbitmq(&broker::shared_url())
-}
-
-fn with_options(url: &str, options: &str) -> String {
-    format!("{url}{}{options}", if url.contains('?') { '&' } else { '?' })
 }
 
 /// The rig's stream, through a client of its own.

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use anabranch::{Compression, Durability, ErrorKind, Stream};
+use anabranch_testkit::broker::official;
 use anabranch_testkit::*;
 
-use crate::{official, rig};
+use crate::rig;
 
 const SEGMENT_BYTES: u64 = 64 << 10;
 

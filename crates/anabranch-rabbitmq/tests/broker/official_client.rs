@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use anabranch::Start;
+use anabranch_testkit::broker::official;
 use anabranch_testkit::*;
 use futures_util::StreamExt;
 use rabbitmq_stream_client::types::{
     HashRoutingMurmurStrategy, Message, OffsetSpecification, RoutingStrategy, SimpleValue, Value,
 };
 
-use crate::{official, rig};
+use crate::rig;
 
 fn number_in(message: &Message) -> u64 {
     str::from_utf8(message.data().unwrap()).unwrap().parse().unwrap()

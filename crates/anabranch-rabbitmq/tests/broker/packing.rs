@@ -1,9 +1,10 @@
 //! Packed entries through the broker.
 
 use anabranch::{MAX_EVENT_BYTES, Start};
+use anabranch_testkit::broker::with_options;
 use anabranch_testkit::*;
 
-use crate::{open_at, rig, with_options};
+use crate::{open_at, rig};
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 

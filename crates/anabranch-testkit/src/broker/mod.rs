@@ -2,7 +2,9 @@
 
 mod certificates;
 mod child;
+mod endpoint;
 mod node;
+pub mod official;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,6 +14,7 @@ use tempfile::TempDir;
 
 use self::child::Child;
 pub use self::child::Signal;
+pub(crate) use self::endpoint::Endpoint;
 pub use self::node::Node;
 
 /// A broker to use in place of starting one. Tests create and delete streams in it.
@@ -20,6 +23,11 @@ const URL_VARIABLE: &str = "ANABRANCH_TEST_RABBITMQ_URL";
 /// The URL of the broker that tests share.
 pub fn shared_url() -> String {
     std::env::var(URL_VARIABLE).unwrap_or_else(|_| shared().nodes[0].url())
+}
+
+/// Adds `options` to those that `url` has.
+pub fn with_options(url: &str, options: &str) -> String {
+    format!("{url}{}{options}", if url.contains('?') { '&' } else { '?' })
 }
 
 /// The shared broker, for tests that need its users, certificates or other ports.

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use anabranch::{Client, ErrorKind, Stream};
-use anabranch_testkit::broker::{Broker, Signal};
+use anabranch_testkit::broker::{Broker, Signal, official};
 use anabranch_testkit::*;
 use tokio_util::sync::CancellationToken;
 
 use super::namespace;
-use crate::official;
 
 /// Each node advertises the port of a proxy, which is nothing but a dead address until it is started.
 const ADVERTISED_PORTS: [u16; 3] = [5601, 5602, 5603];

@@ -3,11 +3,12 @@
 use std::process::Command;
 
 use anabranch::Start;
+use anabranch_testkit::broker::with_options;
 use anabranch_testkit::*;
 use serde_json::{Value, json};
 
 use super::{node, rig};
-use crate::{open_at, with_options};
+use crate::open_at;
 
 fn pika(command: &str, rig: &Rig, count: u64) -> String {
     let output = Command::new(broker::installation().join("bin/python"))

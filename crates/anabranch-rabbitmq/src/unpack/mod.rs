@@ -1,6 +1,9 @@
 //! From a delivered chunk to batches. Keys and bodies stay where they arrived; headers and
 //! decompressed messages go on the end of the same buffer.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
 use anabranch_core::record::Parts;
@@ -94,7 +97,7 @@ impl Unpacker {
             match entry.and_then(|entries| Entry::take(&self.chunk.buffer, entries)) {
                 Ok(Entry::Plain(message)) => self.add(message),
                 Ok(Entry::Packed { .. }) => {
-                    self.add_flawed(payload, Malformed("it is packed twice"))
+                    self.add_flawed(payload, Malformed("it is packed twice"));
                 }
                 Err(fault) => self.add_flawed(payload, fault),
             }
