@@ -146,7 +146,12 @@ fn parse_login(login: &str) -> Result<(String, String)> {
         ));
     }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
-    Ok((decode(user)?, decode(password)?))
+    let user = decode(user)?;
+    // Errors name the user.
+    if user.contains(':') && password.is_empty() {
+        return Err(invalid("the : between the user name and the password must not be escaped"));
+    }
+    Ok((user, decode(password)?))
 }
 
 fn parse_address(text: &str, default_port: u16) -> Result<Address> {
@@ -230,6 +235,7 @@ mod tests {
             ("://u:secret", "a port is not a number"),
             ("://u:sec/secret@host", "%2F"),
             ("://u:secret@host/v@other", "%40"),
+            ("://u%3Asecret@host", "must not be escaped"),
             ("://u:secret%ff@host", "not UTF-8"),
             ("://host?password=secret", "\"password\" is none of its options"),
             ("://u:secret@host?heartbeat=0s", "from 1s"),

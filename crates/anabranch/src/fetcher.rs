@@ -7,6 +7,7 @@ use anabranch_core::backend::{Fetched, Reader};
 use anabranch_core::{Batch, Error, ErrorKind, Result, Timestamp};
 
 use crate::metrics::{Labels, catalog};
+use crate::outage::outlast;
 use crate::stream::SharedStream;
 
 /// The wall clock can jump, so a long wait for it is cut into pieces.
@@ -67,7 +68,8 @@ impl Fetcher {
                 Some(time) => tokio::select! {
                     biased;
                     () = clock_reaches(&self.stream, time) => {
-                        self.end_before(self.stream.backend.offset_at(self.partition, time).await?);
+                        let (backend, partition) = (&self.stream.backend, self.partition);
+                        self.end_before(outlast(|| backend.offset_at(partition, time)).await?);
                         continue;
                     }
                     fetched = self.reader.next() => fetched?,

@@ -50,6 +50,7 @@ mod fetcher;
 mod health;
 mod member;
 mod metrics;
+mod outage;
 mod pipeline;
 mod producer;
 mod reader;

@@ -23,6 +23,7 @@ type PoolKey = (Role, Option<Address>);
 pub(crate) struct Cluster {
     dialer: Dialer,
     book: Mutex<AddressBook>,
+    seeds_tried: tokio::sync::OnceCell<()>,
     pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     on_reconnect: Box<dyn Fn() + Send + Sync>,
     pub(crate) publishers: Publishers,
@@ -30,10 +31,11 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(config: Config, on_reconnect: Box<dyn Fn() + Send + Sync>) -> Result<Self> {
-        let (book, pools) = Default::default();
+        let (book, seeds_tried, pools) = Default::default();
         Ok(Self {
             dialer: Dialer::new(config)?,
             book,
+            seeds_tried,
             pools,
             on_reconnect,
             publishers: Publishers::new(),

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_core::{Error, Result};
+use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use super::Cluster;
 use crate::config::Address;
@@ -58,6 +60,7 @@ impl Cluster {
     /// Gives a connection to another node if there is no way to `node`. Its own address is dialled
     /// only if none of the URL's hosts is known to lead to it.
     pub(super) async fn dial_node(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
+        self.try_new_seeds().await;
         let known_seed = self.book.lock().nodes.get(node).cloned().flatten();
         let mut detour = None;
         let direct = match &known_seed {
@@ -87,6 +90,15 @@ impl Cluster {
             }
             detour => detour.unwrap_or(Err(failure)),
         }
+    }
+
+    /// Learns where the URL's other hosts lead, before any advertised address is trusted.
+    async fn try_new_seeds(&self) {
+        let is_known = |seed| self.book.lock().nodes.values().flatten().any(|known| known == seed);
+        let new_seeds = self.config().seeds.iter().filter(|&seed| !is_known(seed));
+        let trying =
+            || join_all(new_seeds.map(|seed| self.dial_seed(seed, Role::Lookup))).map(drop);
+        self.seeds_tried.get_or_init(trying).await;
     }
 
     /// Dials `seed` until it leads to `node`, and gives the last connection if it never does.

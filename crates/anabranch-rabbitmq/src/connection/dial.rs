@@ -1,13 +1,14 @@
 //! Opening a connection: TCP, TLS, login, tuning and the vhost. Each way to fail names its cause.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
@@ -47,7 +48,7 @@ impl Dialer {
 
     pub(crate) async fn dial(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
         let dialing = async {
-            let tcp = within(TCP_TIME_LIMIT, open_tcp(address)).await?;
+            let tcp = open_tcp(address, self.config.time_limit).await?;
             within(self.config.time_limit.max(SHORTEST_LOGIN_LIMIT), async {
                 let mut socket = self.secure(tcp, address).await?;
                 let terms =
@@ -73,8 +74,25 @@ async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Re
     tokio::time::timeout(limit, work).await.unwrap_or_else(late)
 }
 
-async fn open_tcp(address: &Address) -> Result<TcpStream> {
-    let tcp = TcpStream::connect((&*address.host, address.port)).await;
+async fn open_tcp(address: &Address, limit: Duration) -> Result<TcpStream> {
+    let resolving = async {
+        lookup_host((&*address.host, address.port))
+            .await
+            .map_err(|cause| unavailable(cause.to_string()))
+    };
+    let resolved = within(limit, resolving).await;
+    let mut failure = None;
+    for resolved in resolved.map_err(|error| error.context("its name was not resolved"))? {
+        match within(TCP_TIME_LIMIT, open_tcp_at(resolved)).await {
+            Ok(tcp) => return Ok(tcp),
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.unwrap_or_else(|| unavailable("its name has no address")))
+}
+
+async fn open_tcp_at(address: SocketAddr) -> Result<TcpStream> {
+    let tcp = TcpStream::connect(address).await;
     tcp.and_then(|tcp| tcp.set_nodelay(true).map(|()| tcp)).map_err(|cause| {
         unavailable(match cause.kind() {
             io::ErrorKind::ConnectionRefused => "the connection was refused; is RabbitMQ running \
@@ -193,7 +211,8 @@ impl Handshake<'_> {
             if size > MAX_FRAME_BYTES {
                 return Err(other_protocol(size.to_be_bytes()));
             }
-            let frame = read_frame(self.socket, size as usize, &self.dialer.buffers, Duration::MAX);
+            let frame =
+                read_frame(self.socket, size as usize, &self.dialer.buffers, Duration::MAX, || ());
             match Inbound::parse(frame.await.map_err(broken)?)? {
                 Inbound::Ignored => {}
                 frame => return Ok(frame),

@@ -8,6 +8,7 @@ mod switchboard;
 mod tls;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
@@ -30,13 +31,18 @@ pub(crate) enum Role {
     Admin,
     /// Asking where streams are, which stalls while a node is failing.
     Lookup,
-    /// Leases, offsets and statistics.
+    /// Leases and offsets.
     Control,
+    /// Finding a partition's ends, which takes a whole chunk each.
+    Inspect,
     /// Chunks.
     Consume,
     /// Events. The broker stops reading these connections during a disk alarm.
     Publish,
 }
+
+/// On a slow link, an answer may wait behind chunks for many times the limit.
+const MOST_LIMITS_WHILE_BUSY: usize = 30;
 
 /// What the handshake has settled.
 #[derive(Debug)]
@@ -83,7 +89,7 @@ impl Connection {
     }
 
     pub(crate) fn tell(&self, command: Command<'_>) {
-        self.board.send([command.encode()]);
+        self.board.tell(command);
     }
 
     /// The request is queued by the call itself, so calls keep their order. An answer that is late
@@ -103,12 +109,17 @@ impl Connection {
         self.wait(limit, self.board.ask(request, None))
     }
 
-    async fn wait(&self, limit: Duration, answer: oneshot::Receiver<Answer>) -> Result<Answer> {
-        match tokio::time::timeout(limit, answer).await {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(_)) => Err(self.board.close("it was closed")),
-            Err(_) => Err(self.abandon(&format!("no answer came within {}", Age::from(limit)))),
+    async fn wait(&self, limit: Duration, mut answer: oneshot::Receiver<Answer>) -> Result<Answer> {
+        let progress = || self.board.progress.load(Ordering::Relaxed);
+        for _ in 0..MOST_LIMITS_WHILE_BUSY {
+            let before = progress();
+            match tokio::time::timeout(limit, &mut answer).await {
+                Ok(answer) => return answer.map_err(|_| self.board.close("it was closed")),
+                Err(_) if progress() == before => break,
+                Err(_) => {}
+            }
         }
+        Err(self.abandon(&format!("no answer came within {}", Age::from(limit))))
     }
 
     /// Asks about `stream`, and makes an error of any code but OK.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anabranch_core::BufferPool;
@@ -13,12 +14,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::socket::{Socket, read_frame, unless_silent};
-use super::switchboard::Switchboard;
+use super::switchboard::{Frame, Switchboard};
 use crate::wire::{Command, Inbound, Malformed, Request};
 
 /// Chunks ignore the agreed frame size, so this is the only limit.
 const MAX_INBOUND_BYTES: u32 = 1 << 30;
 
+const HEARTBEAT_BYTES: u32 = 4;
 const BUFFER_BYTES: usize = 32 << 10;
 const GOODBYE_TIME_LIMIT: Duration = Duration::from_secs(1);
 
@@ -34,7 +36,7 @@ impl Drop for Closer {
 pub(super) async fn run(
     socket: Box<dyn Socket>,
     board: Arc<Switchboard>,
-    outbox: UnboundedReceiver<Bytes>,
+    outbox: UnboundedReceiver<Frame>,
     heartbeat: Option<Duration>,
     buffers: BufferPool,
     unused: CancellationToken,
@@ -67,20 +69,25 @@ async fn read(
         if size > MAX_INBOUND_BYTES {
             return Err(unreadable(Malformed("it takes more than 1 GiB")));
         }
-        let frame = read_frame(&mut socket, size as usize, buffers, silence).await?;
+        let on_progress = || {
+            board.progress.fetch_add((size > HEARTBEAT_BYTES).into(), Ordering::Relaxed);
+        };
+        let frame = read_frame(&mut socket, size as usize, buffers, silence, on_progress).await?;
         board.dispatch(Inbound::parse(frame).map_err(unreadable)?);
     }
 }
 
 async fn write(
     socket: impl AsyncWrite + Unpin,
-    mut outbox: UnboundedReceiver<Bytes>,
+    mut outbox: UnboundedReceiver<Frame>,
     longest_pause: Duration,
 ) -> io::Result<Infallible> {
     let mut socket = BufWriter::with_capacity(BUFFER_BYTES, socket);
     loop {
         let next = timeout(longest_pause, outbox.recv()).await.ok().flatten();
-        socket.write_all(&next.unwrap_or_else(|| Command::Heartbeat.encode())).await?;
+        for part in next.unwrap_or_else(|| [Command::Heartbeat.encode(), Bytes::new()]) {
+            socket.write_all(&part).await?;
+        }
         if outbox.is_empty() {
             socket.flush().await?;
         }

@@ -43,7 +43,7 @@ impl StepDown {
 impl Drop for StepDown {
     fn drop(&mut self) {
         if let Some(board) = self.board.upgrade() {
-            board.send([Command::AnswerConsumerUpdate { correlation: self.correlation }.encode()]);
+            board.tell(Command::AnswerConsumerUpdate { correlation: self.correlation });
         }
     }
 }

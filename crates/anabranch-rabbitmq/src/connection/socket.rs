@@ -28,6 +28,7 @@ pub(super) async fn read_frame(
     size: usize,
     pool: &BufferPool,
     silence: Duration,
+    on_progress: impl Fn(),
 ) -> io::Result<Vec<u8>> {
     let mut frame = if size >= POOLED_FRAME_BYTES { pool.take() } else { Vec::new() };
     frame.clear();
@@ -38,6 +39,7 @@ pub(super) async fn read_frame(
         if unless_silent(silence, rest.read_buf(&mut frame)).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        on_progress();
     }
     Ok(frame)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use anabranch_core::Error;
 use bytes::Bytes;
@@ -17,15 +18,19 @@ use crate::wire::{Answer, Command, Inbound, Request};
 /// Of 256 ids. They are given out in turn, so that a late frame for an old holder finds no new one.
 const MAX_SLOTS: usize = 200;
 
+/// In two parts, so that events are not copied once more to put a lead in front.
+pub(super) type Frame = [Bytes; 2];
+
 pub(super) struct Switchboard {
     address: Address,
     state: Mutex<State>,
     pub(super) closed: CancellationToken,
+    /// Rises whenever a part of a frame arrives that is no heartbeat.
+    pub(super) progress: AtomicU64,
 }
 
 struct State {
-    /// Behind the lock, so that the parts of a frame stay together.
-    outbox: mpsc::UnboundedSender<Bytes>,
+    outbox: mpsc::UnboundedSender<Frame>,
     failure: Option<Error>,
     last_correlation: u32,
     questions: HashMap<u32, Question>,
@@ -40,21 +45,29 @@ struct Question {
 }
 
 impl Switchboard {
-    pub(super) fn new(address: Address) -> (Arc<Self>, mpsc::UnboundedReceiver<Bytes>) {
+    pub(super) fn new(address: Address) -> (Arc<Self>, mpsc::UnboundedReceiver<Frame>) {
         let (outbox, unsent) = mpsc::unbounded_channel();
         let (questions, slots) = Default::default();
         let state =
             State { outbox, failure: None, last_correlation: 0, questions, last_id: 0, slots };
         (
-            Arc::new(Self { address, state: Mutex::new(state), closed: CancellationToken::new() }),
+            Arc::new(Self {
+                address,
+                state: Mutex::new(state),
+                closed: CancellationToken::new(),
+                progress: AtomicU64::new(0),
+            }),
             unsent,
         )
     }
 
     /// Once the connection is closed this does nothing; whoever waits for an effect learns why.
-    pub(super) fn send(&self, parts: impl IntoIterator<Item = Bytes>) {
-        let state = self.state.lock();
-        parts.into_iter().for_each(|part| drop(state.outbox.send(part)));
+    pub(super) fn send(&self, frame: Frame) {
+        let _ = self.state.lock().outbox.send(frame);
+    }
+
+    pub(super) fn tell(&self, command: Command<'_>) {
+        self.send([command.encode(), Bytes::new()]);
     }
 
     /// The slot `frees` hears nothing more from now on, and its id is free after the answer.
@@ -66,7 +79,7 @@ impl Switchboard {
             let correlation = state.last_correlation;
             state.questions.insert(correlation, Question { asker, frees });
             state.slots.extend(frees.map(|id| (id, None)));
-            let _ = state.outbox.send(request.encode(correlation));
+            let _ = state.outbox.send([request.encode(correlation), Bytes::new()]);
         }
         answer
     }
@@ -121,7 +134,7 @@ impl Switchboard {
             // A lease's subscription reads nothing, so there is no position to look up first. The
             // broker would close the connection over an answer that nobody is left to give.
             Inbound::ConsumerUpdate { correlation, subscription, is_active: true } => {
-                self.send([Command::AnswerConsumerUpdate { correlation }.encode()]);
+                self.tell(Command::AnswerConsumerUpdate { correlation });
                 self.notify(subscription, Notice::Activated);
             }
             Inbound::ConsumerUpdate { correlation, subscription, is_active: false } => {

@@ -62,9 +62,10 @@ impl Lease for RabbitLease {
     async fn committed(&self) -> Result<Option<Commit>> {
         let reading = async {
             let offsets = self.offsets()?;
-            let commit = offsets.committed(&self.group).await?;
-            if let Some(Commit { resume_at }) = commit
-                && offsets.chunks().await?.last.is_none_or(|last| resume_at > last)
+            let Some(commit) = offsets.committed(&self.group).await? else { return Ok(None) };
+            offsets.back_up(&self.group, commit).await?;
+            let resume_at = commit.resume_at;
+            if offsets.chunks().await?.last.is_none_or(|last| resume_at > last)
                 && resume_at > self.partition.bounds().await?.end
             {
                 tracing::warn!(
@@ -75,7 +76,7 @@ impl Lease for RabbitLease {
                      the events up to there"
                 );
             }
-            Ok(commit)
+            Ok(Some(commit))
         };
         self.end_on_outage(reading.await)
     }

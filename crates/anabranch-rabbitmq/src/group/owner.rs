@@ -16,8 +16,10 @@ use crate::partition::{MAX_NOTE, Offsets};
 /// How often an owner that is draining says so.
 pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);
 
-/// An owner that has left no sign for this long is gone.
+/// An owner that has left no sign for this long is gone. One that has begun to drain was there a
+/// moment ago, and its signs may wait behind the hand-overs of its other partitions.
 const SILENCE: Duration = Duration::from_millis(600);
+const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(3);
 const REACTION_TIME: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -51,9 +53,10 @@ impl<'a> OwnerNote<'a> {
         Self { offsets, group, name: names::owner_note(group) }
     }
 
-    pub(super) fn write(&self, doing: Doing) {
-        let random = names::random() as u64 & MAX_NOTE & !DOING_MASK;
-        self.offsets.leave_note(&self.name, random | doing as u64);
+    pub(super) fn write(&self, doing: Doing) -> Sign {
+        let value = names::random() as u64 & MAX_NOTE & !DOING_MASK | doing as u64;
+        self.offsets.leave_note(&self.name, value);
+        Sign(Some(value))
     }
 
     pub(super) async fn read(&self) -> Result<Sign> {
@@ -65,9 +68,10 @@ impl<'a> OwnerNote<'a> {
         while !sign.says(Doing::Nothing) {
             sleep(POLL_INTERVAL).await;
             let asked_at = Instant::now();
+            let silence = if sign.says(Doing::Draining) { SILENCE_WHILE_DRAINING } else { SILENCE };
             match self.read().await? {
                 new if new != sign => (sign, since) = (new, Instant::now()),
-                _ if asked_at - since >= SILENCE => break,
+                _ if asked_at - since >= silence => break,
                 _ => {}
             }
         }
@@ -88,18 +92,17 @@ impl<'a> OwnerNote<'a> {
         Ok(())
     }
 
-    /// Watches from a step-down until the note has stood still for `time`. Another client's member
-    /// leaves no note, and shows only by its commits.
-    pub(super) async fn is_taken_over(&self, time: Duration) -> Result<bool> {
+    /// Watches until the note has stood still for `time`. Another client's member leaves no note,
+    /// and shows only by its commits.
+    pub(super) async fn is_taken_over(&self, at_step_down: Sign, time: Duration) -> Result<bool> {
         let mut before = self.look().await?;
-        let (at_step_down, _) = before;
         loop {
             sleep(time).await;
             let (sign, commit) = self.look().await?;
-            if sign == before.0 {
-                return Ok(
-                    commit != before.1 || (sign != at_step_down && sign.says(Doing::Consuming))
-                );
+            let (is_still, has_committed) = (sign == before.0, commit != before.1);
+            // A drainer's last commit says nothing of a successor.
+            if is_still && !(has_committed && sign.says(Doing::Draining)) {
+                return Ok(has_committed || (sign != at_step_down && sign.says(Doing::Consuming)));
             }
             before = (sign, commit);
         }

@@ -4,14 +4,15 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::Result;
 use anabranch_core::backend::{Lease, LeaseState};
+use anabranch_core::{ErrorKind, Result};
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::lease::{RabbitLease, Releasing};
-use super::owner::{DRAIN_SIGN_INTERVAL, Doing, OwnerNote};
+use super::owner::{DRAIN_SIGN_INTERVAL, Doing, OwnerNote, Sign};
 use crate::connection::{Notice, Role, Slot, StepDown, unavailable};
 use crate::partition::{Offsets, Partition};
 use crate::retry::Attempts;
@@ -36,6 +37,7 @@ pub(super) struct Seat {
     leases: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
     left: CancellationToken,
     arrival: Option<Arrival>,
+    has_sat: bool,
     stall_time: Duration,
 }
 
@@ -45,17 +47,23 @@ struct Standing {
     is_active: bool,
     /// Each is answered when it is dropped, and they go in order.
     step_downs: Vec<StepDown>,
-    /// The last step-down has led to no owner that this seat knows of.
-    awaits_successor: bool,
+    /// The note as it was before the last step-down was answered, until a successor has shown.
+    at_step_down: Option<Sign>,
 }
 
 impl Standing {
     fn hear(&mut self, notice: Notice) {
         self.is_active = matches!(notice, Notice::Activated);
-        self.awaits_successor = !self.is_active;
         if let Notice::StepDown(step_down) = notice {
             self.step_downs.push(step_down);
         }
+    }
+
+    /// Also makes sure that the broker has what was written to the note.
+    async fn answer_step_downs(&mut self, note: &OwnerNote<'_>) -> Result<()> {
+        self.at_step_down = Some(note.read().await?);
+        self.step_downs.clear();
+        Ok(())
     }
 
     fn hear_what_has_come(&mut self) -> Result<()> {
@@ -86,6 +94,7 @@ impl Seat {
             leases,
             left,
             arrival: Some(arrival),
+            has_sat: false,
             stall_time: FIRST_STALL_TIME,
         }
     }
@@ -111,13 +120,16 @@ impl Seat {
             return Ok(());
         };
         attempts.recovered();
+        self.has_sat = true;
         let (connection, partition) = (Arc::clone(&slot.connection), Arc::clone(&self.partition));
         let group = self.group.clone();
         let note = OwnerNote::new(Offsets::new(&connection, partition.name()), &group);
         let mut standing =
-            Standing { slot, is_active: false, step_downs: Vec::new(), awaits_successor: false };
+            Standing { slot, is_active: false, step_downs: Vec::new(), at_step_down: None };
         loop {
-            standing.step_downs.clear();
+            if !standing.step_downs.is_empty() {
+                standing.answer_step_downs(&note).await?;
+            }
             let next = match standing.is_active {
                 true => self.take_over(&mut standing, &note).await?,
                 false => self.stand_by(&mut standing, &note).await?,
@@ -136,18 +148,20 @@ impl Seat {
         let mut properties = vec![("single-active-consumer", "true"), ("name", &*self.group)];
         properties.extend(topology.is_super_stream.then_some(("super-stream", &*topology.name)));
         match slot.subscribe(Position::Next, false, &properties).await {
-            Err(refusal) if refusal.kind() == anabranch_core::ErrorKind::InvalidInput => {
-                // The broker gives the same answer while the stream is being deleted.
-                topology.refresh().await?;
-                Err(refusal.context(
-                    "another consumer of this name reads the partition as a stream of its own",
-                ))
-            }
+            // The broker gives the same answer when its coordinator is out of reach.
+            Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => Err(match self.has_sat {
+                true => unavailable(refusal.to_string()),
+                false => refusal.context(
+                    "another consumer of this name reads the partition as a stream of its own, or \
+                     the cluster lacks a majority",
+                ),
+            }),
             outcome => outcome.map(|()| slot),
         }
     }
 
     async fn stand_by(&mut self, standing: &mut Standing, note: &OwnerNote<'_>) -> Result<Next> {
+        let watching = standing.at_step_down.map(|sign| note.is_taken_over(sign, self.stall_time));
         tokio::select! {
             biased;
             () = self.left.cancelled() => return Ok(Next::Unsubscribe),
@@ -156,14 +170,14 @@ impl Seat {
                 served?;
                 self.arrival = None;
             }
-            is_taken = note.is_taken_over(self.stall_time), if standing.awaits_successor => {
+            Some(is_taken) = OptionFuture::from(watching) => {
                 if !is_taken? {
                     let (stream, group) = (self.partition.name(), &self.group);
                     tracing::info!(stream, group, "no member took over; subscribing again");
                     self.stall_time = LONGEST_STALL_TIME.min(2 * self.stall_time);
                     return Ok(Next::Unsubscribe);
                 }
-                (standing.awaits_successor, self.stall_time) = (false, FIRST_STALL_TIME);
+                (standing.at_step_down, self.stall_time) = (None, FIRST_STALL_TIME);
             }
         }
         Ok(Next::Stay)
@@ -185,8 +199,10 @@ impl Seat {
         }
         // A rival that missed this claim was activated later, so its activation has put a step-down
         // in front of the answer.
-        note.write(Doing::Consuming);
-        note.read().await?;
+        let claim = note.write(Doing::Consuming);
+        if note.read().await? != claim {
+            return Ok(Next::Stay);
+        }
         standing.hear_what_has_come()?;
         if !standing.is_active || !standing.step_downs.is_empty() {
             note.write(Doing::Nothing);
@@ -213,11 +229,10 @@ impl Seat {
         let Some(releasing) = outcome? else { return Ok(Next::Unsubscribe) };
 
         note.write(Doing::Nothing);
-        standing.step_downs.clear();
-        // A process may end once it has released, and the successor should find the note.
-        note.read().await?;
+        let was_revoked = !standing.step_downs.is_empty();
+        standing.answer_step_downs(note).await?;
         drop(releasing);
-        Ok(if standing.awaits_successor { Next::Stay } else { Next::Unsubscribe })
+        Ok(if was_revoked { Next::Stay } else { Next::Unsubscribe })
     }
 }
 

@@ -5,7 +5,6 @@ use anabranch_core::{Bounds, Result, Timestamp};
 
 use super::{Offsets, Partition};
 use crate::connection::{Notice, Role, Slot};
-use crate::names::BIRTH_NOTE;
 use crate::wire::{ChunkHeader, Position};
 
 /// The bounds for as long as these are the first and the last chunk.
@@ -24,7 +23,7 @@ impl Partition {
     /// The first offset that retention has left, whether it is an event's or not.
     pub(crate) async fn first_offset(&self) -> Result<u64> {
         let asking = || async {
-            Offsets::new(&*self.connect(Role::Control).await?, self.name()).chunks().await
+            Offsets::new(&*self.connect(Role::Inspect).await?, self.name()).chunks().await
         };
         Ok(self.topology.patiently(asking).await?.first.unwrap_or(0))
     }
@@ -34,7 +33,7 @@ impl Partition {
     }
 
     async fn find_bounds(&self) -> Result<Bounds> {
-        let connection = self.connect(Role::Control).await?;
+        let connection = self.connect(Role::Inspect).await?;
         let chunks = Offsets::new(&connection, self.name()).chunks().await?;
         let first_chunk = chunks.first.unwrap_or(0);
         let empty = Bounds { first: first_chunk, end: first_chunk, bytes: None };
@@ -60,8 +59,7 @@ impl Partition {
     }
 
     async fn find_offset_at(&self, time: Timestamp) -> Result<u64> {
-        // The leader answers this after it has written whatever it stamped before.
-        Offsets::new(&*self.connect(Role::Control).await?, self.name()).note(BIRTH_NOTE).await?;
+        Offsets::new(&*self.connect(Role::Inspect).await?, self.name()).wait_for_writer().await?;
         let end = self.find_bounds().await?.end;
         Ok(match self.peek(Position::Time(time.0)).await? {
             Some(chunk) if chunk.timestamp >= time => chunk.first_offset,
@@ -72,18 +70,16 @@ impl Partition {
 
     /// The first chunk of events from `position` on, among those that are written by now.
     async fn peek(&self, position: Position) -> Result<Option<ChunkHeader>> {
-        let mut slot = self.reserve(Role::Control).await?;
+        let mut slot = self.reserve(Role::Inspect).await?;
         let connection = std::sync::Arc::clone(&slot.connection);
         let offsets = Offsets::new(&connection, self.name());
         // The broker sends what it can before it answers the next request.
-        let (_, chunks) =
-            tokio::try_join!(biased; slot.subscribe(position, true, &[]), offsets.chunks())?;
+        tokio::try_join!(biased; slot.subscribe(position, true, &[]), offsets.chunks())?;
         if let Some(chunk) = arrived(&mut slot)? {
             return Ok(Some(chunk));
         }
-        if chunks.replicated < chunks.last {
-            offsets.wait_until_replicated().await?;
-        }
+        offsets.wait_for_writer().await?;
+        offsets.wait_until_replicated().await?;
         // Credit makes it look again at once.
         slot.grant(1);
         offsets.chunks().await?;

@@ -57,6 +57,15 @@ impl<'a> Offsets<'a> {
         Ok(resume_at.map(|resume_at| Commit { resume_at }))
     }
 
+    /// Gives a commit that another client has stored its note.
+    pub(crate) async fn back_up(self, group: &str, commit: Commit) -> Result<()> {
+        let name = names::commit_note(group);
+        if self.note(&name).await? != Some(commit.resume_at & MAX_NOTE) {
+            self.leave_note(&name, commit.resume_at);
+        }
+        Ok(())
+    }
+
     /// Returns once a majority of the replicas have it. `u64::MAX` stands for "before the first".
     pub(crate) async fn commit(self, group: &str, commit: Commit) -> Result<()> {
         self.leave_note(&names::commit_note(group), commit.resume_at);
@@ -67,7 +76,7 @@ impl<'a> Offsets<'a> {
                 self.stream
             )));
         }
-        self.wait_until_replicated().await.map(drop)
+        self.wait_until_replicated().await
     }
 
     pub(crate) async fn chunks(self) -> Result<Chunks> {
@@ -82,8 +91,13 @@ impl<'a> Offsets<'a> {
         })
     }
 
+    /// The leader answers any query only after it has written what it had stamped by then.
+    pub(crate) async fn wait_for_writer(self) -> Result<()> {
+        self.query(names::BIRTH_NOTE).await.map(drop)
+    }
+
     /// Waits until a majority of the replicas have all that this node has now.
-    pub(crate) async fn wait_until_replicated(self) -> Result<Chunks> {
+    pub(crate) async fn wait_until_replicated(self) -> Result<()> {
         let (began, now) = (Instant::now(), self.chunks().await?);
         let mut replicated = now.replicated;
         while replicated < now.last {
@@ -96,7 +110,7 @@ impl<'a> Offsets<'a> {
             sleep(LONGEST_POLL_PAUSE.min(began.elapsed())).await;
             replicated = self.chunks().await?.replicated;
         }
-        Ok(now)
+        Ok(())
     }
 
     async fn query(self, reference: &str) -> Result<Option<u64>> {

@@ -70,6 +70,7 @@ pub(super) struct Publisher {
 struct Declared {
     slot: Slot,
     leader: Option<Address>,
+    since: Instant,
     has_unconfirmed: bool,
 }
 
@@ -125,8 +126,10 @@ impl Publisher {
     ) -> Result<()> {
         // Owned here, so that it is dropped on a failure and when time is up.
         let mut declared = self.take_declared(partition).await?;
-        let (Declared { slot, leader, has_unconfirmed }, frames) =
+        let (Declared { slot, leader, since, has_unconfirmed }, frames) =
             (&mut declared, &mut delivery.unconfirmed);
+        // A name may have come to mean a new stream by the time it was declared.
+        partition.topology.check_alive_at(*since).await?;
         check_sizes(frames, slot.connection.terms.frame_max)?;
         (*has_unconfirmed, delivery.has_begun) = (true, true);
         frames.iter().for_each(|frame| slot.publish(frame));
@@ -167,7 +170,7 @@ impl Publisher {
             alarm = wait_for_alarm(partition) => Err(alarm),
         };
         match declared {
-            Ok(()) => Ok(Declared { slot, leader, has_unconfirmed: false }),
+            Ok(()) => Ok(Declared { slot, leader, since: Instant::now(), has_unconfirmed: false }),
             Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => Err(topology
                 .cluster
                 .disk_alarm()
@@ -193,7 +196,7 @@ async fn explain_stall(
     leader: Option<&Address>,
     attempts: &mut Attempts<'_>,
 ) -> Error {
-    let topology = &partition.topology;
+    let (topology, began) = (&partition.topology, Instant::now());
     loop {
         sleep(STALL_TIME).await;
         if let Some(alarm) = topology.cluster.disk_alarm().await {
@@ -203,8 +206,14 @@ async fn explain_stall(
         topology.doubt();
         match topology.placement(partition.index).await {
             Ok(now) if now.leader.is_none() => attempts.held_up_by(partition.leaderless()),
-            Ok(now) if now.leader.as_ref() == leader => attempts.recovered(),
-            Ok(_) => return unavailable(format!("{:?} has a new leader", partition.name())),
+            Ok(now) if now.leader.as_ref() != leader => {
+                return unavailable(format!("{:?} has a new leader", partition.name()));
+            }
+            Ok(_) if began.elapsed() < topology.cluster.config().time_limit => {}
+            Ok(_) => attempts.held_up_by(unavailable(format!(
+                "the leader of {:?} confirms nothing; do a majority of its replicas keep up?",
+                partition.name()
+            ))),
             Err(error) if crate::retry::may_pass(&error) => attempts.held_up_by(error),
             Err(error) => return error,
         }

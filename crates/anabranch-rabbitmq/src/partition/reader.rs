@@ -82,7 +82,9 @@ impl Follower {
     async fn follow(&mut self, attempts: &mut Attempts<'_>) -> Result<Infallible> {
         loop {
             let mut slot = self.partition.reserve(Role::Consume).await?;
-            slot.subscribe(Position::Offset(self.position), true, &[ALL_CHUNKS]).await?;
+            // Getting the last chunk again shows whether it is still the same log.
+            let from = self.last_chunk.map_or(self.position, |last| last.first_offset);
+            slot.subscribe(Position::Offset(from), true, &[ALL_CHUNKS]).await?;
             attempts.recovered();
             let mut window = Window::new();
             // Anything else says that chunks were dropped for want of room.
@@ -96,10 +98,13 @@ impl Follower {
 
     async fn pass_on(&mut self, frame: Vec<u8>) -> Result<()> {
         let (header, topology) = (ChunkHeader::parse(&frame)?, &self.partition.topology);
-        if self.last_chunk.is_some_and(|last| {
-            header.first_offset <= last.first_offset && header.timestamp > last.timestamp
-        }) {
-            return Err(topology.declare_deleted());
+        if self.last_chunk.is_some_and(|last| contradicts(&header, &last)) {
+            let message = format!(
+                "the broker no longer has the events that were read up to offset {}: it has lost \
+                 its latest events, or the stream was deleted and created again",
+                self.position.saturating_sub(1)
+            );
+            return Err(Error::new(ErrorKind::Damaged, message));
         }
         // The broker starts at the end when it is asked for an offset beyond it.
         if header.end_offset <= self.position {
@@ -128,6 +133,12 @@ impl Follower {
     async fn send(&self, fetched: Fetched) {
         let _ = self.sender.send(Ok(fetched)).await;
     }
+}
+
+/// A replica that is catching up may send chunks from before `last`, and those are no newer.
+fn contradicts(chunk: &ChunkHeader, last: &ChunkHeader) -> bool {
+    let is_earlier = chunk.end_offset <= last.first_offset && chunk.timestamp <= last.timestamp;
+    chunk.first_offset < last.end_offset && chunk != last && !is_earlier
 }
 
 /// The broker stops following a stream for good if it looks for the next segment just as retention

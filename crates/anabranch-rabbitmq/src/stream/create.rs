@@ -9,7 +9,7 @@ use anabranch_core::{
     StreamOptions,
 };
 
-use super::find::COUNT_MASK;
+use super::topology::COUNT_MASK;
 use super::{RabbitStream, Topology, find};
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
@@ -124,7 +124,7 @@ impl<'a> Plan<'a> {
             offsets.leave_note(BIRTH_NOTE, random | self.partitions.len() as u64);
         }
         offsets.note(BIRTH_NOTE).await?.ok_or_else(|| unavailable("the broker dropped a note"))?;
-        offsets.wait_until_replicated().await.map(drop)
+        offsets.wait_until_replicated().await
     }
 }
 

@@ -1,9 +1,9 @@
 //! Deleting a super stream or a plain stream.
 
-use anabranch_core::Result;
+use anabranch_core::{Error, Result};
 
 use super::create::time_limit;
-use super::find::is_plain_stream;
+use super::find::{is_plain_stream, is_super_stream};
 use crate::cluster::Cluster;
 use crate::wire::{Code, Request};
 use crate::{names, retry};
@@ -13,14 +13,16 @@ use crate::{names, retry};
 pub(crate) async fn delete(cluster: &Cluster, name: &str) -> Result<bool> {
     names::check_length(name)?;
     let preparing = || async {
-        // The broker would also delete an exchange that is no super stream.
-        let partitions = cluster.partitions(name).await?.unwrap_or_default().len();
-        let request = match partitions {
-            0 if is_plain_stream(cluster, name).await? => Request::Delete { stream: name },
-            0 => return Ok(None),
-            _ => Request::DeleteSuperStream { name },
+        let listed = cluster.partitions(name).await?.unwrap_or_default();
+        let request = if is_super_stream(name, &listed) {
+            check_own_partitions(name, &listed)?;
+            Request::DeleteSuperStream { name }
+        } else if is_plain_stream(cluster, name).await? {
+            Request::Delete { stream: name }
+        } else {
+            return Ok(None);
         };
-        Ok(Some((cluster.admin().await?, request, time_limit(cluster, partitions))))
+        Ok(Some((cluster.admin().await?, request, time_limit(cluster, listed.len()))))
     };
     let Some((admin, request, limit)) =
         retry::for_up_to(cluster.config().patience(), preparing).await?
@@ -31,4 +33,17 @@ pub(crate) async fn delete(cluster: &Cluster, name: &str) -> Result<bool> {
         Code::NO_SUCH_STREAM => Ok(false),
         code => admin.check(code, name, request).map(|()| true),
     }
+}
+
+/// The broker would delete any exchange, with every stream that is bound to it.
+fn check_own_partitions(name: &str, listed: &[String]) -> Result<()> {
+    let is_own = |stream: &&String| {
+        stream.strip_prefix(name).is_some_and(|rest| rest.starts_with(['-', '~']))
+    };
+    listed.iter().find(|stream| !is_own(stream)).map_or(Ok(()), |other| {
+        Err(Error::invalid(format!(
+            "its exchange also feeds the stream {other:?}, which would go with it; use RabbitMQ's \
+             own tools"
+        )))
+    })
 }

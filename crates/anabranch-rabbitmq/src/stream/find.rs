@@ -8,15 +8,13 @@ use anabranch_core::{
     StreamLayout,
 };
 
+use super::topology::{Birth, COUNT_MASK, without_repeats};
 use super::{RabbitStream, Topology};
 use crate::cluster::Cluster;
 use crate::connection::unavailable;
 use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
 use crate::partition::Offsets;
 use crate::wire::max_event_bytes;
-
-/// The birth note has the partition count in these bits, and a random number above them.
-pub(super) const COUNT_MASK: u64 = 0xffff;
 
 /// A super stream that is still being created is a failure that may pass.
 pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<RabbitStream>> {
@@ -30,19 +28,26 @@ pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<Ra
         max_event_bytes: max_event_bytes(cluster.frame_max()),
     };
     let topology = match partitions {
-        Some(partitions) if !partitions.is_empty() => {
-            inspect(cluster, &mut layout, partitions).await?
+        Some(listed) if is_super_stream(name, &listed) => {
+            inspect(cluster, &mut layout, &listed).await?
         }
         _ if is_plain_stream(cluster, name).await? => Topology::plain(cluster, name),
         None => return Ok(None),
         Some(_) => {
             return Err(unavailable(
                 "the exchange of this name has no partitions: it is no super stream, or its \
-                 creation has not finished",
+                 creation has not finished; if that has broken off, delete the exchange and its \
+                 streams with RabbitMQ's own tools",
             ));
         }
     };
     Ok(Some(RabbitStream::new(layout, topology)))
+}
+
+/// The broker lists the streams that are bound to any exchange, such as one that feeds a plain
+/// stream of the same name.
+pub(super) fn is_super_stream(name: &str, listed: &[String]) -> bool {
+    !listed.is_empty() && !listed.iter().any(|stream| stream == name)
 }
 
 /// Using a partition as a stream of its own would upset the groups and the keys of its super stream.
@@ -61,8 +66,9 @@ pub(super) async fn is_plain_stream(cluster: &Cluster, name: &str) -> Result<boo
 async fn inspect(
     cluster: &Arc<Cluster>,
     layout: &mut StreamLayout,
-    partitions: Vec<String>,
+    listed: &[String],
 ) -> Result<Topology> {
+    let partitions = without_repeats(listed.into());
     let (name, count) = (layout.name.clone(), partitions.len());
     layout.partitions =
         u32::try_from(count).ok().filter(|&count| count <= MAX_PARTITIONS).ok_or_else(|| {
@@ -71,12 +77,15 @@ async fn inspect(
     layout.partitioner = names::partitioner_of(&name, &partitions[0]);
     let birth = match read_notes(cluster, &partitions[0], &mut layout.storage).await {
         // A user who may only publish cannot read notes.
-        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => None,
+        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Birth::Unknown,
         birth => birth?,
     };
-    let born_with = birth.map(|birth| (birth & COUNT_MASK) as usize);
+    let born_with = match birth {
+        Birth::Noted(note) => Some((note & COUNT_MASK) as usize),
+        _ => None,
+    };
     if born_with != Some(count) {
-        check_complete(cluster, &name, &partitions).await?;
+        check_complete(cluster, &name, listed).await?;
         if let Some(born_with) = born_with {
             return Err(Error::new(
                 ErrorKind::Damaged,
@@ -85,21 +94,21 @@ async fn inspect(
                 ),
             ));
         }
-        if !is_bound_by_number(cluster, &name, &partitions).await? {
+        if listed.len() > count || !is_bound_by_number(cluster, &name, &partitions).await? {
             layout.partitioner = PartitionerId::BindingKey;
         }
     }
     Ok(Topology::super_stream(cluster, &name, partitions, birth))
 }
 
-/// Gives the birth note. While the first partition is down, the others can still be used.
+/// While the first partition is down, the others can still be used.
 async fn read_notes(
     cluster: &Cluster,
     first: &str,
     storage: &mut StorageSettings,
-) -> Result<Option<u64>> {
+) -> Result<Birth> {
     if cluster.placements(&[first.into()]).await?[0].leader.is_none() {
-        return Ok(None);
+        return Ok(Birth::Unread);
     }
     let lookup = cluster.lookup().await?;
     let offsets = Offsets::new(&lookup, first);
@@ -112,7 +121,7 @@ async fn read_notes(
         segment_bytes,
         ..*storage
     };
-    Ok(birth)
+    Ok(birth.map_or(Birth::Unknown, Birth::Noted))
 }
 
 /// The broker creates all partitions first, and then binds them one by one.

@@ -1,5 +1,6 @@
 //! Where an open stream's partitions are, and whether it is still there.
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -23,19 +24,33 @@ pub(crate) struct Topology {
     pub(crate) partitions: Vec<String>,
     pub(crate) is_super_stream: bool,
     pub(crate) outages: Outages,
-    /// Tells this stream from a later one of its name, if anabranch created it.
-    birth: Option<u64>,
+    birth: Birth,
     known: Mutex<Known>,
-    /// Held during a lookup, so that one serves all who wait. It has the last one's start and end.
+    /// Held during a lookup, so that one serves all who wait. It has the last one's start and outcome.
     last_lookup: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
     deleted: OnceLock<Error>,
 }
+
+/// What the birth note said at the opening. It tells a stream from a later one of its name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Birth {
+    Noted(u64),
+    /// Another client created the stream, or the user may not read it.
+    Unknown,
+    /// The first partition was down.
+    Unread,
+}
+
+/// The birth note has the partition count in these bits, and a random number above them.
+pub(super) const COUNT_MASK: u64 = 0xffff;
 
 #[derive(Default)]
 struct Known {
     placements: Vec<Placement>,
     /// `None` once a failure has cast doubt on them.
     found_at: Option<Instant>,
+    /// When the lookup began that last found the stream.
+    alive_at: Option<Instant>,
 }
 
 impl Topology {
@@ -43,7 +58,7 @@ impl Topology {
         cluster: &Arc<Cluster>,
         name: &str,
         partitions: Vec<String>,
-        birth: Option<u64>,
+        birth: Birth,
     ) -> Self {
         Self { partitions, is_super_stream: true, birth, ..Self::plain(cluster, name) }
     }
@@ -55,7 +70,7 @@ impl Topology {
             partitions: vec![name.into()],
             is_super_stream: false,
             outages: Outages::new(name),
-            birth: None,
+            birth: Birth::Unknown,
             known: Mutex::default(),
             last_lookup: tokio::sync::Mutex::default(),
             deleted: OnceLock::new(),
@@ -77,6 +92,11 @@ impl Topology {
         Ok(self.known.lock().placements[partition as usize].clone())
     }
 
+    pub(crate) async fn check_alive_at(&self, time: Instant) -> Result<()> {
+        let is_known = self.known.lock().alive_at >= Some(time);
+        if is_known { Ok(()) } else { self.refresh().await }
+    }
+
     /// Makes the next user of a placement look it up.
     pub(crate) fn doubt(&self) {
         self.known.lock().found_at = None;
@@ -91,7 +111,8 @@ impl Topology {
         }
         let began_at = Instant::now();
         let outcome = self.look_up().await.map(|placements| {
-            *self.known.lock() = Known { placements, found_at: Some(Instant::now()) };
+            *self.known.lock() =
+                Known { placements, found_at: Some(Instant::now()), alive_at: Some(began_at) };
         });
         last.insert((began_at, outcome)).1.clone()
     }
@@ -99,23 +120,30 @@ impl Topology {
     async fn look_up(&self) -> Result<Vec<Placement>> {
         let placements = self.cluster.placements(&self.partitions).await?;
         let is_whole = placements.iter().all(Placement::exists);
-        if !is_whole || (self.is_super_stream && self.is_replaced(&placements[0]).await?) {
+        if !is_whole || (self.is_super_stream && self.is_replaced(&placements).await?) {
             return Err(self.declare_deleted());
         }
         Ok(placements)
     }
 
-    async fn is_replaced(&self, first: &Placement) -> Result<bool> {
-        if self.cluster.partitions(&self.name).await?.as_ref() != Some(&self.partitions) {
+    async fn is_replaced(&self, placements: &[Placement]) -> Result<bool> {
+        let listed = self.cluster.partitions(&self.name).await?.map(without_repeats);
+        // The list leaves out a partition whose nodes are all down.
+        if listed.as_ref() != Some(&self.partitions)
+            && placements.iter().all(Placement::is_available)
+        {
             return Ok(true);
         }
-        if self.birth.is_none() || first.leader.is_none() {
+        if self.birth == Birth::Unknown || placements[0].leader.is_none() {
             return Ok(false);
         }
         // The other partitions must not wait for the first, so only an answer counts.
         let lookup = self.cluster.lookup().await?;
-        let birth = Offsets::new(&lookup, &self.partitions[0]).note(BIRTH_NOTE).await;
-        Ok(birth.is_ok_and(|birth| birth.is_some() && birth != self.birth))
+        Ok(match (Offsets::new(&lookup, &self.partitions[0]).note(BIRTH_NOTE).await, self.birth) {
+            (Ok(Some(now)), Birth::Noted(before)) => now != before,
+            (Ok(Some(now)), _) => now & COUNT_MASK != self.partitions.len() as u64,
+            _ => false,
+        })
     }
 
     pub(crate) fn declare_deleted(&self) -> Error {
@@ -135,4 +163,11 @@ impl Topology {
         let doubting = || async { attempt().await.inspect_err(|_| self.doubt()) };
         retry::for_up_to(self.cluster.config().patience(), doubting).await
     }
+}
+
+/// The broker lists a partition once for each of its binding keys.
+pub(super) fn without_repeats(mut partitions: Vec<String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    partitions.retain(|partition| seen.insert(partition.clone()));
+    partitions
 }

@@ -87,7 +87,7 @@ impl Unpacker {
         payload: &Range<usize>,
     ) {
         let end_offset = self.next_offset.saturating_add(messages.into());
-        if end_offset <= self.from {
+        if messages == 0 || end_offset <= self.from {
             self.next_offset = end_offset;
             return;
         }

@@ -128,6 +128,13 @@ fn a_chunk_that_expands_a_lot_comes_in_bounded_batches() {
     assert!(events.iter().map(|(offset, _)| *offset).eq(FIRST_OFFSET..FIRST_OFFSET + 100_000));
 }
 
+#[test]
+fn a_large_entry_that_states_no_messages_hides_nothing() {
+    let payload = zstd::bulk::compress(&vec![0; 5 << 20], 1).unwrap();
+    let frame = deliver(1, &[packed(4, 0, 5 << 20, &payload), plain(b"a")]);
+    assert_eq!(unpack(frame, 0).unwrap(), numbered(FIRST_OFFSET, &["a"]));
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

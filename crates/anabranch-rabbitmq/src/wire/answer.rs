@@ -23,6 +23,10 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
+    pub(crate) fn is_available(&self) -> bool {
+        self.code == Code::OK
+    }
+
     pub(crate) fn exists(&self) -> bool {
         self.code != Code::NO_SUCH_STREAM
     }

@@ -24,7 +24,7 @@ const HEADER_BYTES: usize = 48;
 const MAGIC_AND_VERSION: u8 = 0x50;
 pub(super) const PACKED: u8 = 0x80;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ChunkHeader {
     /// Otherwise it holds only the broker's own records, such as stored offsets.
     pub(crate) has_messages: bool,

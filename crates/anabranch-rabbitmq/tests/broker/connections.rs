@@ -189,3 +189,22 @@ async fn any_one_host_of_the_url_will_do() {
     let url = url.replace(&host, &format!("127.0.0.1:{},{host}", broker::free_port()));
     stored(&open_at(&url, &rig).await).await.assert_once_in_key_order(10);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn a_reader_that_was_cut_off_notices_that_a_plain_stream_has_other_events() {
+    let (rig, official) = (rig(), broker::official::environment().await);
+    official.stream_creator().create(rig.name()).await.unwrap();
+    let (proxy, stream) = behind_proxy(&rig, "").await;
+    publish(&rig.open().await, 0..10).await;
+    let mut reader = stream.reader(Start::Last).await.unwrap();
+    assert_eq!(*reader.next().await.unwrap().unwrap(), 9);
+    proxy.set(Link::Down);
+    official.delete_stream(rig.name()).await.unwrap();
+    official.stream_creator().create(rig.name()).await.unwrap();
+    for ten in 0..3 {
+        publish(&rig.open().await, ten * 10..(ten + 1) * 10).await;
+    }
+    proxy.set(Link::Up);
+    assert_fails(reader.next().await.unwrap(), ErrorKind::Damaged, &["read up to offset 9"]);
+}

@@ -99,3 +99,46 @@ async fn a_stream_that_has_lost_a_partition_does_not_open() {
     official::environment().await.delete_stream(&format!("{}-2", rig.name())).await.unwrap();
     assert_fails(rig.builder().open().await, ErrorKind::Damaged, &["with 3 partitions and has 2"]);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn a_producer_of_a_deleted_stream_never_writes_to_its_replacement() {
+    let rig = rig();
+    let process = rig.process();
+    let old = process.builder().partitions(1).create().await.unwrap();
+    let (used, unused) = (old.producer().await.unwrap(), process.open().await);
+    used.send("k", &0).await.unwrap().confirmed().await.unwrap();
+    unused.describe().await.unwrap();
+    process.client.delete_stream(rig.name()).await.unwrap();
+    let new = process.builder().partitions(1).create().await.unwrap();
+    let current = new.producer().await.unwrap();
+    current.send("k", &1).await.unwrap().confirmed().await.unwrap();
+
+    for stale in [used, unused.producer().await.unwrap()] {
+        assert_fails(
+            stale.send("k", &2).await.unwrap().confirmed().await,
+            ErrorKind::NotFound,
+            &["deleted"],
+        );
+    }
+    assert_eq!(stored(&new).await.values(), [1]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn another_client_s_commit_outlives_retention_once_a_member_has_seen_it() {
+    let (rig, official) = (rig(), official::connection(&broker::shared_url()).await);
+    let builder = rig.builder().partitions(1).segment_bytes(SEGMENT_BYTES).max_bytes(SEGMENT_BYTES);
+    let (stream, partition) = (builder.create().await.unwrap(), format!("{}-0", rig.name()));
+    publish(&stream, 0..3).await;
+    let last = offset_of(&stream, 2).await;
+    official.store_offset("g", &partition, last).await.unwrap();
+    let query = async || official.query_offset("g".into(), &partition).await.ok();
+    assert_eq!((query().await, run_to_end(&stream, "g").await.values()), (Some(last), vec![]));
+    eventually("the offset to be dropped", async || {
+        roll_segment(&stream).await;
+        query().await.is_none()
+    })
+    .await;
+    assert_eq!(committed(&stream, "g").await, Some(last));
+}

@@ -18,6 +18,7 @@ use super::{Handover, Hook};
 use crate::deadline;
 use crate::fetcher::Fetcher;
 use crate::metrics::Labels;
+use crate::outage::outlast;
 use crate::pipeline::{Feed, Progress};
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -112,6 +113,9 @@ impl Owner {
 
     async fn work(&mut self) -> Result<()> {
         self.start().await?;
+        if self.committed.is_none() {
+            return Ok(());
+        }
         self.set_status(Status::Running);
         if let Some(hook) = self.member.settings.on_gain.clone() {
             self.run_task(hook.call(self.handover())).await?;
@@ -139,7 +143,12 @@ impl Owner {
         let commit = match self.lease.committed().await? {
             Some(commit) => commit,
             None => {
-                let commit = Commit { resume_at: self.member.start_of(self.partition).await? };
+                let resume_at = tokio::select! {
+                    biased;
+                    start = outlast(|| self.member.start_of(self.partition)) => start?,
+                    () = self.progress.wait_for_stop() => return Ok(()),
+                };
+                let commit = Commit { resume_at };
                 self.lease
                     .commit(commit)
                     .await

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::goal::Goal;
 use super::{Consumer, Settings, Work, owner};
+use crate::outage::outlast;
 use crate::pipeline::Allowance;
 
 /// How often a member that has done its own part looks at the other members' commits.
@@ -159,11 +160,13 @@ impl Member {
             match status {
                 Some(Status::Done) => {}
                 Some(_) => return Ok(false),
-                None => match goal.is_reached_elsewhere(&self.settings, partition).await {
-                    Ok(true) => {}
-                    Ok(false) => return Ok(false),
-                    Err(error) => return Err(self.settings.locate(partition, error)),
-                },
+                None => {
+                    match outlast(|| goal.is_reached_elsewhere(&self.settings, partition)).await {
+                        Ok(true) => {}
+                        Ok(false) => return Ok(false),
+                        Err(error) => return Err(self.settings.locate(partition, error)),
+                    }
+                }
             }
         }
         Ok(true)

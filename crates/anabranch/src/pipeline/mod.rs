@@ -93,6 +93,8 @@ impl<S: Stages> Pipeline<S> {
 
     /// How long a stop or a hand-over may take; 20 s by default. The last quarter, or 2 s if that
     /// is less, is kept for the commit. Work that is still running by then is dropped uncommitted.
+    ///
+    /// On RabbitMQ keep it under 50 s, after which a hand-over ends with no last commit.
     pub fn drain_time_limit(mut self, limit: Duration) -> Self {
         self.settings.drain_time_limit = limit;
         self

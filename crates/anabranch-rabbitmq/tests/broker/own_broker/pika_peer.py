@@ -1,4 +1,4 @@
-"""Publishes to or reads from a RabbitMQ stream over AMQP 0-9-1, for the tests in pika.rs."""
+"""Uses RabbitMQ streams over AMQP 0-9-1, for the tests in pika.rs."""
 
 import itertools
 import json
@@ -32,9 +32,20 @@ def read(channel: BlockingChannel, super_stream: str, count: int) -> None:
         print(json.dumps({"headers": properties.headers, "body": body.decode()}))
 
 
-def main(command: str, port: str, super_stream: str, count: str) -> None:
+def bind(channel: BlockingChannel, exchange: str, bindings: list[str]) -> None:
+    """Declares an ordinary exchange, and streams bound to it by KEY=STREAM."""
+    channel.exchange_declare(exchange, "direct", durable=True)
+    for key, stream in (binding.split("=") for binding in bindings):
+        channel.queue_declare(stream, durable=True, arguments={"x-queue-type": "stream"})
+        channel.queue_bind(stream, exchange, key)
+
+
+def main(port: str, command: str, name: str, *arguments: str) -> None:
     with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", int(port))) as connection:
-        {"publish": publish, "read": read}[command](connection.channel(), super_stream, int(count))
+        if command == "bind":
+            bind(connection.channel(), name, list(arguments))
+        else:
+            {"publish": publish, "read": read}[command](connection.channel(), name, int(*arguments))
 
 
 if __name__ == "__main__":
