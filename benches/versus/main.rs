@@ -1,4 +1,4 @@
-//! anabranch beside its peers: `cargo bench --bench versus [ROW]...`
+//! anabranch beside its peers: `cargo bench --bench versus [-- ROW...]`
 //!
 //! Each round runs a row and its baseline in turn, so that both meet the same machine.
 

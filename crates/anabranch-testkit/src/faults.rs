@@ -18,6 +18,8 @@ pub enum Call {
     Append,
     /// `Reader::next`.
     Fetch,
+    /// `OpenStream::bounds`.
+    Bounds,
     /// `Lease::commit`.
     Commit,
 }

@@ -49,8 +49,8 @@ impl Dialer {
     pub(crate) async fn dial(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
         let dialing = async {
             let tcp = open_tcp(address, self.config.time_limit).await?;
+            let mut socket = self.secure(tcp, address).await?;
             within(self.config.time_limit.max(SHORTEST_LOGIN_LIMIT), async {
-                let mut socket = self.secure(tcp, address).await?;
                 let terms =
                     Handshake { dialer: self, socket: &mut socket }.run(address, role).await?;
                 self.smallest_frame_max.fetch_min(terms.frame_max, Ordering::Relaxed);
@@ -65,7 +65,10 @@ impl Dialer {
         let Some(tls) = &self.tls else { return Ok(Box::new(tcp)) };
         let name = ServerName::try_from(address.host.clone());
         let name = name.map_err(|cause| Error::invalid("TLS cannot check it").caused_by(cause))?;
-        Ok(Box::new(tls.connect(name, tcp).await.map_err(broken)?))
+        // A plain port takes the greeting for the start of a huge frame, and waits for the rest.
+        let shaking = tokio::time::timeout(self.config.time_limit, tls.connect(name, tcp)).await;
+        let silent = |_| unavailable("nothing answered over TLS; is this the broker's TLS port?");
+        Ok(Box::new(shaking.map_err(silent)?.map_err(broken)?))
     }
 }
 

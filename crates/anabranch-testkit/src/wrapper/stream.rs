@@ -19,7 +19,7 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     }
 
     async fn bounds(&self, partition: u32) -> Result<Bounds> {
-        let bounds = self.inner.bounds(partition).await?;
+        let bounds = self.tap.faults.pass(Call::Bounds, self.inner.bounds(partition)).await?;
         let [first, end] = [bounds.first, bounds.end].map(|at| self.tap.spacing.outer_position(at));
         Ok(Bounds { first, end, ..bounds })
     }

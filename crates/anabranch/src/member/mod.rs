@@ -7,6 +7,7 @@
 mod goal;
 mod handle;
 mod hook;
+mod lag;
 mod owner;
 mod report;
 mod run;

@@ -9,10 +9,11 @@ use anabranch_core::{Age, Commit, Error, ErrorKind, Result};
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::report::Report;
+use super::lag::Lag;
+use super::report::{REPORT_INTERVAL, Report};
 use super::run::{Member, Status};
 use super::{Handover, Hook};
 use crate::deadline;
@@ -21,7 +22,6 @@ use crate::metrics::Labels;
 use crate::outage::outlast;
 use crate::pipeline::{Feed, Progress};
 
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const COMMIT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Owner {
@@ -101,21 +101,26 @@ impl Owner {
 
     /// Returns once a stop was requested and the pipeline has drained.
     async fn serve(&mut self) {
-        // What fails for want of the lease is no fault of the partition's.
-        if let Err(error) = self.work().await
-            && !self.is_lost()
-        {
-            self.park(error);
+        let mut lag = Lag::open(&self.member.settings.stream, self.partition, &self.labels);
+        let (started, progress) = (self.start().await, Arc::clone(&self.progress));
+        let serving = async {
+            let outcome = if self.committed.is_some() { self.work().await } else { started };
+            // What fails for want of the lease is no fault of the partition's.
+            if let Err(error) = outcome
+                && !self.is_lost()
+            {
+                self.park(error);
+            }
+            self.tend_until(progress.wait_for_stop()).await;
+        };
+        tokio::select! {
+            biased;
+            () = serving => {}
+            never = lag.keep_reporting(&progress) => match never {},
         }
-        let progress = Arc::clone(&self.progress);
-        self.tend_until(progress.wait_for_stop()).await;
     }
 
     async fn work(&mut self) -> Result<()> {
-        self.start().await?;
-        if self.committed.is_none() {
-            return Ok(());
-        }
         self.set_status(Status::Running);
         if let Some(hook) = self.member.settings.on_gain.clone() {
             self.run_task(hook.call(self.handover())).await?;
@@ -216,8 +221,6 @@ impl Owner {
         }
         if self.report_at <= Instant::now() {
             self.report.counts(&self.progress, self.task.is_some());
-            let lag = self.report.lag(&self.member.settings.stream, self.partition, &self.progress);
-            let _ = timeout(REPORT_INTERVAL, lag).await;
             self.report_at = deadline::after(REPORT_INTERVAL);
         }
     }

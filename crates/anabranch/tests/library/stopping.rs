@@ -158,3 +158,15 @@ async fn no_handler_is_called_once_its_work_has_been_cut_off() {
     assert_eq!(seen.values(), [0]);
     assert_ne!(*is_exclusive.lock(), Some(true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_look_at_the_lag_holds_up_neither_the_start_nor_the_stop() {
+    let ((stream, process), seen, began) = (filled(1, 10).await, Seen::default(), Instant::now());
+    process.faults.stall(Call::Bounds);
+    let pipeline = stream.group("g").on_gain(|_| ready(Ok(())));
+    let member = pipeline.for_each(seen.handler()).spawn();
+    process.faults.struck(Call::Bounds).await;
+    seen.wait_for(10).await;
+    member.shutdown().await.unwrap();
+    assert!(began.elapsed() < SECOND);
+}

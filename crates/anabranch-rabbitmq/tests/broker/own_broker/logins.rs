@@ -56,4 +56,6 @@ async fn a_port_without_the_stream_plugin_is_told_from_one_with_it() {
         &["refused", "rabbitmq_stream"],
     );
     assert!(at(node().tls_port).await.unwrap_err().to_string().contains("+tls"));
+    let plain_port = format!("rabbitmq-stream+tls://localhost:{}?timeout=1s", node().port);
+    assert_fails(Client::connect(plain_port).await, ErrorKind::Unavailable, &["TLS port"]);
 }
