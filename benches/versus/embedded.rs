@@ -11,15 +11,21 @@ use crate::ours;
 use crate::workload::{PARTITIONS, Workload};
 
 pub(crate) fn publish_buffered(workload: &Workload, dir: &Path) -> Result<Lap> {
-    Runtime::new()?.block_on(async { ours::publish(workload, &create(dir).await?).await })
+    Runtime::new()?.block_on(async {
+        ours::publish(workload, &create(&connect(dir).await?, "bench", PARTITIONS).await?).await
+    })
 }
 
 pub(crate) fn consume_bytes(workload: &Workload, dir: &Path) -> Result<Lap> {
-    Runtime::new()?.block_on(async { ours::consume(workload, &create(dir).await?).await })
+    Runtime::new()?.block_on(async {
+        ours::consume(workload, &create(&connect(dir).await?, "bench", PARTITIONS).await?).await
+    })
 }
 
-async fn create(dir: &Path) -> Result<Stream<Bytes>> {
-    let client = Client::connect(format!("file:{}", dir.display())).await?;
-    let builder = client.stream("bench").partitions(PARTITIONS).durability(Durability::Buffered);
-    Ok(builder.create().await?)
+pub(crate) async fn connect(dir: &Path) -> Result<Client> {
+    Ok(Client::connect(format!("file:{}", dir.display())).await?)
+}
+
+pub(crate) async fn create(client: &Client, name: &str, partitions: u32) -> Result<Stream<Bytes>> {
+    Ok(client.stream(name).partitions(partitions).durability(Durability::Buffered).create().await?)
 }

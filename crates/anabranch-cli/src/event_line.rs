@@ -19,7 +19,12 @@ pub(crate) struct LineWriter {
 }
 
 impl LineWriter {
-    pub(crate) fn write(&mut self, event: &Event<Bytes>, out: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        event: &Event<Bytes>,
+        added_headers: &[(&str, &str)],
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         if self.last_time != Some(event.timestamp()) {
             let time = jiff::Timestamp::try_from(event.timestamp())?;
             (self.last_time, self.last_time_text) = (Some(event.timestamp()), format!("{time:.3}"));
@@ -33,7 +38,7 @@ impl LineWriter {
             Some(key) => write_bytes(&mut line, "key", key)?,
             None => line.serialize_entry("key", &())?,
         }
-        line.serialize_entry("headers", &HeadersOut(event.headers()))?;
+        line.serialize_entry("headers", &HeadersOut(event.headers(), added_headers))?;
         write_bytes(&mut line, "body", event)?;
         line.end()?;
         out.push(b'\n');
@@ -48,11 +53,11 @@ fn write_bytes<M: SerializeMap>(line: &mut M, name: &str, bytes: &[u8]) -> Resul
     }
 }
 
-struct HeadersOut<'a>(Headers<'a>);
+struct HeadersOut<'a>(Headers<'a>, &'a [(&'a str, &'a str)]);
 
 impl Serialize for HeadersOut<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0)
+        serializer.collect_map(self.0.iter().chain(self.1.iter().copied()))
     }
 }
 

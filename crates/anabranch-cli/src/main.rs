@@ -43,9 +43,12 @@ enum Command {
     Publish(commands::Publish),
     /// Print a stream's events, alone or as a member of a group
     Consume(commands::Consume),
-    /// List or describe a stream's consumer groups
+    /// List, describe or reset a stream's consumer groups, or skip an event
     #[command(subcommand)]
     Group(commands::Group),
+    /// List or redrive the events that a group has set aside
+    #[command(subcommand)]
+    DeadLetters(commands::DeadLetters),
 }
 
 fn main() -> ExitCode {
@@ -72,6 +75,7 @@ async fn run(Arguments { url, command }: Arguments) -> Result<()> {
         Command::Stream(stream) => stream.run(&connect().await?).await,
         Command::Publish(publish) => publish.run(&connect().await?, &stop).await,
         Command::Consume(consume) => consume.run(&connect().await?, &stop).await,
+        Command::DeadLetters(letters) => letters.run(&connect().await?).await,
         Command::Group(group) => group.run(&connect().await?).await,
     }
 }

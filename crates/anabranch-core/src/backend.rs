@@ -68,6 +68,20 @@ pub trait OpenStream: Send + Sync + 'static {
     /// A group's commit on a partition.
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>>;
 
+    /// Whether a group has a member now. Asking takes no partition from any.
+    async fn has_members(&self, group: &str) -> Result<bool>;
+
+    /// What was last noted for a group on a partition.
+    async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>>;
+
+    /// Stores a value up to [`Note::MAX`], as durably as a commit. It needs no lease.
+    async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()>;
+
+    /// How many producer names a partition remembers, if there is a limit.
+    fn remembered_producers(&self) -> Option<u32> {
+        None
+    }
+
     /// The partition of `key`, for a stream whose partitioner is the backend's binding keys.
     async fn route(&self, _key: &[u8]) -> Result<u32> {
         Err(Error::invalid("this backend has no binding keys"))
@@ -98,6 +112,37 @@ pub trait OpenStream: Send + Sync + 'static {
     }
 }
 
+/// A small value that is kept for a group on a partition, whatever retention removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A random number that sets this pass over the partition apart from those before a reset.
+    Generation,
+    /// A random number that changes whenever there is something new for the owner to do.
+    Call,
+    /// One above the offset of an event that is to be set aside, or 0.
+    Skip,
+    /// On the dead letters: the offset up to which they are to be redriven.
+    RedriveEnd,
+    /// On the dead letters: the offset up to which they have been.
+    Redriven,
+}
+
+impl Note {
+    /// The highest value.
+    pub const MAX: u64 = u64::MAX >> 1;
+
+    /// Its name in storage.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Generation => "generation",
+            Self::Call => "call",
+            Self::Skip => "skip",
+            Self::RedriveEnd => "redrive-end",
+            Self::Redriven => "redriven",
+        }
+    }
+}
+
 /// Appends to one partition.
 #[async_trait]
 pub trait Writer: Send + 'static {
@@ -111,8 +156,16 @@ pub trait Writer: Send + 'static {
     /// The highest sequence stored under this writer's producer name.
     async fn last_sequence(&mut self) -> Result<Option<u64>>;
 
+    /// Whether [`sync`](Self::sync) would make anything that this writer has stored more durable.
+    fn needs_sync(&self) -> bool;
+
     /// Makes all that was confirmed as durable as the backend can.
     async fn sync(&mut self) -> Result<()>;
+
+    /// Syncs, when no more will be appended.
+    async fn close(&mut self) -> Result<()> {
+        self.sync().await
+    }
 }
 
 /// What a [`Reader`] found next.
@@ -176,6 +229,9 @@ pub trait Lease: Send + Sync + 'static {
 
     /// Stores a commit. One below the stored commit changes nothing.
     async fn commit(&self, commit: Commit) -> Result<()>;
+
+    /// Stores a commit, even one below the stored commit.
+    async fn reset(&self, commit: Commit) -> Result<()>;
 
     /// Hands the partition on.
     async fn release(&self);

@@ -23,12 +23,16 @@ pub struct Span {
 #[derive(Clone, Debug)]
 pub struct Batch(Arc<Contents>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Contents {
     partition: u32,
     data: Bytes,
     spans: Vec<Span>,
     flaws: Vec<Flaw>,
+    /// Keys that stand in for the stored ones: their bytes, and where each event's ends.
+    keys: Option<(Vec<u8>, Vec<usize>)>,
+    /// For dead letters that are redriven: the offset at which each was first read.
+    first_offsets: Vec<u64>,
 }
 
 /// A stored message that cannot be read as an event. Its span's body is the whole message.
@@ -48,7 +52,14 @@ impl Batch {
 
     /// As [`new`](Self::new). The offsets of `flaws` must rise too.
     pub fn with_flaws(partition: u32, data: Bytes, spans: Vec<Span>, flaws: Vec<Flaw>) -> Self {
-        Self(Arc::new(Contents { partition, data, spans, flaws }))
+        Self(Arc::new(Contents {
+            partition,
+            data,
+            spans,
+            flaws,
+            keys: None,
+            first_offsets: Vec::new(),
+        }))
     }
 
     /// The same events, where each that has no key takes the value of its header `name` as one.
@@ -62,6 +73,49 @@ impl Batch {
             }
         }
         Self::with_flaws(self.partition(), self.data().clone(), spans, self.0.flaws.clone())
+    }
+
+    /// The same events with other keys. `write_key` appends an event's, or says why it has none.
+    #[must_use]
+    pub fn keyed_by(
+        &self,
+        mut write_key: impl FnMut(usize, &mut Vec<u8>) -> Option<&'static str>,
+    ) -> Self {
+        let (mut keys, mut ends, mut flaws) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, span) in self.spans().iter().enumerate() {
+            let flaw = self.flaw(index).or_else(|| write_key(index, &mut keys));
+            flaws.extend(flaw.map(|reason| Flaw { offset: span.offset, reason }));
+            ends.push(keys.len());
+        }
+        Self(Arc::new(Contents { keys: Some((keys, ends)), flaws, ..Contents::clone(&self.0) }))
+    }
+
+    /// Dead letters as the events that they were. `spans` keep the dead letters' own offsets.
+    pub fn redriven(
+        partition: u32,
+        data: Bytes,
+        spans: Vec<Span>,
+        first_offsets: Vec<u64>,
+    ) -> Self {
+        Self(Arc::new(Contents {
+            partition,
+            data,
+            spans,
+            flaws: Vec::new(),
+            keys: None,
+            first_offsets,
+        }))
+    }
+
+    /// Whether it was made by [`redriven`](Self::redriven).
+    pub fn is_redriven(&self) -> bool {
+        !self.0.first_offsets.is_empty()
+    }
+
+    /// The offset that users know the event at `index` by.
+    #[inline]
+    pub fn offset(&self, index: usize) -> u64 {
+        self.0.first_offsets.get(index).copied().unwrap_or(self.spans()[index].offset)
     }
 
     /// Why the message at `index` is no event, if it is not.
@@ -93,6 +147,13 @@ impl Batch {
     /// The key of the event at `index`.
     #[inline]
     pub fn key(&self, index: usize) -> Option<&[u8]> {
+        let Some((keys, ends)) = &self.0.keys else { return self.stored_key(index) };
+        Some(&keys[index.checked_sub(1).map_or(0, |before| ends[before])..ends[index]])
+    }
+
+    /// The key that the event at `index` had before [`keyed_by`](Self::keyed_by).
+    #[inline]
+    pub fn stored_key(&self, index: usize) -> Option<&[u8]> {
         self.spans()[index].parts.key.as_ref().map(|key| self.slice(key))
     }
 
@@ -110,7 +171,9 @@ impl Batch {
 
     /// The memory that stays in use for as long as any clone lives.
     pub fn retained_bytes(&self) -> usize {
-        self.0.data.len() + size_of_val(self.spans())
+        let keys =
+            self.0.keys.as_ref().map_or(0, |(keys, ends)| keys.len() + size_of_val(&ends[..]));
+        self.0.data.len() + size_of_val(self.spans()) + keys
     }
 
     /// Whether `other` is a clone of this batch.

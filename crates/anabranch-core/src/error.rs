@@ -17,7 +17,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// The stream or group does not exist, or was deleted while in use.
     NotFound,
-    /// The stream exists with another partition count or partitioner.
+    /// The stream exists with another partition count or partitioner, or outputs did not repeat.
     Mismatch,
     /// An event is over the size limit.
     TooLarge,
@@ -46,6 +46,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The broker no longer knows a named producer's last sequence.
     Forgotten,
+    /// The group has members, and the operation needs it to have none.
+    InUse,
     /// A time limit passed.
     TimedOut,
     /// The producer or member has stopped.

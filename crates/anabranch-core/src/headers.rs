@@ -12,6 +12,11 @@ impl<'a> Headers<'a> {
         Self(encoded)
     }
 
+    #[doc(hidden)]
+    pub fn encoded(&self) -> &'a [u8] {
+        self.0
+    }
+
     /// The value of the first header called `name`.
     pub fn get(&self, name: &str) -> Option<&'a str> {
         self.iter().find(|(have, _)| *have == name).map(|(_, value)| value)

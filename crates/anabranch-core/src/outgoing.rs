@@ -4,8 +4,9 @@ use std::io;
 
 use bytes::Bytes;
 
-use crate::{BoxError, BufferPool, MAX_EVENT_BYTES, record};
+use crate::{BoxError, BufferPool, DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES, record};
 
+const FULL_BATCH_BYTES: usize = 240 << 10;
 const WARM_BYTES: usize = 4096;
 const WARM_MARGIN_BYTES: usize = 256;
 
@@ -26,6 +27,11 @@ impl OutgoingBatch {
     /// How many events there are.
     pub fn count(&self) -> u32 {
         self.count
+    }
+
+    /// What their keys, headers and bodies take.
+    pub fn event_bytes(&self) -> u64 {
+        (self.records.len() - self.count as usize * record::PREFIX_BYTES) as u64
     }
 
     /// Each event's sequence, strictly rising; empty if the events have none.
@@ -82,10 +88,10 @@ impl BatchBuilder {
         }
     }
 
-    /// Refuses events over `bytes`, if that is below [`MAX_EVENT_BYTES`].
+    /// Refuses events over `bytes`, which is [`MAX_EVENT_BYTES`] by default.
     #[must_use]
     pub fn limiting_events_to(self, bytes: usize) -> Self {
-        Self { max_event_bytes: bytes.min(MAX_EVENT_BYTES), ..self }
+        Self { max_event_bytes: bytes.min(MAX_EVENT_BYTES + DEAD_LETTER_ROOM_BYTES), ..self }
     }
 
     /// The bytes that the events take.
@@ -115,6 +121,19 @@ impl BatchBuilder {
         sequence: Option<u64>,
         encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
     ) -> Result<(), PushError> {
+        self.push_within(self.max_event_bytes, key, headers, sequence, encode)
+    }
+
+    /// As [`push`](Self::push), with a limit for this event that is no higher than the builder's.
+    #[inline]
+    pub fn push_within(
+        &mut self,
+        max_event_bytes: usize,
+        key: Option<&[u8]>,
+        headers: &[u8],
+        sequence: Option<u64>,
+        encode: impl FnOnce(&mut BodyWriter<'_>) -> Result<(), BoxError>,
+    ) -> Result<(), PushError> {
         let start = self.whole;
         if start + WARM_MARGIN_BYTES > self.warm {
             self.warm_up();
@@ -129,7 +148,7 @@ impl BatchBuilder {
         }
         let before_body = writer.event_bytes;
         encode(&mut writer).map_err(PushError::Encode)?;
-        if writer.event_bytes > self.max_event_bytes {
+        if writer.event_bytes > max_event_bytes {
             return Err(PushError::TooLarge(writer.event_bytes));
         }
 
@@ -142,6 +161,35 @@ impl BatchBuilder {
             self.sequences.push(sequence);
         }
         Ok(())
+    }
+
+    /// The events so far, as consecutive [`record`]s.
+    #[inline]
+    pub fn records(&self) -> &[u8] {
+        &self.buffer[..self.whole]
+    }
+
+    /// Adds one of another builder's [`records`](Self::records).
+    #[inline]
+    pub fn push_record(&mut self, record: &[u8], sequence: Option<u64>) {
+        self.buffer.truncate(self.whole);
+        self.buffer.extend_from_slice(record);
+        (self.whole, self.count) = (self.buffer.len(), self.count + 1);
+        self.sequences.extend(sequence);
+    }
+
+    /// Removes all events.
+    #[inline]
+    pub fn clear(&mut self) {
+        (self.whole, self.count) = (0, 0);
+        self.sequences.clear();
+    }
+
+    /// Whether it should take no more. The size is a little under a power of two, so that the last
+    /// event seldom doubles the buffer.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.bytes() >= FULL_BATCH_BYTES
     }
 
     /// A reused buffer was last read on another core. Claiming its cache lines in one sweep is much
@@ -177,7 +225,7 @@ impl BodyWriter<'_> {
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
         self.event_bytes = self.event_bytes.saturating_add(bytes.len());
         // Past the limit it only counts, so that the refusal can name the size.
-        if self.event_bytes <= MAX_EVENT_BYTES {
+        if self.event_bytes <= MAX_EVENT_BYTES + DEAD_LETTER_ROOM_BYTES {
             self.buffer.extend_from_slice(bytes);
         }
     }

@@ -1,11 +1,10 @@
 //! What all parts of one log share: its file system and its clock.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_core::{BufferPool, Error, ErrorKind, Result};
+use anabranch_core::{BufferPool, Error, ErrorKind, Result, random_u64};
 use tokio::sync::Semaphore;
 
 use crate::clock::Clock;
@@ -127,7 +126,7 @@ impl Host {
             let fault = "only in case, and some file systems cannot tell those apart";
             return Err(Error::invalid(format!("the name {name:?} differs from {twin:?} {fault}")));
         }
-        let draft = parent.join(format!(".draft-{:016x}", random_id()));
+        let draft = parent.join(format!(".draft-{:016x}", random_u64()));
         let target = parent.join(name);
         self.create_dir(&draft)?;
         let placed = fill(&draft)
@@ -164,11 +163,6 @@ impl Host {
             if_present(self.fs.free_bytes(path)).map_err(failed("measure the disk of", path))?;
         Ok(free.flatten())
     }
-}
-
-/// A number that no other process picks: the standard library seeds its hashers from the system.
-pub(crate) fn random_id() -> u64 {
-    RandomState::new().hash_one(())
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anabranch_core::backend::{Backend, OpenStream, no_such_stream};
 use anabranch_core::{
     Error, ErrorKind, NameKind, PartitionerId, Result, StreamOptions, Timestamp,
-    is_stream_or_companion_name,
+    is_stream_or_companion_name, random_u64,
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::clock::Clock;
 use crate::format::manifest::{self, Manifest};
 use crate::fs::{DiskFs, FileSystem, MemoryFs};
-use crate::host::{Host, random_id};
+use crate::host::Host;
 use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::stream::{LogStream, WeakStream};
@@ -77,7 +77,7 @@ impl Backend for Log {
     async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
         self.stream_path(name)?;
         let manifest = Manifest {
-            id: random_id(),
+            id: random_u64(),
             partitions: options.partitions,
             partitioner: options.partitioner.clone().unwrap_or(PartitionerId::Xxh3),
             settings: Settings::resolve(options.storage)?,
@@ -121,7 +121,10 @@ impl Backend for Log {
             if !host.has_entry(&streams_dir, &name)? || !host.exists(&path.join(MANIFEST_FILE))? {
                 return Err(no_such_stream(&name));
             }
-            host.rename(&path, &streams_dir.join(format!("{DELETED_PREFIX}{:016x}", random_id())))?;
+            host.rename(
+                &path,
+                &streams_dir.join(format!("{DELETED_PREFIX}{:016x}", random_u64())),
+            )?;
             host.sync_dir(&streams_dir)?;
             // This also finishes deletions that were cut off.
             let names = host.list(&streams_dir)?;

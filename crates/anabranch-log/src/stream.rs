@@ -3,13 +3,13 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anabranch_core::backend::{Membership, OpenStream, Reader, Writer};
+use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{Bounds, Commit, NameKind, Result, StreamLayout, Timestamp};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use crate::format::manifest::Manifest;
-use crate::group::{self, LogMembership};
+use crate::group::{self, LogMembership, notes};
 use crate::partition::{LogReader, LogWriter, Partition};
 use crate::stream_dir::StreamDir;
 
@@ -74,6 +74,16 @@ impl LogStream {
         self.0.partitions[number as usize].get_or_try_init(open).await.cloned()
     }
 
+    async fn in_group<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl FnOnce(&StreamDir, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        NameKind::Group.check(group)?;
+        let group = group.to_owned();
+        self.dir().run(move |dir| work(dir, &group)).await
+    }
+
     async fn apply_retention(&self, partition: &Arc<Partition>, patience: Duration) {
         if self.dir().settings.has_retention()
             && let Err(error) = partition.apply_retention(patience).await
@@ -129,8 +139,19 @@ impl OpenStream for LogStream {
     }
 
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
-        NameKind::Group.check(group)?;
-        let group = group.to_owned();
-        self.dir().run(move |dir| group::committed(dir, &group, partition)).await
+        self.in_group(group, move |dir, group| group::committed(dir, group, partition)).await
+    }
+
+    async fn has_members(&self, group: &str) -> Result<bool> {
+        self.in_group(group, group::has_members).await
+    }
+
+    async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
+        self.in_group(group, move |dir, group| notes::read(dir, group, partition, note)).await
+    }
+
+    async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
+        self.in_group(group, move |dir, group| notes::write(dir, group, partition, note, value))
+            .await
     }
 }

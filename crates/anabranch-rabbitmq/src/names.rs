@@ -1,7 +1,8 @@
 //! The names that anabranch gives to things on a broker. Users' names cannot hold a `~`, so these
 //! never collide with theirs. They are a stored format.
 
-use anabranch_core::{Error, PartitionerId, Result};
+use anabranch_core::backend::Note;
+use anabranch_core::{Error, PartitionerId, Result, random_u64};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::config::MAX_NAME_BYTES;
@@ -21,6 +22,10 @@ pub(crate) fn owner_note(group: &str) -> String {
     format!("anabranch~owner~{group}")
 }
 
+pub(crate) fn group_note(group: &str, note: Note) -> String {
+    format!("anabranch~{}~{group}", note.name())
+}
+
 pub(crate) fn producer_note(producer: &str) -> String {
     format!("anabranch~producer~{producer}")
 }
@@ -32,14 +37,7 @@ pub(crate) fn about(subject: &[&str]) -> String {
 
 /// The publisher name of one client's ordinary producers.
 pub(crate) fn random_publisher() -> String {
-    format!("anabranch~client~{:032x}", random())
-}
-
-/// From the system's randomness, since an application may have seeded `fastrand`.
-pub(crate) fn random() -> u128 {
-    use std::hash::{BuildHasher, RandomState};
-    let half = || u128::from(RandomState::new().hash_one(std::time::SystemTime::now()));
-    half() << 64 | half()
+    format!("anabranch~client~{:016x}{:016x}", random_u64(), random_u64())
 }
 
 /// `murmur3` gives the names that every RabbitMQ client uses.

@@ -20,7 +20,9 @@ pub enum Call {
     Fetch,
     /// `OpenStream::bounds`.
     Bounds,
-    /// `Lease::commit`.
+    /// `Writer::sync`.
+    Sync,
+    /// `Lease::commit`, `Lease::reset` and `OpenStream::set_note`.
     Commit,
 }
 
@@ -39,6 +41,7 @@ pub struct Faults {
     active: watch::Sender<HashMap<Call, Fault>>,
     strikes: Mutex<HashSet<Call>>,
     leases: Mutex<Vec<Weak<LeaseCell>>>,
+    delays: Mutex<Option<fastrand::Rng>>,
     pub(crate) killed: CancellationToken,
 }
 
@@ -51,6 +54,19 @@ impl Faults {
     /// Holds these calls up until they are healed.
     pub fn stall(&self, call: Call) {
         self.set(call, Some(Fault::Stall));
+    }
+
+    /// Delays every call by up to 20 ms on its way there and on its way back, so that a kill can
+    /// fall between any two effects.
+    pub fn delay_at_random(&self, seed: u64) {
+        *self.delays.lock() = Some(fastrand::Rng::with_seed(seed));
+    }
+
+    async fn delay(&self) {
+        let millis = self.delays.lock().as_mut().map(|dice| dice.u64(..20));
+        if let Some(millis) = millis {
+            tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+        }
     }
 
     /// Lets these calls through again.
@@ -98,7 +114,16 @@ impl Faults {
         if active.wait_for(is_free).await.unwrap().contains_key(&call) {
             return Err(Error::new(ErrorKind::DiskFull, "injected failure"));
         }
-        self.while_alive(work).await
+        // A fetch must stay cancel-safe.
+        self.while_alive(async {
+            self.delay().await;
+            let outcome = work.await;
+            if call != Call::Fetch {
+                self.delay().await;
+            }
+            outcome
+        })
+        .await
     }
 
     pub(crate) async fn while_alive<T>(&self, work: impl Future<Output = T>) -> T {

@@ -4,7 +4,9 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::time::Duration;
 
-use anabranch::{Error, ErrorKind, Reader, Start, Stream};
+use anabranch::{
+    DeadLetter, Error, ErrorKind, Event, Failure, Handle, Health, Reader, Start, Stream,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::Seen;
@@ -98,4 +100,33 @@ pub fn assert_fails<T: Debug>(
     let text = error.to_string();
     assert!(error.kind() == kind && parts.iter().all(|part| text.contains(part)), "{error:?}");
     error
+}
+
+/// The group's dead letters that are still to be redriven.
+pub async fn dead_letters<T: Send + 'static>(stream: &Stream<T>, group: &str) -> Vec<DeadLetter> {
+    let (mut letters, mut all) = (stream.dead_letters(group).await.unwrap(), Vec::new());
+    while let Some(letter) = letters.next().await.unwrap() {
+        all.push(letter);
+    }
+    all
+}
+
+/// The numbers in [`dead_letters`], sorted.
+pub async fn dead_numbers(stream: &Stream<u64>, group: &str) -> Vec<u64> {
+    let number = |letter: &DeadLetter| str::from_utf8(letter.event()).unwrap().parse().unwrap();
+    let mut numbers: Vec<_> = dead_letters(stream, group).await.iter().map(number).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// A stage that rejects these numbers, and passes on the others.
+pub fn rejecting(bad: &'static [u64]) -> impl Fn(Event<u64>) -> Result<u64, Failure> {
+    |event| if bad.contains(&event) { Err(Failure::reject("bad number")) } else { Ok(*event) }
+}
+
+/// Waits until one of the member's partitions is parked, and gives the cause.
+pub async fn parked(member: &Handle) -> Error {
+    eventually("a parked partition", async || matches!(member.health(), Health::Parked(_))).await;
+    let Health::Parked(cause) = member.health() else { panic!("it went on by itself") };
+    cause
 }

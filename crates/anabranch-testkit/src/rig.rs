@@ -16,7 +16,7 @@ use crate::wrapper::{Spacing, Tap, Wrapped};
 
 /// Storage with room for one test.
 pub struct Rig {
-    connect: Box<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
+    connect: Arc<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
     spacing: Spacing,
     name: String,
     /// Only on a broker.
@@ -38,7 +38,7 @@ impl Rig {
     /// `connect` makes a new connection to the same storage each time.
     pub fn new(connect: impl Fn() -> Arc<dyn Backend> + Send + Sync + 'static) -> Self {
         let name = format!("test-{:016x}", fastrand::u64(..));
-        Self { connect: Box::new(connect), spacing: Spacing::DENSE, name, watchdog: None }
+        Self { connect: Arc::new(connect), spacing: Spacing::DENSE, name, watchdog: None }
     }
 
     /// What `file:` gives, in a scratch folder.
@@ -79,6 +79,12 @@ impl Rig {
     pub fn named(mut self, name: &str) -> Self {
         self.name = name.into();
         self
+    }
+
+    /// The same storage, for a second stream.
+    pub fn sibling(&self) -> Self {
+        let (connect, watchdog) = (Arc::clone(&self.connect), self.watchdog.clone());
+        Self { connect, spacing: self.spacing, name: format!("{}-sibling", self.name), watchdog }
     }
 
     /// The name of the test's stream.
@@ -129,9 +135,9 @@ impl Drop for Rig {
         if self.watchdog.is_some() {
             let (backend, name) = ((self.connect)(), self.name.clone());
             let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let deleting = async move { Client::with_backend(backend)?.delete_stream(&name).await };
             // The test may have deleted it, or never have created it.
-            let _ = std::thread::spawn(move || runtime().unwrap().block_on(backend.delete(&name)))
-                .join();
+            let _ = std::thread::spawn(move || runtime().unwrap().block_on(deleting)).join();
         }
     }
 }

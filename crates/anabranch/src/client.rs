@@ -4,13 +4,13 @@ use std::fmt;
 use std::future::IntoFuture;
 use std::sync::Arc;
 
-use anabranch_core::Result;
 use anabranch_core::backend::Backend;
+use anabranch_core::{ErrorKind, Result};
 use anabranch_log::Log;
 use futures_util::future::BoxFuture;
 
 use crate::url::Location;
-use crate::{Metrics, StreamBuilder};
+use crate::{Metrics, StreamBuilder, dead_letters};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
 #[derive(Clone)]
@@ -69,16 +69,35 @@ impl Client {
     ///
     /// If the backend cannot be read.
     pub async fn streams(&self) -> Result<Vec<String>> {
-        self.backend.list().await
+        let mut names = self.backend.list().await?;
+        names.retain(|name| dead_letters::source_of(name).is_none());
+        Ok(names)
     }
 
-    /// Deletes a stream with its events and groups. Whatever has it open fails from then on.
+    /// Deletes a stream with its events, groups and dead letters. Whatever has it open fails from then on.
     ///
     /// # Errors
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such stream.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
-        self.backend.delete(name).await
+        let deleted = self.backend.delete(name).await;
+        if deleted.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound) {
+            return deleted;
+        }
+        // Also if it is gone already, to finish a deletion that was cut off.
+        let listed = match self.backend.list().await {
+            Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
+            listed => listed?,
+        };
+        for companion in
+            listed.iter().filter(|listed| dead_letters::source_of(listed) == Some(name))
+        {
+            match self.backend.delete(companion).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        deleted
     }
 
     /// The metrics of this client's producers, readers and members.

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anabranch_core::{Batch, BodyWriter, BoxError, Error, ErrorKind, Result};
+use anabranch_core::{BodyWriter, BoxError, Error, ErrorKind, Result};
 use bincode::config::{Config, standard};
 use bytes::Bytes;
 use serde::Serialize;
@@ -42,7 +42,7 @@ pub trait Codec<T>: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// A reader returns the error in place of the event; a pipeline parks the partition.
+    /// A reader returns the error in place of the event; a pipeline takes it for a rejection.
     fn decode(&self, body: Body<'_>) -> Result<T, BoxError>;
 }
 
@@ -142,15 +142,16 @@ impl<T: 'static> StreamCodec<T> {
     }
 
     #[inline]
-    pub(crate) fn decode(&self, batch: &Batch, index: usize) -> Result<Event<T>> {
+    pub(crate) fn decode(&self, origin: Origin) -> Result<Event<T>> {
+        let (batch, index) = (&origin.batch, origin.index());
         if let Some(reason) = batch.flaw(index) {
-            return Err(unreadable(batch.spans()[index].offset, reason));
+            return Err(unreadable(origin.offset(), reason));
         }
         let body = Body { bytes: batch.body(index), buffer: batch.data() };
         match guard(|| Ok(self.codec.decode(body)?)) {
-            Ok(value) => Ok(Origin { batch: batch.clone(), index }.with(value)),
+            Ok(value) => Ok(origin.with(value)),
             Err(failure) => {
-                Err(failure.of_event(ErrorKind::Decode, "the codec", batch.spans()[index].offset))
+                Err(failure.of_event(ErrorKind::Decode, "the codec", origin.offset()).error)
             }
         }
     }

@@ -17,17 +17,44 @@ pub struct Event<T> {
     pub(crate) origin: Origin,
 }
 
-/// Where a stored event lies.
+/// Where a stored event lies, and which attempt at it this is.
 #[derive(Clone)]
-pub(crate) struct Origin {
+pub struct Origin {
     pub(crate) batch: Batch,
-    pub(crate) index: usize,
+    pub(crate) index: u32,
+    pub(crate) attempt: u32,
 }
 
 impl Origin {
     #[inline]
+    pub(crate) fn new(batch: &Batch, index: usize) -> Self {
+        Self { batch: batch.clone(), index: index as u32, attempt: 1 }
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> usize {
+        self.index as usize
+    }
+
+    #[inline]
     pub(crate) fn span(&self) -> &Span {
-        &self.batch.spans()[self.index]
+        &self.batch.spans()[self.index()]
+    }
+
+    /// Its place in what is being read. In a redrive, that is not its offset.
+    #[inline]
+    pub(crate) fn position(&self) -> u64 {
+        self.span().offset
+    }
+
+    #[inline]
+    pub(crate) fn offset(&self) -> u64 {
+        self.batch.offset(self.index())
+    }
+
+    #[inline]
+    pub(crate) fn is_same_event(&self, other: &Self) -> bool {
+        self.index == other.index && self.batch.is_same(&other.batch)
     }
 
     #[inline]
@@ -42,14 +69,14 @@ impl<T> Event<T> {
         self.value
     }
 
-    /// The key that it was sent with.
+    /// The key that it was sent with, or that [`key_by`](crate::Pipeline::key_by) gave it.
     pub fn key(&self) -> Option<&[u8]> {
-        self.origin.batch.key(self.origin.index)
+        self.origin.batch.key(self.origin.index())
     }
 
     /// The headers that it was sent with.
     pub fn headers(&self) -> Headers<'_> {
-        self.origin.batch.headers(self.origin.index)
+        self.origin.batch.headers(self.origin.index())
     }
 
     /// The partition that holds it.
@@ -59,12 +86,22 @@ impl<T> Event<T> {
 
     /// Its place in the partition. Offsets rise, but may have gaps.
     pub fn offset(&self) -> u64 {
-        self.origin.span().offset
+        self.origin.offset()
     }
 
     /// When it was stored, to the millisecond.
     pub fn timestamp(&self) -> SystemTime {
         self.origin.span().timestamp.into()
+    }
+
+    /// Which attempt at it this is, from 1. A new owner of the partition starts again from 1.
+    pub fn attempt(&self) -> u32 {
+        self.origin.attempt
+    }
+
+    /// Whether it has been a dead letter, and so comes out of order.
+    pub fn is_redriven(&self) -> bool {
+        self.origin.batch.is_redriven()
     }
 }
 

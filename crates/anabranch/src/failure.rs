@@ -11,13 +11,15 @@ use futures_util::future::Either;
 
 /// What a stage or a hook returns when it fails. `?` makes one from any error or text.
 ///
-/// A failure parks the event's partition: nothing at or after the event is committed, and the
-/// other partitions go on.
+/// The event is [retried](crate::Retry), unless it was [rejected](Self::reject). After its last
+/// attempt it becomes a dead letter if the group has them, and otherwise parks its partition.
 pub struct Failure(Box<Details>);
 
 struct Details {
     cause: BoxError,
     manner: Manner,
+    /// The events of a batch that have failed, if not all have.
+    parts: Vec<(usize, Failure)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,14 +32,52 @@ enum Manner {
 impl Failure {
     /// A failure that lies in the event itself, so that trying it again cannot help.
     pub fn reject(reason: impl Into<BoxError>) -> Self {
-        Self(Box::new(Details { cause: reason.into(), manner: Manner::Rejected }))
+        Self::new(reason.into(), Manner::Rejected)
+    }
+
+    /// The outcome of a batch of which only these events have failed, by their index in it. Only
+    /// they are retried, or set aside. With none, it is `Ok`.
+    ///
+    /// ```
+    /// # use anabranch::{Event, Failure};
+    /// async fn insert(rows: Vec<Event<i64>>) -> Result<(), Failure> {
+    ///     let negative = rows.iter().enumerate().filter(|(_, row)| row.is_negative());
+    ///     Failure::partial(negative.map(|(index, _)| (index, Failure::reject("below zero"))))
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `failed` has any.
+    pub fn partial(failed: impl IntoIterator<Item = (usize, impl Into<Self>)>) -> Result<(), Self> {
+        let parts: Vec<(_, Self)> =
+            failed.into_iter().map(|(index, part)| (index, part.into())).collect();
+        let Some((_, first)) = parts.first() else { return Ok(()) };
+        let (cause, manner) = (first.to_string().into(), first.0.manner);
+        Err(Self(Box::new(Details { cause, manner, parts })))
+    }
+
+    fn new(cause: BoxError, manner: Manner) -> Self {
+        Self(Box::new(Details { cause, manner, parts: Vec::new() }))
+    }
+
+    pub(crate) fn parts(&self) -> &[(usize, Self)] {
+        &self.0.parts
+    }
+
+    pub(crate) fn into_parts(self) -> Vec<(usize, Self)> {
+        self.0.parts
+    }
+
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(self.0.manner, Manner::Failed)
     }
 
     #[cold]
     fn from_panic(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Self(Box::new(Details { cause: text.into(), manner: Manner::Panicked }))
+        Self::new(text.into(), Manner::Panicked)
     }
 
     /// Reads "`who` failed on `what`: cause".
@@ -52,20 +92,76 @@ impl Failure {
     }
 
     #[cold]
-    pub(crate) fn of_event(self, kind: ErrorKind, who: &str, offset: u64) -> Error {
-        self.into_error(kind, who, format_args!("the event at offset {offset}")).with_offset(offset)
+    pub(crate) fn into_fault(
+        self,
+        kind: ErrorKind,
+        who: &str,
+        what: impl fmt::Display,
+        offset: u64,
+    ) -> Fault {
+        let sort = if self.may_pass() { Sort::Passing } else { Sort::Lasting };
+        Fault { error: self.into_error(kind, who, what).with_offset(offset), sort }
     }
 
     #[cold]
-    pub(crate) fn of_stage(self, stage: &str, offset: u64) -> Error {
+    pub(crate) fn of_event(self, kind: ErrorKind, who: &str, offset: u64) -> Fault {
+        self.into_fault(kind, who, format_args!("the event at offset {offset}"), offset)
+    }
+
+    #[cold]
+    pub(crate) fn of_stage(self, stage: &str, offset: u64) -> Fault {
         self.of_event(ErrorKind::Handler, stage, offset)
+    }
+}
+
+/// Why an event did not get through a pipeline.
+#[derive(Clone)]
+pub struct Fault {
+    pub(crate) error: Error,
+    sort: Sort,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sort {
+    Passing,
+    /// Another attempt cannot help.
+    Lasting,
+    /// It is no fault of the event's, and the pipeline ends.
+    Halt,
+}
+
+impl Fault {
+    pub(crate) fn lasting(error: Error) -> Self {
+        Self { error, sort: Sort::Lasting }
+    }
+
+    pub(crate) fn skipped() -> Self {
+        Self::lasting(Error::new(ErrorKind::Handler, "it was skipped on request"))
+    }
+
+    pub(crate) fn may_pass(&self) -> bool {
+        self.sort == Sort::Passing
+    }
+
+    pub(crate) fn is_halt(&self) -> bool {
+        self.sort == Sort::Halt
+    }
+
+    pub(crate) fn unless_halt(self) -> Result<Self, Self> {
+        if self.is_halt() { Err(self) } else { Ok(self) }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self { error, sort: Sort::Halt }
     }
 }
 
 // This is why `Failure` cannot implement `Error`: it would overlap with `From<T> for T`.
 impl<E: Into<BoxError>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self(Box::new(Details { cause: error.into(), manner: Manner::Failed }))
+        Self::new(error.into(), Manner::Failed)
     }
 }
 
@@ -89,10 +185,9 @@ pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, F
 
 /// [`guard`] for a call that returns a future: either may panic. The call is made at once.
 #[inline]
-pub(crate) fn guard_async<T, F>(
-    call: impl FnOnce() -> F,
-) -> impl Future<Output = Result<T, Failure>>
+pub(crate) fn guard_async<T, F, C>(call: C) -> impl Future<Output = Result<T, Failure>>
 where
+    C: FnOnce() -> F,
     F: Future<Output = Result<T, Failure>>,
 {
     let running = guard(|| Ok(call())).map(|running| {

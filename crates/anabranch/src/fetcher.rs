@@ -1,5 +1,6 @@
 //! Reading one partition up to an end, for readers and pipelines alike.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -55,6 +56,22 @@ pub(crate) struct Fetcher {
 }
 
 impl Fetcher {
+    pub(crate) async fn between(
+        stream: &Arc<SharedStream>,
+        partition: u32,
+        offsets: Range<u64>,
+    ) -> Result<Self> {
+        Ok(Self {
+            stream: Arc::clone(stream),
+            partition,
+            reader: stream.backend.reader(partition, offsets.start).await?,
+            position: offsets.start,
+            end: Some(offsets.end),
+            stops: Stops::default(),
+            labels: stream.labels().partition(partition),
+        })
+    }
+
     /// Cancel-safe. Errors do not name the stream or the partition.
     pub(crate) async fn next(&mut self) -> Result<Fetch> {
         // A log in memory never has to wait, and would keep other tasks from running.

@@ -8,8 +8,15 @@ use crate::stream::SharedStream;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Health {
-    /// It works, or waits for work.
+    /// A member has had work in the last second. A producer can send.
     Up,
+    /// The member has no event to work on.
+    Idle,
+    /// The member was [paused](crate::Handle::pause).
+    Paused,
+    /// One of the member's partitions has not moved [for a while](crate::Pipeline::stuck_after). The
+    /// error says where, and gives the failure that is being retried, if there is one.
+    Stuck(Error),
     /// The broker is out of reach or holds work up, for this reason. It keeps trying. All that was
     /// started from one [`Stream`](crate::Stream) and its clones shares this state.
     Disconnected(Error),
@@ -20,9 +27,9 @@ pub enum Health {
 }
 
 impl Health {
-    /// Whether it is [`Up`](Self::Up).
+    /// Whether nothing is wrong: it is up, idle or paused.
     pub fn is_up(&self) -> bool {
-        matches!(self, Self::Up)
+        matches!(self, Self::Up | Self::Idle | Self::Paused)
     }
 
     pub(crate) fn of(stream: &SharedStream) -> Self {

@@ -43,6 +43,7 @@
 
 mod client;
 mod codec;
+mod dead_letters;
 mod deadline;
 mod event;
 mod failure;
@@ -53,9 +54,15 @@ mod metrics;
 mod outage;
 mod pipeline;
 mod producer;
+mod rate;
 mod reader;
+mod retry;
+mod routing;
 mod signal;
 mod stream;
+mod switch;
+pub mod testing;
+mod track;
 mod url;
 
 pub use anabranch_core::{
@@ -67,16 +74,21 @@ pub use bytes::Bytes;
 
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::codec::{Body, Codec, Payload};
+pub use crate::dead_letters::{DeadLetter, DeadLetters};
 pub use crate::event::Event;
 pub use crate::failure::Failure;
 pub use crate::health::Health;
-pub use crate::member::{Consumer, Handle, Handover};
+pub use crate::member::{Consumer, Handle, Handover, Relay};
 pub use crate::metrics::Metrics;
-pub use crate::pipeline::{Pipeline, Stages};
+pub use crate::pipeline::{Concurrency, Pipeline, Source, Stages};
 pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
 pub use crate::reader::{Reader, ReaderBuilder};
+pub use crate::retry::Retry;
+pub use crate::routing::{Pattern, Router};
 pub use crate::signal::shutdown_signal;
-pub use crate::stream::{GroupPartition, PartitionInfo, Stream, StreamBuilder, StreamInfo};
+pub use crate::stream::{
+    GroupPartition, PartitionInfo, PartitionReset, Reset, Stream, StreamBuilder, StreamInfo,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

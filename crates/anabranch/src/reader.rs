@@ -13,6 +13,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
+use crate::event::Origin;
 use crate::fetcher::{Fetch, Fetcher, Stops};
 use crate::{Event, Stream};
 
@@ -141,7 +142,7 @@ impl<T: 'static> futures_util::Stream for Reader<T> {
             if let Some((batch, indexes)) = current
                 && let Some(index) = indexes.next()
             {
-                let event = stream.codec.decode(batch, index);
+                let event = stream.codec.decode(Origin::new(batch, index));
                 return Poll::Ready(Some(event.map_err(stream.shared.locate(batch.partition()))));
             }
             *current = None;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anabranch::{Bytes, Client, Event, Reader, Start, Stream, StreamBuilder, parse_time};
+use anabranch::{Bytes, Client, Event, Failure, Reader, Start, Stream, StreamBuilder, parse_time};
 use anyhow::Result;
 use futures_util::FutureExt;
 use indicatif::ProgressBar;
@@ -92,7 +92,9 @@ impl Consume {
         let consumer = pipeline.for_each_batch(EVENTS_PER_WRITE, Duration::ZERO, move |events| {
             let (printer, stop) = (printer.clone(), on_failure.clone());
             // All partitions share the output, so its failure ends the member.
-            async move { Ok(printer.print(events).await.inspect_err(|_| stop.cancel())?) }
+            async move {
+                printer.print(events).await.inspect_err(|_| stop.cancel()).map_err(Failure::reject)
+            }
         });
         Ok(consumer.run_until(stop.cancelled()).await?)
     }
@@ -157,7 +159,7 @@ impl Printer {
         let (mut lines, mut writer, count) = (Vec::new(), LineWriter::default(), events.len());
         for event in events {
             match self.format {
-                Format::Events => writer.write(&event, &mut lines)?,
+                Format::Events => writer.write(&event, &[], &mut lines)?,
                 Format::Body => {
                     lines.extend_from_slice(&event);
                     lines.push(b'\n');

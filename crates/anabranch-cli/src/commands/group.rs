@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use anabranch::{Age, Client, GroupPartition};
+use anabranch::{Age, Client, GroupPartition, Start};
 use anyhow::Result;
 use serde_json::{Value, json};
 
 use crate::output::{self, or_dash};
+use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Group {
@@ -30,6 +31,47 @@ pub(crate) enum Group {
         #[arg(long)]
         json: bool,
     },
+    /// Move a group to another position, while it has no members
+    ///
+    /// An exactly-once pipeline then publishes the outputs of whatever it reads, also if it has
+    /// published them before.
+    #[command(after_help = "Example: anabranch group reset orders billing --to '2h ago' --yes")]
+    Reset(Reset),
+    /// Set one event aside as a dead letter, so that its partition goes on
+    ///
+    /// The members keep running, and do this within about a second.
+    #[command(
+        after_help = "Example: anabranch group skip orders billing --partition 3 --offset 17"
+    )]
+    Skip {
+        /// The stream
+        stream: String,
+        /// The group
+        group: String,
+        /// The event's partition
+        #[arg(long, value_name = "P")]
+        partition: u32,
+        /// The event's offset
+        #[arg(long, value_name = "O")]
+        offset: u64,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Reset {
+    /// The stream
+    stream: String,
+    /// The group
+    group: String,
+    /// Where it is to resume
+    #[arg(long, value_name = "first|last|next|OFFSET|TIME")]
+    to: Start,
+    /// Move only this partition
+    #[arg(long, value_name = "P")]
+    partition: Option<u32>,
+    /// Do it; without this, only show what would change
+    #[arg(long)]
+    yes: bool,
 }
 
 impl Group {
@@ -37,7 +79,35 @@ impl Group {
         match self {
             Self::List { stream, json } => list(client, &stream, json).await,
             Self::Describe { stream, group, json } => describe(client, &stream, &group, json).await,
+            Self::Reset(reset) => reset.run(client).await,
+            Self::Skip { stream, group, partition, offset } => {
+                client.stream(stream).open().await?.skip(&group, partition, offset).await?;
+                terminal::say(format_args!(
+                    "Group {group:?} will set offset {offset} of partition {partition} aside as a dead letter."
+                ));
+                Ok(())
+            }
         }
+    }
+}
+
+impl Reset {
+    async fn run(self, client: &Client) -> Result<()> {
+        let reset = client.stream(&self.stream).open().await?.reset_group(&self.group, self.to);
+        let reset = self.partition.into_iter().fold(reset, anabranch::Reset::partition);
+        let moves = if self.yes { reset.apply().await? } else { reset.preview().await? };
+        let rows = moves
+            .iter()
+            .map(|one| [one.partition().to_string(), or_dash(one.from()), one.to().to_string()]);
+        output::table(["PARTITION", "RESUMED AT", "RESUMES AT"], rows)?;
+        match self.yes {
+            true => terminal::say(format_args!("Reset group {:?}.", self.group)),
+            false => terminal::say(format_args!(
+                "Nothing has changed: add --yes to do this. An exactly-once pipeline will then \
+                 publish again the outputs of events that it reads again."
+            )),
+        }
+        Ok(())
     }
 }
 

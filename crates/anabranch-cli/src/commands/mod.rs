@@ -1,6 +1,7 @@
 //! One file per command, each with its arguments.
 
 mod consume;
+mod dead_letters;
 mod group;
 mod publish;
 mod stream;
@@ -9,6 +10,7 @@ use anabranch::Client;
 use anyhow::Result;
 
 pub(crate) use self::consume::Consume;
+pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::group::Group;
 pub(crate) use self::publish::Publish;
 pub(crate) use self::stream::Stream;

@@ -1,5 +1,6 @@
 //! `stream`, `demo`, and exit statuses.
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::shell::{Outcome, Shell};
@@ -63,4 +64,42 @@ fn the_demo_checks_itself_and_leaves_nothing() {
     assert_eq!(summary.matches(" 30,000 ").count(), 4, "{summary}");
     assert!(summary.contains("each group got every order once"));
     assert_eq!(shell.0.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_reset_is_a_preview_until_it_is_confirmed_and_waits_for_no_member() {
+    let shell = Shell::with_stream(1);
+    shell.publish(0..5);
+    let member = shell.start("consume s --group g");
+    assert_eq!(member.numbers(5), [0, 1, 2, 3, 4]);
+    shell.run("group reset s g --to first --yes").ends_with(1, &["has members"]);
+    assert_eq!(member.signal(Signal::TERM).0, Some(0));
+
+    let rest = || shell.run("consume s --group g --until-end").succeeds().numbers();
+    shell.run("group reset s g --to 3").ends_with(0, &["Nothing has changed", "--yes"]);
+    assert_eq!(rest(), [0; 0]);
+    shell.run("group reset s g --to 3 --partition 0 --yes").succeeds();
+    assert_eq!(rest(), [3, 4]);
+    shell.run("group reset s g --to 6 --yes").ends_with(2, &["past its end"]);
+    shell.run("group reset s h --to first --yes").ends_with(1, &["no group \"h\""]);
+}
+
+#[test]
+fn a_skipped_event_is_listed_and_redriven() {
+    let shell = Shell::with_stream(1);
+    let rest = || shell.run("consume s --group g --until-end").succeeds().numbers();
+    assert_eq!(rest(), [0; 0]);
+    shell.publish(0..3);
+    shell.run("group skip s g --partition 0 --offset 3").ends_with(2, &["no event at offset 3"]);
+    shell.run("group skip s g --partition 0 --offset 1").succeeds();
+    assert_eq!(rest(), [0, 2]);
+
+    let mut event = shell.run("consume s --from 1 --limit 1").events().remove(0);
+    event["headers"] =
+        json!({"anabranch-error": "it was skipped on request", "anabranch-attempts": "1"});
+    assert_eq!(shell.run("dead-letters list s g").events(), [event]);
+    assert_eq!(shell.json("stream list --json").as_array().unwrap().len(), 1);
+    shell.run("dead-letters redrive s g").ends_with(0, &["1 dead letter "]);
+    assert_eq!(rest(), [1]);
+    shell.run("dead-letters redrive s g").ends_with(0, &["no dead letters"]);
 }

@@ -8,6 +8,7 @@ pub(crate) mod head;
 pub(crate) mod index;
 pub(crate) mod manifest;
 pub(crate) mod member;
+pub(crate) mod note;
 pub(crate) mod segment;
 
 use bytes::TryGetError;

@@ -121,6 +121,14 @@ impl Lease for LogLease {
         self.hold.with_record(store).await
     }
 
+    async fn reset(&self, commit: Commit) -> Result<()> {
+        // Both slots, or damage to the newer would bring back a commit that skips events.
+        let store = move |hold: &Hold, record: &mut Record| {
+            (0..2).try_for_each(|_| hold.group.commits()?.store(hold.partition, record, commit))
+        };
+        self.hold.with_record(store).await
+    }
+
     async fn release(&self) {
         let hold = Arc::clone(&self.hold);
         let released = self.hold.group.stream.run(move |_| {

@@ -5,6 +5,7 @@ mod assignment;
 mod commits;
 mod lease;
 mod membership;
+pub(crate) mod notes;
 mod roster;
 
 use std::path::PathBuf;
@@ -55,6 +56,19 @@ pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
     names.retain(|name| NameKind::Group.check(name).is_ok());
     stream.check_not_deleted()?;
     Ok(names)
+}
+
+/// A suspended member counts too, since it keeps its partitions.
+pub(crate) fn has_members(stream: &StreamDir, group: &str) -> Result<bool> {
+    let dir = stream.groups_path().join(group).join(MEMBERS_DIR);
+    for name in stream.host.list(&dir)? {
+        if let Some(file) = stream.host.open_if_present(&dir.join(name))?
+            && file.is_locked()?
+        {
+            return Ok(true);
+        }
+    }
+    stream.check_not_deleted().map(|()| false)
 }
 
 /// A group's commit on a partition, as seen from outside the group.

@@ -4,13 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Error, ErrorKind, Result, Timestamp};
+use anabranch_core::{Error, ErrorKind, Result, Timestamp, random_u64};
 
 use super::assignment::Standing;
 use super::{GroupDir, MEMBERS_DIR};
 use crate::file::NamedFile;
 use crate::format::member;
-use crate::host::random_id;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -28,7 +27,7 @@ pub(super) struct Seat {
 
 impl Seat {
     pub(super) fn take(group: Arc<GroupDir>) -> Result<Self> {
-        let (host, dir, id) = (&group.stream.host, group.path.join(MEMBERS_DIR), random_id());
+        let (host, dir, id) = (&group.stream.host, group.path.join(MEMBERS_DIR), random_u64());
         // The file is locked before it gets its name, or others would take it for a dead member's.
         let draft = dir.join(format!(".draft-{id:016x}"));
         let file = host.open_or_create(&draft)?;

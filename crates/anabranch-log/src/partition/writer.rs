@@ -9,7 +9,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::Partition;
-use super::lock::Lock;
+use super::lock::{Lock, Locked};
 use crate::format::MAX_NAME_BYTES;
 use crate::format::head::Head;
 
@@ -27,6 +27,16 @@ impl LogWriter {
             return Err(Error::invalid(format!("the producer name {name:?} {fault}")));
         }
         Ok(Self { partition, producer: producer.map(Arc::from), losses_seen: None })
+    }
+
+    async fn sync_and(&mut self, finish: fn(&mut Locked) -> Result<()>) -> Result<()> {
+        self.partition.sync().await?;
+        let losses_seen = self.losses_seen;
+        let finishing = self.partition.with_lock(move |locked| {
+            check_nothing_lost(&locked.head, losses_seen)?;
+            finish(locked)
+        });
+        finishing.await.inspect(|()| self.losses_seen = None)
     }
 }
 
@@ -78,13 +88,15 @@ impl Writer for LogWriter {
         self.partition.with_lock(move |locked| locked.last_sequence(&producer)).await
     }
 
+    fn needs_sync(&self) -> bool {
+        self.losses_seen.is_some()
+    }
+
     async fn sync(&mut self) -> Result<()> {
-        self.partition.sync().await?;
-        let losses_seen = self.losses_seen;
-        let settling = self.partition.with_lock(move |locked| {
-            check_nothing_lost(&locked.head, losses_seen)?;
-            locked.settle()
-        });
-        settling.await.inspect(|()| self.losses_seen = None)
+        self.sync_and(|_| Ok(())).await
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.sync_and(Locked::settle).await
     }
 }

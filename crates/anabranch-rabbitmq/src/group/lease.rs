@@ -89,6 +89,10 @@ impl Lease for RabbitLease {
         self.end_on_outage(self.raise_commit(commit).await)
     }
 
+    async fn reset(&self, commit: Commit) -> Result<()> {
+        self.end_on_outage(self.offsets()?.commit(&self.group, commit).await)
+    }
+
     async fn release(&self) {
         let (releasing, released) = oneshot::channel();
         let release = self.release.lock().take();

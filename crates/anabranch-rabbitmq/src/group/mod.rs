@@ -18,10 +18,15 @@ use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::seat::Seat;
+use crate::connection::{Role, Slot};
 use crate::partition::Partition;
+use crate::wire::Position;
 
 /// The longest that a member waits for others to finish joining.
 pub(crate) const LONGEST_TURN: Duration = Duration::from_secs(5);
+
+/// The broker says nothing to a member that has to wait, so this much silence means that.
+const LONGEST_ACTIVATION: Duration = Duration::from_secs(2);
 
 pub(crate) struct RabbitMembership {
     initial_leases: Vec<Box<dyn Lease>>,
@@ -47,6 +52,21 @@ pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<R
         membership.initial_leases.push(lease?);
     }
     Ok(membership)
+}
+
+/// The first partition stays with whoever joined first, so a newcomer gets it only if it is alone.
+pub(crate) async fn has_members(first: &Partition, group: &str) -> Result<bool> {
+    let mut slot = queue_up(first, group).await?;
+    let notice = tokio::time::timeout(LONGEST_ACTIVATION, slot.next()).await.ok().transpose()?;
+    slot.close().await;
+    Ok(notice.is_none())
+}
+
+async fn queue_up(partition: &Partition, group: &str) -> Result<Slot> {
+    let (slot, topology) = (partition.reserve(Role::Control).await?, &partition.topology);
+    let mut properties = vec![("single-active-consumer", "true"), ("name", group)];
+    properties.extend(topology.is_super_stream.then_some(("super-stream", &*topology.name)));
+    slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
 }
 
 #[async_trait]

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Commit, Result};
+use anabranch_core::{Commit, Result, random_u64};
 use tokio::time::{Instant, sleep};
 
 use crate::names;
@@ -54,7 +54,7 @@ impl<'a> OwnerNote<'a> {
     }
 
     pub(super) fn write(&self, doing: Doing) -> Sign {
-        let value = names::random() as u64 & MAX_NOTE & !DOING_MASK | doing as u64;
+        let value = random_u64() & MAX_NOTE & !DOING_MASK | doing as u64;
         self.offsets.leave_note(&self.name, value);
         Sign(Some(value))
     }

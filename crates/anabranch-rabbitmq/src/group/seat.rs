@@ -13,10 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::lease::{RabbitLease, Releasing};
 use super::owner::{DRAIN_SIGN_INTERVAL, Doing, OwnerNote, Sign};
-use crate::connection::{Notice, Role, Slot, StepDown, unavailable};
+use crate::connection::{Notice, Slot, StepDown, unavailable};
 use crate::partition::{Offsets, Partition};
 use crate::retry::Attempts;
-use crate::wire::Position;
 
 /// The broker closes the whole connection over a step-down that has gone unanswered for 60 s.
 const LONGEST_DRAIN: Duration = Duration::from_secs(50);
@@ -143,11 +142,7 @@ impl Seat {
     }
 
     async fn subscribe(&self) -> Result<Slot> {
-        let (slot, topology) =
-            (self.partition.reserve(Role::Control).await?, &self.partition.topology);
-        let mut properties = vec![("single-active-consumer", "true"), ("name", &*self.group)];
-        properties.extend(topology.is_super_stream.then_some(("super-stream", &*topology.name)));
-        match slot.subscribe(Position::Next, false, &properties).await {
+        match super::queue_up(&self.partition, &self.group).await {
             // The broker gives the same answer when its coordinator is out of reach.
             Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => Err(match self.has_sat {
                 true => unavailable(refusal.to_string()),
@@ -156,7 +151,7 @@ impl Seat {
                      the cluster lacks a majority",
                 ),
             }),
-            outcome => outcome.map(|()| slot),
+            outcome => outcome,
         }
     }
 

@@ -42,6 +42,22 @@ impl Partition {
         self.topology.patiently(asking).await
     }
 
+    pub(crate) async fn note(&self, name: &str) -> Result<Option<u64>> {
+        let asking = || async {
+            Offsets::new(&*self.connect(Role::Control).await?, self.name()).note(name).await
+        };
+        self.topology.patiently(asking).await
+    }
+
+    pub(crate) async fn keep_note(&self, name: &str, value: u64) -> Result<()> {
+        let storing = || async {
+            Offsets::new(&*self.connect(Role::Control).await?, self.name())
+                .keep_note(name, value)
+                .await
+        };
+        self.topology.patiently(storing).await
+    }
+
     /// To the leader if it can be reached, since only it knows at once what is confirmed. Any node
     /// forwards events, and any replica serves readers.
     pub(crate) async fn connect(&self, role: Role) -> Result<Arc<Connection>> {

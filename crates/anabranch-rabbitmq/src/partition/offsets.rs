@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use anabranch_core::backend::Note;
 use anabranch_core::{Commit, Result};
 use tokio::time::{Instant, sleep};
 
@@ -12,7 +13,7 @@ use crate::connection::{Connection, unavailable};
 use crate::names;
 use crate::wire::{Code, Command, Request};
 
-pub(crate) const MAX_NOTE: u64 = u64::MAX >> 1;
+pub(crate) const MAX_NOTE: u64 = Note::MAX;
 
 const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(50);
 
@@ -47,6 +48,18 @@ impl<'a> Offsets<'a> {
         self.store(name, !MAX_NOTE | value);
     }
 
+    /// Returns once a majority of the replicas have it.
+    pub(crate) async fn keep_note(self, name: &str, value: u64) -> Result<()> {
+        self.leave_note(name, value);
+        if self.note(name).await? != Some(value) {
+            return Err(unavailable(format!(
+                "the broker did not keep a note on {:?}",
+                self.stream
+            )));
+        }
+        self.wait_until_replicated().await
+    }
+
     /// The offset under the group's own name is what other clients use too, so it goes first. The
     /// note is for when retention has dropped it.
     pub(crate) async fn committed(self, group: &str) -> Result<Option<Commit>> {
@@ -70,7 +83,7 @@ impl<'a> Offsets<'a> {
     pub(crate) async fn commit(self, group: &str, commit: Commit) -> Result<()> {
         self.leave_note(&names::commit_note(group), commit.resume_at);
         self.store(group, commit.resume_at.wrapping_sub(1));
-        if self.committed(group).await? < Some(commit) {
+        if self.committed(group).await? != Some(commit) {
             return Err(unavailable(format!(
                 "the broker did not keep the offset on {:?}",
                 self.stream

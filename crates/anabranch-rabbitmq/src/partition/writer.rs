@@ -76,6 +76,10 @@ impl Writer for RabbitWriter {
     }
 
     /// A confirm is all that the broker offers.
+    fn needs_sync(&self) -> bool {
+        false
+    }
+
     async fn sync(&mut self) -> Result<()> {
         Ok(())
     }
@@ -174,7 +178,7 @@ impl Named {
                 format!(
                     "RabbitMQ has forgotten the last sequence of the producer {:?}, since it keeps \
                      only a partition's 255 latest names, so repeats would be stored again; send \
-                     what is missing under a new name",
+                     what is missing under a new name, or reset the group that uses this one",
                     self.name
                 ),
             ));

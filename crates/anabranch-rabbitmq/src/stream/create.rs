@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anabranch_core::{
     Compression, Durability, Error, ErrorKind, PartitionerId, Result, StorageSettings,
-    StreamOptions,
+    StreamOptions, random_u64,
 };
 
 use super::topology::COUNT_MASK;
@@ -119,12 +119,8 @@ impl<'a> Plan<'a> {
         for (name, value) in SETTING_NOTES.into_iter().zip(self.settings) {
             value.inspect(|&value| offsets.leave_note(name, value));
         }
-        if offsets.note(BIRTH_NOTE).await?.is_none() {
-            let random = names::random() as u64 & MAX_NOTE & !COUNT_MASK;
-            offsets.leave_note(BIRTH_NOTE, random | self.partitions.len() as u64);
-        }
-        offsets.note(BIRTH_NOTE).await?.ok_or_else(|| unavailable("the broker dropped a note"))?;
-        offsets.wait_until_replicated().await
+        let new = || random_u64() & MAX_NOTE & !COUNT_MASK | self.partitions.len() as u64;
+        offsets.keep_note(BIRTH_NOTE, offsets.note(BIRTH_NOTE).await?.unwrap_or_else(new)).await
     }
 }
 

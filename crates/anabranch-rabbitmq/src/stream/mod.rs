@@ -8,7 +8,7 @@ mod topology;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::backend::{Membership, OpenStream, Reader, Writer};
+use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{Bounds, Commit, Error, Result, StreamLayout, Timestamp};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -19,8 +19,8 @@ pub(crate) use self::find::find;
 pub(crate) use self::topology::Topology;
 use crate::catalog::Catalog;
 use crate::config::MAX_NAME_BYTES;
-use crate::group;
 use crate::partition::Partition;
+use crate::{group, names};
 
 /// An exchange with wildcard bindings matches any number of keys.
 const MAX_KNOWN_ROUTES: usize = 10_000;
@@ -120,6 +120,22 @@ impl OpenStream for RabbitStream {
 
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
         self.partition(partition).committed(group).await
+    }
+
+    async fn has_members(&self, group: &str) -> Result<bool> {
+        self.topology.patiently(|| group::has_members(self.partition(0), group)).await
+    }
+
+    async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
+        self.partition(partition).note(&names::group_note(group, note)).await
+    }
+
+    async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
+        self.partition(partition).keep_note(&names::group_note(group, note), value).await
+    }
+
+    fn remembered_producers(&self) -> Option<u32> {
+        Some(255)
     }
 
     async fn route(&self, key: &[u8]) -> Result<u32> {

@@ -1,6 +1,6 @@
 //! Filling Publish frames. Each entry is a publishing id, a `u64`, and an [entry](super::chunk).
 
-use anabranch_core::{BufferPool, MAX_EVENT_BYTES};
+use anabranch_core::{BufferPool, DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES};
 use bytes::{BufMut, Bytes};
 
 use super::chunk::PACKED;
@@ -14,9 +14,9 @@ const FRAME_OVERHEAD_BYTES: usize = 13 + PACKED_LEAD_BYTES;
 const PACKED_LEAD_BYTES: usize = 19;
 const PLAIN_LEAD_BYTES: usize = 12;
 
-/// The largest event that is sure to fit in a frame. A long header takes under 1% more in AMQP.
+/// The largest event that is sure to fit in a frame, even as a dead letter. A long header takes under 1% more in AMQP.
 pub(crate) fn max_event_bytes(frame_max: usize) -> usize {
-    (frame_max - frame_max / 100).saturating_sub(256).min(MAX_EVENT_BYTES)
+    (frame_max - frame_max / 100).saturating_sub(256 + DEAD_LETTER_ROOM_BYTES).min(MAX_EVENT_BYTES)
 }
 
 /// The entries of one frame. A packed entry is deduplicated whole, so these are sent again as they

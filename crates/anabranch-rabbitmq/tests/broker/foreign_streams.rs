@@ -74,3 +74,30 @@ async fn a_stream_in_the_way_of_a_partition_is_named_and_left_alone() {
     assert_fails(created, ErrorKind::Unavailable, &["another queue or stream", &in_the_way]);
     official.delete_stream(&in_the_way).await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn outputs_from_the_embedded_log_follow_binding_keys() {
+    let (rig, creator) = (rig(), official::environment().await.stream_creator());
+    creator
+        .create_super_stream(rig.name(), 2, Some(vec!["key-1".into(), "key-0".into()]))
+        .await
+        .unwrap();
+    let (dest, embedded) = (rig.open().await, Rig::in_memory());
+    let source = embedded.create(1).await;
+    publish(&source, 0..3).await;
+    source.group("g").dead_letters().publish(&dest).exactly_once().run_to_end().await.unwrap();
+    let events = stored(&dest).await.deliveries();
+    assert!(
+        events.len() == 2
+            && events.iter().all(|event| u64::from(1 - event.partition) == event.value)
+    );
+    assert_eq!(dead_numbers(&source, "g").await, [2]);
+
+    let too_wide = Rig::in_memory().create(129).await.group("g").publish(&dest).exactly_once();
+    assert_fails(
+        too_wide.run_to_end().await,
+        ErrorKind::InvalidInput,
+        &["128 source partitions, not 129"],
+    );
+}

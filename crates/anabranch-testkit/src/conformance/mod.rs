@@ -8,6 +8,8 @@ pub mod groups;
 pub mod leases;
 pub mod producing;
 pub mod reading;
+pub mod relaying;
+pub mod repairing;
 pub mod resuming;
 pub mod streams;
 
@@ -70,6 +72,18 @@ macro_rules! conformance_suite {
             leases {
                 a_commit_never_moves_back,
                 a_revoked_lease_may_commit_and_a_released_one_may_not,
+            }
+            repairing {
+                a_dead_letter_keeps_its_bytes_through_ten_redrives,
+                an_event_of_the_largest_size_can_be_a_dead_letter,
+                a_redrive_reaches_its_own_group_once,
+                a_skip_resumes_a_parked_partition_while_its_member_runs,
+                a_reset_moves_a_group_that_has_no_members,
+                dead_letters_go_with_their_stream,
+            }
+            relaying {
+                a_replay_after_a_crash_stores_no_output_twice,
+                no_output_is_lost_after_a_reset_or_with_a_new_source,
             }
             churn {
                 joins_and_stops_repeat_nothing,

@@ -76,6 +76,11 @@ impl Lease for Wrapped<Killable> {
         self.tap.faults.pass(Call::Commit, committing).await
     }
 
+    async fn reset(&self, commit: Commit) -> Result<()> {
+        let resetting = async { self.inner.lease().await.reset(commit).await };
+        self.tap.faults.pass(Call::Commit, resetting).await
+    }
+
     async fn release(&self) {
         self.inner.lease().await.release().await;
     }

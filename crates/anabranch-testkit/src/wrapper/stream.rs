@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::backend::{Fetched, Membership, OpenStream, Reader, Writer};
+use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
     Batch, Bounds, Commit, Error, OutgoingBatch, Result, Span, StreamLayout, Timestamp,
 };
@@ -53,6 +53,22 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         self.inner.committed(group, partition).await
     }
 
+    async fn has_members(&self, group: &str) -> Result<bool> {
+        self.inner.has_members(group).await
+    }
+
+    async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
+        self.inner.note(group, partition, note).await
+    }
+
+    async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
+        self.tap.faults.pass(Call::Commit, self.inner.set_note(group, partition, note, value)).await
+    }
+
+    fn remembered_producers(&self) -> Option<u32> {
+        self.inner.remembered_producers()
+    }
+
     async fn route(&self, key: &[u8]) -> Result<u32> {
         self.inner.route(key).await
     }
@@ -72,8 +88,16 @@ impl Writer for Wrapped<Box<dyn Writer>> {
         self.inner.last_sequence().await
     }
 
+    fn needs_sync(&self) -> bool {
+        self.inner.needs_sync()
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        self.tap.faults.while_alive(self.inner.close()).await
+    }
+
     async fn sync(&mut self) -> Result<()> {
-        self.tap.faults.while_alive(self.inner.sync()).await
+        self.tap.faults.pass(Call::Sync, self.inner.sync()).await
     }
 }
 

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use tokio::sync::{SetOnce, watch};
+use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::Consumer;
 use super::run::{self, Status, Statuses};
+use super::{Consumer, Settings};
 use crate::Health;
-use crate::stream::SharedStream;
 
 /// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
 #[must_use = "dropping the handle stops the member"]
 pub struct Handle {
     milestones: Arc<Milestones>,
     stop: DropGuard,
-    stream: Arc<SharedStream>,
+    pub(crate) settings: Arc<Settings>,
+    task: AbortHandle,
     statuses: watch::Receiver<Statuses>,
 }
 
@@ -47,13 +48,15 @@ impl Handle {
     pub(super) fn spawn(consumer: Consumer) -> Self {
         let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
         let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
-        let stream = Arc::clone(&consumer.settings.stream);
+        let Consumer { settings, work } = consumer;
+        let settings = Arc::new(settings);
+        let shared = Arc::clone(&settings);
         let (reported, statuses) = watch::channel(Statuses::new());
-        tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
-            reporter.end(run::run(consumer, stopping, reported, on_ready).await);
+            reporter.end(run::run(shared, work, stopping, reported, on_ready).await);
         });
-        Self { milestones, stop: stop.drop_guard(), stream, statuses }
+        Self { milestones, stop: stop.drop_guard(), settings, task: task.abort_handle(), statuses }
     }
 
     /// Waits until the member has joined its group, with or without a partition. A group that
@@ -67,13 +70,46 @@ impl Handle {
         self.milestones.ready.wait().await.clone()
     }
 
-    /// Whether the member can do its work now.
+    /// Whether the member can do its work now. Of its partitions' states, this is the worst.
     pub fn health(&self) -> Health {
+        let statuses = self.statuses.borrow();
+        let stuck = |status: &Status| {
+            if let Status::Stuck(error) = status { Some(error.clone()) } else { None }
+        };
         if self.milestones.ended.initialized() {
-            return Health::Stopped;
+            Health::Stopped
+        } else if let Some(error) = statuses.values().find_map(Status::failure) {
+            Health::Parked(error)
+        } else if let Some(error) = self.settings.outage() {
+            Health::Disconnected(error)
+        } else if self.settings.paused.is_on() {
+            Health::Paused
+        } else if let Some(error) = statuses.values().find_map(stuck) {
+            Health::Stuck(error)
+        } else if statuses.values().all(|status| matches!(status, Status::Idle | Status::Done)) {
+            Health::Idle
+        } else {
+            Health::Up
         }
-        let parked = self.statuses.borrow().values().find_map(Status::failure);
-        parked.map_or_else(|| Health::of(&self.stream), Health::Parked)
+    }
+
+    /// Starts no more events or retries until [`resume`](Self::resume). Those under way finish and
+    /// are committed. The member keeps its partitions, and hands them over as usual.
+    pub fn pause(&self) {
+        self.settings.paused.set(true);
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.settings.paused.set(false);
+    }
+
+    /// Drops the member's tasks where they stand, and waits until they are gone.
+    pub(crate) async fn kill(mut self) {
+        self.task.abort();
+        while self.statuses.changed().await.is_ok() {}
+        // The owners have gone, and their pipelines' tasks follow.
+        tokio::task::yield_now().await;
     }
 
     /// Waits until the member stops by itself: at an end that it was given, or because its stream

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 
-use crate::Failure;
+use super::Settings;
 use crate::failure::guard_async;
+use crate::track::Controls;
+use crate::{Failure, deadline};
 
 /// A partition that a member gains or gives up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,28 +36,66 @@ impl Handover {
     }
 }
 
-type Call = dyn Fn(Handover) -> BoxFuture<'static, Result<(), Failure>> + Send + Sync;
+type Call<T> = dyn Fn(Handover) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync;
 
-#[derive(Clone)]
-pub(crate) struct Hook {
+pub(crate) struct Hook<T> {
     name: &'static str,
-    call: Arc<Call>,
+    call: Arc<Call<T>>,
 }
 
-impl Hook {
+impl<T> Hook<T> {
     pub(crate) fn new<R>(
         name: &'static str,
         hook: impl Fn(Handover) -> R + Send + Sync + 'static,
     ) -> Self
     where
-        R: Future<Output = Result<(), Failure>> + Send + 'static,
+        R: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         Self { name, call: Arc::new(move |handover| Box::pin(hook(handover))) }
     }
 
-    pub(super) async fn call(self, handover: Handover) -> Result<()> {
-        let outcome = guard_async(|| (self.call)(handover)).await;
-        outcome
-            .map_err(|failure| failure.into_error(ErrorKind::Handler, self.name, "the partition"))
+    pub(super) async fn call(self, handover: Handover) -> Result<T> {
+        guard_async(|| (self.call)(handover)).await.map_err(|failure| self.describe(failure))
+    }
+
+    pub(super) async fn call_with_retries(
+        &self,
+        handover: Handover,
+        settings: &Settings,
+        controls: &Controls,
+    ) -> Result<T> {
+        let mut attempt = 1;
+        loop {
+            let failure = match guard_async(|| (self.call)(handover.clone())).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let is_retried = failure.may_pass()
+                && settings.retry.allows_another(attempt, settings.dead_letters.is_some());
+            let error = self.describe(failure);
+            if !is_retried {
+                return Err(error);
+            }
+            if controls.note_trouble(&error) {
+                tracing::warn!(
+                    "{}; trying again",
+                    settings.locate(handover.partition, error.clone())
+                );
+            }
+            controls
+                .sleep_until(deadline::after(settings.retry.delay_after(attempt)), &error)
+                .await?;
+            attempt = attempt.saturating_add(1);
+        }
+    }
+
+    fn describe(&self, failure: Failure) -> Error {
+        failure.into_error(ErrorKind::Handler, self.name, "the partition")
+    }
+}
+
+impl<T> Clone for Hook<T> {
+    fn clone(&self) -> Self {
+        Self { name: self.name, call: Arc::clone(&self.call) }
     }
 }

@@ -9,8 +9,8 @@ use metrics::Gauge;
 
 use super::report::REPORT_INTERVAL;
 use crate::metrics::{Labels, catalog};
-use crate::pipeline::Progress;
 use crate::stream::SharedStream;
+use crate::track::Progress;
 
 pub(super) struct Lag {
     stream: Arc<SharedStream>,

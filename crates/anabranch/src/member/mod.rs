@@ -8,7 +8,9 @@ mod goal;
 mod handle;
 mod hook;
 mod lag;
+mod orders;
 mod owner;
+mod relay;
 mod report;
 mod run;
 mod settings;
@@ -21,6 +23,7 @@ use futures_util::future::BoxFuture;
 pub use self::handle::Handle;
 pub use self::hook::Handover;
 pub(crate) use self::hook::Hook;
+pub use self::relay::Relay;
 pub(crate) use self::settings::Settings;
 use crate::pipeline::Feed;
 
@@ -33,7 +36,7 @@ type Work = Box<dyn Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 /// stops, a member first finishes the events that it has started and commits them.
 #[must_use = "call run_until, run_to_end or spawn"]
 pub struct Consumer {
-    settings: Settings,
+    pub(crate) settings: Settings,
     work: Work,
 }
 

@@ -1,49 +1,37 @@
-//! The metrics of a partition that a member holds.
+//! The metrics and the health of a partition that a member holds.
 
 use std::time::Duration;
 
-use anabranch_core::Commit;
-use metrics::{Counter, Gauge};
+use anabranch_core::{Age, Commit, Error, ErrorKind};
+use metrics::Gauge;
+use tokio::time::Instant;
 
+use super::Settings;
+use super::run::Status;
 use crate::metrics::{Labels, catalog};
-use crate::pipeline::Progress;
+use crate::track::{Controls, Progress};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Report {
-    handled: RunningTotal,
-    filtered: RunningTotal,
     in_flight: Gauge,
     committed: Gauge,
     active: Gauge,
     parked: Gauge,
-}
-
-/// Adds to a counter, which earlier owners have added to as well, what a total has grown by.
-struct RunningTotal {
-    counter: Counter,
-    counted: u64,
-}
-
-impl RunningTotal {
-    fn raise_to(&mut self, total: u64) {
-        self.counter.increment(total - std::mem::replace(&mut self.counted, total));
-    }
+    /// Where the partition stood at the last look, and since when work has been waiting there.
+    position: u64,
+    waiting_since: Instant,
 }
 
 impl Report {
     pub(super) fn open(labels: &Labels) -> Self {
-        let processed = |outcome| RunningTotal {
-            counter: labels.with("outcome", outcome).counter(catalog::PROCESSED_EVENTS),
-            counted: 0,
-        };
         let report = Self {
-            handled: processed("ok"),
-            filtered: processed("filtered"),
             in_flight: labels.gauge(catalog::IN_FLIGHT_EVENTS),
             committed: labels.gauge(catalog::COMMITTED_OFFSET),
             active: labels.gauge(catalog::PARTITION_ACTIVE),
             parked: labels.gauge(catalog::PARTITION_PARKED),
+            position: 0,
+            waiting_since: Instant::now(),
         };
         // Present from the start, so that a rate over it sees the first gap.
         labels.counter(catalog::RETENTION_SKIPPED).increment(0);
@@ -52,20 +40,49 @@ impl Report {
         report
     }
 
-    pub(super) fn counts(&mut self, progress: &Progress, is_running: bool) {
-        let counts = progress.counts();
-        self.handled.raise_to(counts.handled);
-        self.filtered.raise_to(counts.filtered);
-        let unfinished = counts.started.saturating_sub(counts.handled + counts.filtered);
-        self.in_flight.set(if is_running { unfinished as f64 } else { 0.0 });
+    pub(super) fn counts(&self, progress: &Progress, is_running: bool) {
+        progress.report_counts();
+        self.in_flight.set(if is_running { progress.in_flight() as f64 } else { 0.0 });
+    }
+
+    /// What a partition that is not parked has been doing since the last call.
+    pub(super) fn activity(
+        &mut self,
+        settings: &Settings,
+        controls: &Controls,
+        progress: &Progress,
+        is_starting: bool,
+    ) -> Status {
+        let position = progress.resume_at();
+        let has_moved = std::mem::replace(&mut self.position, position) != position;
+        let has_work = is_starting || progress.in_flight() > 0;
+        if has_moved || !has_work || settings.paused.is_on() {
+            self.waiting_since = Instant::now();
+        }
+        let waited = self.waiting_since.elapsed();
+        if waited <= settings.stuck_after.saturating_add(settings.longest_hold) {
+            return if has_work || has_moved { Status::Busy } else { Status::Idle };
+        }
+        let message = format!(
+            "it has not got past offset {position} for {}",
+            Age::from(Duration::from_secs(waited.as_secs()))
+        );
+        // The failure that began the wait may have come just before the last look.
+        let cause = controls.trouble_since(self.waiting_since - REPORT_INTERVAL);
+        Status::Stuck(
+            cause.into_iter().fold(
+                Error::new(ErrorKind::TimedOut, message).with_offset(position),
+                Error::caused_by,
+            ),
+        )
     }
 
     pub(super) fn commit(&self, commit: Commit) {
         self.committed.set(commit.resume_at as f64 - 1.0);
     }
 
-    pub(super) fn park(&self) {
-        self.parked.set(1);
+    pub(super) fn set_parked(&self, is_parked: bool) {
+        self.parked.set(u8::from(is_parked));
     }
 }
 

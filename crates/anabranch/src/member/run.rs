@@ -11,16 +11,16 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::goal::Goal;
-use super::{Consumer, Settings, Work, owner};
+use super::{Settings, Work, owner};
 use crate::outage::outlast;
-use crate::pipeline::Allowance;
+use crate::track::Allowance;
 
 /// How often a member that has done its own part looks at the other members' commits.
 const GOAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a member's owners share.
 pub(super) struct Member {
-    pub(super) settings: Settings,
+    pub(super) settings: Arc<Settings>,
     pub(super) work: Work,
     pub(super) goal: Option<Goal>,
     pub(super) allowance: Option<Arc<Allowance>>,
@@ -44,7 +44,9 @@ pub(super) type Statuses = BTreeMap<u32, Status>;
 #[derive(Clone)]
 pub(super) enum Status {
     Starting,
-    Running,
+    Busy,
+    Idle,
+    Stuck(Error),
     /// At the goal, and committed.
     Done,
     Parked(Error),
@@ -60,13 +62,14 @@ impl Status {
 }
 
 pub(super) async fn run(
-    consumer: Consumer,
+    settings: Arc<Settings>,
+    work: Work,
     stop: CancellationToken,
     statuses: watch::Sender<Statuses>,
     on_ready: impl Fn(Result<()>),
 ) -> Result<()> {
     let Some(joined) =
-        stop.run_until_cancelled(Member::join(consumer, stop.clone(), statuses)).await
+        stop.run_until_cancelled(Member::join(settings, work, stop.clone(), statuses)).await
     else {
         return Ok(());
     };
@@ -96,11 +99,11 @@ pub(super) async fn run(
 
 impl Member {
     async fn join(
-        consumer: Consumer,
+        settings: Arc<Settings>,
+        work: Work,
         stop: CancellationToken,
         statuses: watch::Sender<Statuses>,
     ) -> Result<(Arc<Self>, Box<dyn Membership>)> {
-        let Consumer { settings, work } = consumer;
         settings.check()?;
         let stream = &settings.stream;
         let joining = async {

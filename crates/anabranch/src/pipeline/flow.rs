@@ -1,37 +1,58 @@
 //! How stages talk. The source pushes each event down the chain, and after it a mark. A mark never
 //! overtakes an event, so when one has passed the sink, all before it is finished.
+//!
+//! A fault goes back up the chain to the nearest part that knows its event: the source, or a stage
+//! that holds events. That part sends it down again, in the event's place, for the end to deal with.
 
-use anabranch_core::{Result, Timestamp};
 use tokio::time::Instant;
 
-use super::Feed;
 use crate::Event;
+use crate::event::Origin;
+use crate::failure::Fault;
+use crate::track::{Mark, Track};
+
+pub(super) type Flow<T = ()> = Result<T, Fault>;
 
 /// The stages of a [`Pipeline`](crate::Pipeline) so far. Only this crate implements it.
 pub trait Stages: Send + Sync + 'static {
     /// The type of the values that come out.
     type Item: Send + 'static;
 
-    /// Runs one partition through these stages into `next`, until the feed stops or a stage fails.
+    /// A chain that takes events that are still to be decoded, and gives their outputs to `next`.
     #[doc(hidden)]
-    fn drive<N: Downstream<Self::Item>>(
-        &self,
-        feed: Feed,
+    fn link<'a, N: Downstream<Self::Item> + 'a>(
+        &'a self,
+        track: &'a Track,
         next: N,
-    ) -> impl Future<Output = Result<()>> + Send;
+    ) -> impl Downstream<()> + 'a;
 }
 
-/// The rest of a partition's pipeline. A part that has returned an error holds no events or marks,
-/// so a flush can still finish what the parts after it hold, which is all earlier.
+/// The rest of a partition's pipeline. A part that has halted holds no events or marks, so a flush
+/// can still finish what the parts after it hold, which is all earlier.
 pub trait Downstream<T>: Send {
-    fn push(&mut self, event: Event<T>) -> impl Future<Output = Result<()>> + Send;
+    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow> + Send;
 
-    fn mark(&mut self, mark: Mark);
+    /// Says what becomes of the current event, where no output will.
+    fn note(&mut self, outcome: Outcome);
 
-    fn flush(&mut self, flush: Flush) -> impl Future<Output = Result<()>> + Send;
+    /// Drops what this attempt at an event has put out, and settles the event or halts.
+    fn recover(&mut self, origin: Origin, fault: Fault) -> impl Future<Output = Flow> + Send;
+
+    fn mark(&mut self, mark: &Mark);
+
+    fn flush(&mut self, flush: Flush) -> impl Future<Output = Flow> + Send;
 
     /// When held events have waited long enough.
     fn due_at(&self) -> Option<Instant>;
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Filtered,
+    Handled,
+    /// It has expired or is a dead letter, and has been counted as that.
+    Counted,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,20 +63,9 @@ pub enum Flush {
     All,
 }
 
-/// A point between two events of the source.
-#[derive(Clone, Copy, Default)]
-pub struct Mark {
-    pub(super) resume_at: u64,
-    /// How many events the source has pushed.
-    pub(super) events: u64,
-    /// When the event after this point was stored, if that has been fetched.
-    pub(super) next_stored_at: Option<Timestamp>,
-    /// Present if the event before this point is being timed.
-    pub(super) sample: Option<Sample>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Sample {
-    pub(super) started_at: Instant,
-    pub(super) stored_at: Timestamp,
+pub(super) async fn sleep_until(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => tokio::time::sleep_until(moment).await,
+        None => std::future::pending().await,
+    }
 }

@@ -1,43 +1,48 @@
 //! Building a pipeline. Stages compose by generics; the sink erases the type, once.
 
-mod batch_sink;
+mod attempt;
+mod concurrent;
+mod end;
+mod feed;
 mod flow;
+mod options;
+mod ordered;
 mod pace;
 mod parallel;
-mod progress;
-mod sink;
+mod sinks;
 mod source;
 mod steps;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anabranch_core::{Error, Start};
+use anabranch_core::Error;
 
-use self::batch_sink::BatchSink;
-use self::flow::Downstream;
+pub use self::concurrent::Concurrency;
+pub(crate) use self::feed::Feed;
 pub use self::flow::Stages;
 use self::parallel::Parallel;
-pub(crate) use self::progress::Progress;
-use self::sink::{EachSink, Tally};
-use self::source::Source;
-pub(crate) use self::source::{Allowance, Feed};
-use self::steps::{Chain, Filter, FlatMap, Step, Then, TryMap};
-use crate::member::{Hook, Settings};
-use crate::{Consumer, Event, Failure, Handover, Stream};
+use self::sinks::{BatchSink, Batching, NoSink, PublishSink, Sink};
+pub use self::source::Source;
+use self::steps::{Chain, Filter, FlatMap, ForEach, Step, Then, TryMap};
+use crate::member::Settings;
+use crate::track::Track;
+use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 
 /// What one member of a consumer group does with events: options and stages, in any order, and
 /// then a sink.
 ///
-/// A partition's events pass through in order, one at a time. Partitions run in parallel, so the
-/// closures are called from several threads at once. Those of `map`, `try_map`, `filter` and
-/// `flat_map` run on tokio's workers and must not block; slow work belongs in
-/// [`par_map`](Self::par_map).
+/// A partition's events pass through in order, one at a time, unless
+/// [`concurrency`](Self::concurrency) says otherwise. Partitions run in parallel, so the closures
+/// are called from several threads at once. Those of `map`, `try_map`, `filter` and `flat_map` run
+/// on tokio's workers and must not block; slow work belongs in [`par_map`](Self::par_map).
 ///
-/// An error or a panic in any stage, or an event that does not decode, parks that partition. The
-/// events before it are finished and committed, the failure is logged with the event's offset, and
-/// the other partitions go on. The partition's next owner starts at that event.
+/// An error in any stage is [retried](Self::retry): the event is decoded again, and **every stage
+/// runs again**. A [rejection](Failure::reject), a panic and a body that does not decode are not.
+/// An event that gets no other attempt becomes a [dead letter](Self::dead_letters) if the group has
+/// them. Otherwise it parks its partition: the events before it are committed, the other partitions
+/// go on, and [`Stream::skip`] gets past it.
 #[must_use = "a pipeline needs a sink, such as for_each, and then a call that runs it"]
 pub struct Pipeline<S> {
     settings: Settings,
@@ -47,80 +52,6 @@ pub struct Pipeline<S> {
 pub(crate) fn begin<T: Send + 'static>(stream: &Stream<T>, group: String) -> Pipeline<Source<T>> {
     let settings = Settings::new(Arc::clone(&stream.shared), group);
     Pipeline { settings, stages: Source(stream.codec.clone()) }
-}
-
-/// Options.
-impl<S: Stages> Pipeline<S> {
-    /// Where the group starts on a partition that has no commit; [`Start::First`] by default. A
-    /// commit always wins.
-    pub fn start(mut self, start: Start) -> Self {
-        self.settings.start = start;
-        self
-    }
-
-    /// Stops once the group has committed all that the stream holds when this member starts.
-    pub fn until_end(mut self) -> Self {
-        self.settings.stops.at_end = true;
-        self
-    }
-
-    /// Stops once the group has committed the events stored before `time`, and takes no later one.
-    pub fn until(mut self, time: SystemTime) -> Self {
-        self.settings.stops.set_time(time);
-        self
-    }
-
-    /// Stops once this member has taken so many events from the stream, and finished them.
-    pub fn limit(mut self, events: u64) -> Self {
-        self.settings.limit = Some(events);
-        self
-    }
-
-    /// Parks a partition with [`Overtaken`](crate::ErrorKind::Overtaken) when retention has removed
-    /// events that the group had not finished. By default the member warns, counts them, and goes
-    /// on with the oldest that is left.
-    pub fn stop_if_overtaken(mut self) -> Self {
-        self.settings.stops.if_overtaken = true;
-        self
-    }
-
-    /// How often finished events are committed; every second by default. A crash repeats up to this
-    /// much work. Every stop and hand-over commits too.
-    pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.settings.commit_interval = interval;
-        self
-    }
-
-    /// How long a stop or a hand-over may take; 20 s by default. The last quarter, or 2 s if that
-    /// is less, is kept for the commit. Work that is still running by then is dropped uncommitted.
-    ///
-    /// On RabbitMQ keep it under 50 s, after which a hand-over ends with no last commit.
-    pub fn drain_time_limit(mut self, limit: Duration) -> Self {
-        self.settings.drain_time_limit = limit;
-        self
-    }
-
-    /// Calls `hook` when this member has gained a partition, before its first event. A failure
-    /// parks the partition.
-    pub fn on_gain<F, R>(mut self, hook: F) -> Self
-    where
-        F: Fn(Handover) -> R + Send + Sync + 'static,
-        R: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        self.settings.on_gain = Some(Hook::new("on_gain", hook));
-        self
-    }
-
-    /// Calls `hook` when this member gives a partition up: after the last commit and before any
-    /// other member can start, within the drain time limit. A failure is logged.
-    pub fn on_loss<F, R>(mut self, hook: F) -> Self
-    where
-        F: Fn(Handover) -> R + Send + Sync + 'static,
-        R: Future<Output = Result<(), Failure>> + Send + 'static,
-    {
-        self.settings.on_loss = Some(Hook::new("on_loss", hook));
-        self
-    }
 }
 
 /// Stages. An output keeps the key, headers and place of the event that it came from.
@@ -171,7 +102,8 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// Like [`map`](Self::map), for work that takes a CPU a microsecond or more. It maps many events
-    /// of a partition at once on rayon's global pool, and passes them on in order.
+    /// of a partition at once on rayon's global pool, and passes them on in order. So when it fails
+    /// on an event, later ones have been through the earlier stages before that is retried.
     pub fn par_map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
     where
         F: Fn(Event<S::Item>) -> U + Send + Sync + 'static,
@@ -206,15 +138,18 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Event<S::Item>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send,
     {
-        let handler = Arc::new(handler);
-        self.finish(move |tally| EachSink::new(Arc::clone(&handler), tally))
+        self.step(ForEach(handler)).finish(|track, _| NoSink(track))
     }
 
     /// Hands events to `handler` in batches, each from one partition and in order.
     ///
     /// A batch is handed over when it has `max_events`, when its first event has waited `max_wait`,
-    /// when its events hold 8 MiB of fetched data, and at a stop. If the handler fails, none of the
-    /// batch is committed.
+    /// when its events fill the [buffer](Self::buffer_bytes), and at a stop. A partition has one call
+    /// under way at a time, whatever the concurrency.
+    ///
+    /// The handler can fail [single events](Failure::partial), and only those are retried. Any other
+    /// failure retries the whole batch. If that gets no other attempt, each of its events is handed
+    /// over once more alone, so that only those at fault are set aside.
     pub fn for_each_batch<F, R>(
         mut self,
         max_events: usize,
@@ -228,18 +163,42 @@ impl<S: Stages> Pipeline<S> {
         if max_events == 0 {
             self.settings.misuse = Some(Error::invalid("for_each_batch needs max_events above 0"));
         }
-        let handler = Arc::new(handler);
-        self.finish(move |tally| BatchSink::new(Arc::clone(&handler), max_events, max_wait, tally))
+        self.settings.longest_hold = max_wait;
+        let batching = Arc::new(Batching { handler, max_events, max_wait });
+        self.finish(move |track, stages| BatchSink::new(Arc::clone(&batching), track, stages))
     }
 
-    fn finish<N>(self, new_sink: impl Fn(Tally) -> N + Send + Sync + 'static) -> Consumer
-    where
-        N: Downstream<S::Item> + 'static,
-    {
+    /// Sends each value to `stream`, which may be on another backend, with its event's key and
+    /// headers. Events with no key stay together, partition by partition.
+    pub fn publish(self, stream: &Stream<S::Item>) -> Relay {
+        self.route(Router::new().to(stream))
+    }
+
+    /// As [`publish`](Self::publish), with a new key.
+    pub fn publish_with_key<K: AsRef<[u8]>>(
+        self,
+        stream: &Stream<S::Item>,
+        key: impl Fn(&Event<S::Item>) -> K + Send + Sync + 'static,
+    ) -> Relay {
+        self.route(Router::new().to(stream).key(key))
+    }
+
+    /// As [`publish`](Self::publish), to the streams that `router` chooses.
+    pub fn route(mut self, router: Router<S::Item>) -> Relay {
+        self.settings.outputs.streams =
+            router.targets.iter().map(|target| Arc::clone(&target.stream.shared)).collect();
+        let router = Arc::new(router);
+        Relay(self.finish(move |track, _| PublishSink::new(Arc::clone(&router), track)))
+    }
+
+    fn finish<K: Sink<S::Item>>(
+        self,
+        new_sink: impl Fn(Arc<Track>, Arc<S>) -> K + Send + Sync + 'static,
+    ) -> Consumer {
         let stages = Arc::new(self.stages);
         Consumer::new(self.settings, move |feed: Feed| {
-            let (stages, sink) = (Arc::clone(&stages), new_sink(Tally::new(&feed.progress)));
-            Box::pin(async move { stages.drive(feed, sink).await })
+            let sink = new_sink(Arc::clone(&feed.track), Arc::clone(&stages));
+            Box::pin(feed.run(Arc::clone(&stages), sink))
         })
     }
 }

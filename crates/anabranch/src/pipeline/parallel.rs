@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind};
 use rayon::prelude::*;
 use tokio::time::Instant;
 
-use super::flow::{Downstream, Flush, Mark, Stages};
+use super::flow::{Downstream, Flow, Flush, Outcome, Stages};
+use super::pace;
 use super::steps::TryMap;
-use super::{Feed, Progress, pace};
+use crate::event::Origin;
+use crate::failure::Fault;
+use crate::track::{Controls, Mark, Track};
 use crate::{Event, Failure};
 
 /// Long enough to hide the cost of waking the pool, and short enough for a quick hand-over. It
@@ -34,32 +37,40 @@ where
 {
     type Item = U;
 
-    fn drive<N: Downstream<U>>(
-        &self,
-        feed: Feed,
+    fn link<'a, N: Downstream<U> + 'a>(
+        &'a self,
+        track: &'a Track,
         next: N,
-    ) -> impl Future<Output = Result<()>> + Send {
+    ) -> impl Downstream<()> + 'a {
         let gatherer = Gatherer {
             map: &self.map,
-            progress: Arc::clone(&feed.progress),
+            controls: &track.controls,
             due_at: None,
             events: Vec::new(),
-            marks: Vec::new(),
+            signs: Vec::new(),
+            recovered: None,
             run_events: rayon::current_num_threads(),
             next,
         };
-        self.upstream.drive(feed, gatherer)
+        self.upstream.link(track, gatherer)
     }
+}
+
+enum Sign {
+    Note(Outcome),
+    Mark(Mark),
 }
 
 struct Gatherer<'a, T, F, N> {
     map: &'a Arc<TryMap<F>>,
-    progress: Arc<Progress>,
+    controls: &'a Arc<Controls>,
     /// Slow stages before this one must not keep gathered events waiting.
     due_at: Option<Instant>,
     events: Vec<Event<T>>,
     /// Each with the number of gathered events that came before it.
-    marks: Vec<(usize, Mark)>,
+    signs: Vec<(usize, Sign)>,
+    /// The last event that failed from here on. The rest of its outputs are not wanted.
+    recovered: Option<Origin>,
     run_events: usize,
     next: N,
 }
@@ -68,27 +79,42 @@ impl<T: Send + 'static, U: Send + 'static, F, N: Downstream<U>> Gatherer<'_, T, 
 where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
-    async fn run(&mut self) -> Result<()> {
+    async fn run(&mut self) -> Flow {
         if self.due_at.take().is_none() {
             return Ok(());
         }
         let (started_at, count) = (Instant::now(), self.events.len());
-        let mut marks = self.marks.drain(..).peekable();
+        let mut signs = self.signs.drain(..).peekable();
         let events = std::mem::replace(&mut self.events, Vec::with_capacity(count));
-        let (map, progress) = (Arc::clone(self.map), Arc::clone(&self.progress));
+        let (map, controls) = (Arc::clone(self.map), Arc::clone(self.controls));
         // A blocking thread waits for the pool, never a worker. That also holds a paused clock still.
         let mapping = tokio::task::spawn_blocking(move || {
-            let map = |event| progress.check_not_cut_off().and_then(|()| map.map(event));
+            let map = |event: Event<T>| match controls.check_not_cut_off() {
+                Ok(()) => map.map(event),
+                Err(error) => (event.origin, Err(error.into())),
+            };
             events.into_par_iter().map(map).collect::<Vec<_>>()
         });
         let outputs = mapping.await.map_err(|cause| {
             Error::new(ErrorKind::Handler, format!("{} was cut off", self.map.name))
                 .caused_by(cause)
         })?;
-        for (passed, output) in (1..).zip(outputs) {
-            self.next.push(output?).await?;
-            while let Some((_, mark)) = marks.next_if(|(after, _)| *after == passed) {
-                self.next.mark(mark);
+        for (passed, (origin, mapped)) in (1..).zip(outputs) {
+            if !is_of(self.recovered.as_ref(), &origin) {
+                let pushed = match mapped {
+                    Ok(value) => self.next.push(origin.clone().with(value)).await,
+                    Err(fault) => Err(fault),
+                };
+                if let Err(fault) = pushed {
+                    self.recovered = Some(origin.clone());
+                    self.next.recover(origin, fault.unless_halt()?).await?;
+                }
+            }
+            while let Some((_, sign)) = signs.next_if(|(after, _)| *after == passed) {
+                match sign {
+                    Sign::Note(outcome) => self.next.note(outcome),
+                    Sign::Mark(mark) => self.next.mark(&mark),
+                }
             }
         }
         let took = started_at.elapsed();
@@ -106,20 +132,39 @@ impl<T: Send + 'static, U: Send + 'static, F, N: Downstream<U>> Downstream<T>
 where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
-    async fn push(&mut self, event: Event<T>) -> Result<()> {
+    async fn push(&mut self, event: Event<T>) -> Flow {
         self.due_at.get_or_insert_with(|| Instant::now() + RUN_TIME);
         self.events.push(event);
         if self.events.len() >= self.run_events { self.run().await } else { Ok(()) }
     }
 
-    fn mark(&mut self, mark: Mark) {
+    fn note(&mut self, outcome: Outcome) {
         match self.events.len() {
-            0 => self.next.mark(mark),
-            gathered => self.marks.push((gathered, mark)),
+            0 => self.next.note(outcome),
+            gathered => self.signs.push((gathered, Sign::Note(outcome))),
         }
     }
 
-    async fn flush(&mut self, flush: Flush) -> Result<()> {
+    async fn recover(&mut self, origin: Origin, fault: Fault) -> Flow {
+        while self.events.pop_if(|last| last.origin.is_same_event(&origin)).is_some() {}
+        if self.events.is_empty() {
+            self.due_at = None;
+        }
+        self.run().await?;
+        if is_of(self.recovered.as_ref(), &origin) {
+            return Ok(());
+        }
+        self.next.recover(origin, fault).await
+    }
+
+    fn mark(&mut self, mark: &Mark) {
+        match self.events.len() {
+            0 => self.next.mark(mark),
+            gathered => self.signs.push((gathered, Sign::Mark(*mark))),
+        }
+    }
+
+    async fn flush(&mut self, flush: Flush) -> Flow {
         let ran = self.run().await;
         self.next.flush(flush).await.and(ran)
     }
@@ -127,4 +172,8 @@ where
     fn due_at(&self) -> Option<Instant> {
         self.due_at.into_iter().chain(self.next.due_at()).min()
     }
+}
+
+fn is_of(event: Option<&Origin>, origin: &Origin) -> bool {
+    event.is_some_and(|event| event.is_same_event(origin))
 }

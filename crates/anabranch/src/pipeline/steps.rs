@@ -1,14 +1,16 @@
 //! The stages that deal with one event and hold nothing.
 
+use std::convert::Infallible;
 use std::future::ready;
 
-use anabranch_core::Result;
+use futures_util::TryFutureExt;
 use futures_util::future::Either;
 use tokio::time::Instant;
 
-use super::Feed;
-use super::flow::{Downstream, Flush, Mark, Stages};
-use crate::failure::{guard, guard_async, unless_failed};
+use super::flow::{Downstream, Flow, Flush, Outcome, Stages};
+use crate::event::Origin;
+use crate::failure::{Fault, guard, unless_failed};
+use crate::track::{Mark, Track};
 use crate::{Event, Failure};
 
 pub(super) trait Step<T>: Send + Sync + 'static {
@@ -18,8 +20,9 @@ pub(super) trait Step<T>: Send + Sync + 'static {
     fn apply<N: Downstream<Self::Output>>(
         &self,
         event: Event<T>,
+        track: &Track,
         next: &mut N,
-    ) -> impl Future<Output = Result<()>> + Send;
+    ) -> impl Future<Output = Flow> + Send;
 }
 
 pub(super) struct Chain<S, P> {
@@ -30,32 +33,42 @@ pub(super) struct Chain<S, P> {
 impl<S: Stages, P: Step<S::Item>> Stages for Chain<S, P> {
     type Item = P::Output;
 
-    fn drive<N: Downstream<Self::Item>>(
-        &self,
-        feed: Feed,
+    fn link<'a, N: Downstream<Self::Item> + 'a>(
+        &'a self,
+        track: &'a Track,
         next: N,
-    ) -> impl Future<Output = Result<()>> + Send {
-        self.upstream.drive(feed, Link { step: &self.step, next })
+    ) -> impl Downstream<()> + 'a {
+        self.upstream.link(track, Link { step: &self.step, track, next })
     }
 }
 
-struct Link<'a, P, N> {
-    step: &'a P,
-    next: N,
+pub(super) struct Link<'a, P, N> {
+    pub(super) step: &'a P,
+    pub(super) track: &'a Track,
+    pub(super) next: N,
 }
 
 impl<T, P: Step<T>, N: Downstream<P::Output>> Downstream<T> for Link<'_, P, N> {
     #[inline]
-    fn push(&mut self, event: Event<T>) -> impl Future<Output = Result<()>> + Send {
-        self.step.apply(event, &mut self.next)
+    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow> + Send {
+        self.step.apply(event, self.track, &mut self.next)
     }
 
     #[inline]
-    fn mark(&mut self, mark: Mark) {
+    fn note(&mut self, outcome: Outcome) {
+        self.next.note(outcome);
+    }
+
+    fn recover(&mut self, origin: Origin, fault: Fault) -> impl Future<Output = Flow> + Send {
+        self.next.recover(origin, fault)
+    }
+
+    #[inline]
+    fn mark(&mut self, mark: &Mark) {
         self.next.mark(mark);
     }
 
-    fn flush(&mut self, flush: Flush) -> impl Future<Output = Result<()>> + Send {
+    fn flush(&mut self, flush: Flush) -> impl Future<Output = Flow> + Send {
         self.next.flush(flush)
     }
 
@@ -71,15 +84,14 @@ pub(super) struct TryMap<F> {
 
 impl<F> TryMap<F> {
     #[inline]
-    pub(super) fn map<T, U>(&self, event: Event<T>) -> Result<Event<U>>
+    pub(super) fn map<T, U>(&self, event: Event<T>) -> (Origin, Flow<U>)
     where
         F: Fn(Event<T>) -> Result<U, Failure>,
     {
         let origin = event.origin.clone();
-        match guard(|| (self.call)(event)) {
-            Ok(value) => Ok(origin.with(value)),
-            Err(failure) => Err(failure.of_stage(self.name, origin.span().offset)),
-        }
+        let mapped = guard(|| (self.call)(event))
+            .map_err(|failure| failure.of_stage(self.name, origin.offset()));
+        (origin, mapped)
     }
 }
 
@@ -93,9 +105,11 @@ where
     fn apply<N: Downstream<U>>(
         &self,
         event: Event<T>,
+        _: &Track,
         next: &mut N,
-    ) -> impl Future<Output = Result<()>> + Send {
-        unless_failed(self.map(event).map(|output| next.push(output)))
+    ) -> impl Future<Output = Flow> + Send {
+        let (origin, mapped) = self.map(event);
+        unless_failed(mapped.map(|value| next.push(origin.with(value))))
     }
 }
 
@@ -111,8 +125,9 @@ where
     fn apply<N: Downstream<T>>(
         &self,
         event: Event<T>,
+        _: &Track,
         next: &mut N,
-    ) -> impl Future<Output = Result<()>> + Send {
+    ) -> impl Future<Output = Flow> + Send {
         match guard(|| Ok((self.0)(&event))) {
             Ok(true) => Either::Left(next.push(event)),
             Ok(false) => Either::Right(ready(Ok(()))),
@@ -130,9 +145,14 @@ where
 {
     type Output = I::Item;
 
-    async fn apply<N: Downstream<I::Item>>(&self, event: Event<T>, next: &mut N) -> Result<()> {
+    async fn apply<N: Downstream<I::Item>>(
+        &self,
+        event: Event<T>,
+        _: &Track,
+        next: &mut N,
+    ) -> Flow {
         let origin = event.origin.clone();
-        let failed = |failure: Failure| failure.of_stage("flat_map", origin.span().offset);
+        let failed = |failure: Failure| failure.of_stage("flat_map", origin.offset());
         let mut values = guard(|| Ok((self.0)(event).into_iter())).map_err(failed)?;
         while let Some(value) = guard(|| Ok(values.next())).map_err(failed)? {
             next.push(origin.clone().with(value)).await?;
@@ -150,11 +170,39 @@ where
 {
     type Output = U;
 
-    async fn apply<N: Downstream<U>>(&self, event: Event<T>, next: &mut N) -> Result<()> {
+    async fn apply<N: Downstream<U>>(&self, event: Event<T>, track: &Track, next: &mut N) -> Flow {
+        track.controls.check_not_cut_off()?;
         let origin = event.origin.clone();
-        match guard_async(|| (self.0)(event)).await {
+        match track.call(|| (self.0)(event)).await {
             Ok(value) => next.push(origin.with(value)).await,
-            Err(failure) => Err(failure.of_stage("then", origin.span().offset)),
+            Err(failure) => Err(failure.of_stage("then", origin.offset())),
         }
+    }
+}
+
+/// `for_each` is a stage with no output, so that it runs for many events at once as others do.
+pub(super) struct ForEach<F>(pub(super) F);
+
+impl<T: Send, F, R> Step<T> for ForEach<F>
+where
+    F: Fn(Event<T>) -> R + Send + Sync + 'static,
+    R: Future<Output = Result<(), Failure>> + Send,
+{
+    type Output = Infallible;
+
+    #[inline]
+    fn apply<N: Downstream<Infallible>>(
+        &self,
+        event: Event<T>,
+        track: &Track,
+        next: &mut N,
+    ) -> impl Future<Output = Flow> + Send {
+        let (offset, handler) = (event.offset(), &self.0);
+        next.note(Outcome::Handled);
+        unless_failed(track.controls.check_not_cut_off().map_err(Fault::from).map(|()| {
+            track
+                .call(move || handler(event))
+                .map_err(move |failure| failure.of_stage("for_each", offset))
+        }))
     }
 }

@@ -5,24 +5,19 @@ use std::sync::Arc;
 
 use anabranch_core::backend::Writer;
 use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result, record};
-use metrics::{Counter, Histogram};
 use tokio::time::Instant;
 
-use super::Receipt;
 use super::lane::{Lane, Queue, Waiting};
 use super::shared::SharedProducer;
+use super::{PublishMetrics, Receipt};
 use crate::deadline;
-use crate::metrics::catalog;
 
 pub(super) struct Flusher {
     producer: Arc<SharedProducer>,
     partition: u32,
     /// The batches of the append that is under way.
     in_flight: Vec<Stub>,
-    events: Counter,
-    bytes: Counter,
-    errors: Counter,
-    confirm_seconds: Histogram,
+    metrics: PublishMetrics,
 }
 
 /// What is left to know of a batch once the backend has it.
@@ -53,13 +48,8 @@ impl Stub {
 
 impl Flusher {
     pub(super) fn new(producer: Arc<SharedProducer>, partition: u32) -> Self {
-        let of_stream = producer.stream.labels();
-        let labels = of_stream.partition(partition);
         Self {
-            events: labels.counter(catalog::PUBLISHED_EVENTS),
-            bytes: labels.counter(catalog::PUBLISHED_BYTES),
-            errors: labels.counter(catalog::PUBLISH_ERRORS),
-            confirm_seconds: of_stream.histogram(catalog::CONFIRM_SECONDS),
+            metrics: PublishMetrics::new(&producer.stream, partition),
             in_flight: Vec::new(),
             producer,
             partition,
@@ -82,7 +72,7 @@ impl Flusher {
             }
         }
         let synced = match &mut writer {
-            Some(writer) => writer.sync().await,
+            Some(writer) => writer.close().await,
             None => Ok(()),
         };
         let _ = self.lane().closed.set(synced);
@@ -178,9 +168,7 @@ impl Flusher {
     fn confirm(&self, stubs: &[Stub]) {
         let now = Instant::now();
         for stub in stubs {
-            self.events.increment(stub.events);
-            self.bytes.increment(stub.event_bytes());
-            self.confirm_seconds.record(now - stub.opened_at);
+            self.metrics.confirm(stub.events, stub.event_bytes(), now - stub.opened_at);
         }
         self.settle(stubs, &Ok(()));
     }
@@ -193,7 +181,7 @@ impl Flusher {
 
     /// Holding the queue leaves no moment in which a send or a flush could miss the failure.
     fn fail(&self, queue: &mut Queue, stubs: &[Stub], error: &Error) {
-        self.errors.increment(stubs.iter().map(|stub| stub.events).sum());
+        self.metrics.errors.increment(stubs.iter().map(|stub| stub.events).sum());
         self.settle(stubs, &Err(self.producer.stream.locate(self.partition)(error.clone())));
         if stubs.iter().any(|stub| stub.is_sequenced) {
             let refusal = queue.stop_sequences(error);

@@ -7,10 +7,6 @@ use tokio::time::Instant;
 
 use super::Receipt;
 
-/// A batch takes no more events from this size on. It is a little under a power of two, so that the
-/// last event seldom doubles the buffer.
-const FULL_BATCH_BYTES: usize = 240 << 10;
-
 pub(super) struct Lane {
     pub(super) queue: Mutex<Queue>,
     /// Tells the flusher that the queue is no longer empty, or is closed.
@@ -54,7 +50,7 @@ impl Waiting {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.builder.bytes() >= FULL_BATCH_BYTES
+        self.builder.is_full()
     }
 
     #[inline]

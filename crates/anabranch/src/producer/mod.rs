@@ -7,6 +7,7 @@ mod draft;
 mod flusher;
 mod lane;
 mod ledger;
+mod metrics;
 mod receipt;
 mod shared;
 
@@ -20,7 +21,9 @@ pub use self::builder::ProducerBuilder;
 pub use self::draft::Draft;
 use self::ledger::Failures;
 pub use self::ledger::Totals;
+pub(crate) use self::metrics::PublishMetrics;
 pub use self::receipt::Receipt;
+pub(crate) use self::shared::unfit;
 use self::shared::{Envelope, SharedProducer};
 use crate::codec::StreamCodec;
 use crate::{Health, Payload};

@@ -257,7 +257,7 @@ pub(super) fn timed_out(what: &str, stream: &SharedStream, settings: &Settings) 
 }
 
 #[cold]
-fn unfit(error: PushError, limit: usize) -> Error {
+pub(crate) fn unfit(error: PushError, limit: usize) -> Error {
     match error {
         PushError::Encode(cause) => {
             Error::new(ErrorKind::Encode, "cannot encode the event").caused_by(cause)

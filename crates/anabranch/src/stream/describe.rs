@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{
-    Bounds, Commit, Compression, Durability, Error, ErrorKind, NameKind, Result, StorageSettings,
-};
+use anabranch_core::{Bounds, Commit, Compression, Durability, Result, StorageSettings};
 
 use super::SharedStream;
 
@@ -133,31 +131,13 @@ pub(super) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
 }
 
 pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<GroupPartition>> {
-    NameKind::Group.check(name)?;
-    if !exists(stream, name).await? {
-        let message = format!("stream {:?} has no group {name:?}", stream.name());
-        return Err(Error::new(ErrorKind::NotFound, message));
-    }
+    stream.check_group(name).await?;
     let mut partitions = Vec::new();
     for partition in 0..stream.partitions() {
         let standing = group_partition(stream, name, partition).await;
         partitions.push(standing.map_err(stream.locate(partition))?);
     }
     Ok(partitions)
-}
-
-/// A broker lists only the groups that anabranch has joined, but has the commits of all.
-async fn exists(stream: &SharedStream, group: &str) -> Result<bool> {
-    for partition in 0..stream.partitions() {
-        let commit = stream.backend.committed(group, partition).await;
-        if commit.map_err(stream.locate(partition))?.is_some() {
-            return Ok(true);
-        }
-    }
-    match stream.backend.groups().await {
-        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Ok(false),
-        listed => Ok(listed?.iter().any(|name| name == group)),
-    }
 }
 
 async fn group_partition(

@@ -2,6 +2,7 @@
 
 mod builder;
 mod describe;
+mod reset;
 mod shared;
 
 use std::fmt;
@@ -11,9 +12,12 @@ use anabranch_core::{Result, Start};
 
 pub use self::builder::StreamBuilder;
 pub use self::describe::{GroupPartition, PartitionInfo, StreamInfo};
+pub use self::reset::{PartitionReset, Reset};
 pub(crate) use self::shared::SharedStream;
 use crate::codec::StreamCodec;
-use crate::{Pipeline, ProducerBuilder, ReaderBuilder, Stages, pipeline};
+use crate::{
+    DeadLetters, Pipeline, ProducerBuilder, ReaderBuilder, Source, dead_letters, pipeline,
+};
 
 /// A stream whose bodies hold values of type `T`. Clones are cheap.
 ///
@@ -46,7 +50,7 @@ impl<T: Send + 'static> Stream<T> {
     }
 
     /// Begins the pipeline of one member of the consumer group `name`.
-    pub fn group<N: Into<String>>(&self, name: N) -> Pipeline<impl Stages<Item = T> + use<T, N>> {
+    pub fn group(&self, name: impl Into<String>) -> Pipeline<Source<T>> {
         pipeline::begin(self, name.into())
     }
 
@@ -75,6 +79,48 @@ impl<T: Send + 'static> Stream<T> {
     /// [`NotFound`](crate::ErrorKind::NotFound) if no member has ever joined the group.
     pub async fn describe_group(&self, name: &str) -> Result<Vec<GroupPartition>> {
         describe::group(&self.shared, name).await
+    }
+
+    /// Reads the dead letters that the group has not handled in a redrive.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
+    pub async fn dead_letters(&self, group: &str) -> Result<DeadLetters> {
+        DeadLetters::open(&self.shared, group).await
+    }
+
+    /// Sends the group's dead letters back to it, and to no other group. It returns how many there
+    /// are, and does not wait.
+    ///
+    /// Each partition's owner handles them within about a second, or when there next is one, and
+    /// holds the partition's other events meanwhile. One that fails again becomes a new dead
+    /// letter. Calling this twice delivers none twice.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
+    pub async fn redrive(&self, group: &str) -> Result<u64> {
+        dead_letters::redrive(&self.shared, group).await
+    }
+
+    /// Has the group set one event aside as a dead letter, whether it has dead letters or not. That
+    /// resumes a partition that is parked on the event or keeps retrying it. It does not wait.
+    ///
+    /// A partition has one such order at a time, so a later one replaces it.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such event or the group is
+    /// past it.
+    pub async fn skip(&self, group: &str, partition: u32, offset: u64) -> Result<()> {
+        dead_letters::skip(&self.shared, group, partition, offset).await
+    }
+
+    /// Begins to move a group to another position, back or forth.
+    pub fn reset_group(&self, group: impl Into<String>, to: Start) -> Reset {
+        Reset::new(&self.shared, group.into(), to)
     }
 }
 

@@ -4,7 +4,9 @@ use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
 use anabranch_core::backend::{Fetched, OpenStream};
-use anabranch_core::{Batch, Bounds, Error, Partitioner, Result, Start, Timestamp};
+use anabranch_core::{
+    Batch, Bounds, Error, ErrorKind, NameKind, Partitioner, Result, Start, Timestamp,
+};
 
 use crate::Client;
 use crate::metrics::{Labels, catalog};
@@ -27,6 +29,11 @@ impl SharedStream {
         key_header: Option<String>,
     ) -> Self {
         Self { client, backend, partitioner, key_header, storage_metrics: Once::new() }
+    }
+
+    pub(crate) fn companion(source: &Self, backend: Arc<dyn OpenStream>) -> Self {
+        let partitioner = Partitioner::recorded(backend.layout().partitioner.clone());
+        Self::new(source.client.clone(), backend, partitioner, None)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -61,6 +68,31 @@ impl SharedStream {
 
     pub(crate) async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
         self.backend.resolve(partition, start).await.map_err(self.locate(partition))
+    }
+
+    pub(crate) async fn check_group(&self, name: &str) -> Result<()> {
+        NameKind::Group.check(name)?;
+        let missing = || {
+            Error::new(
+                ErrorKind::NotFound,
+                format!("stream {:?} has no group {name:?}", self.name()),
+            )
+        };
+        self.has_group(name).await?.then_some(()).ok_or_else(missing)
+    }
+
+    /// A broker lists only the groups that anabranch has joined, but has the commits of all.
+    async fn has_group(&self, group: &str) -> Result<bool> {
+        for partition in 0..self.partitions() {
+            let commit = self.backend.committed(group, partition).await;
+            if commit.map_err(self.locate(partition))?.is_some() {
+                return Ok(true);
+            }
+        }
+        match self.backend.groups().await {
+            Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Ok(false),
+            listed => Ok(listed?.iter().any(|name| name == group)),
+        }
     }
 
     /// When the first event at or after `position` was stored, if `bounds` holds one.

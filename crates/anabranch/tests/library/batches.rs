@@ -4,25 +4,28 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch::{Consumer, ErrorKind, Stream};
+use anabranch::{Consumer, ErrorKind, Retry, Stream};
 use anabranch_testkit::{Rig, assert_fails, committed, numbers, publish};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use crate::filled;
+use crate::{SECOND, filled};
 
 const MINUTE: Duration = Duration::from_secs(60);
-const SECOND: Duration = Duration::from_secs(1);
-
 type Batches = Arc<Mutex<Vec<Vec<u64>>>>;
 
 fn in_batches(stream: &Stream<u64>, max_events: usize) -> (Consumer, Batches) {
     let batches = Batches::default();
     let record = Arc::clone(&batches);
-    let consumer = stream.group("g").for_each_batch(max_events, MINUTE, move |events| {
-        record.lock().push(events.iter().map(|event| **event).collect());
-        ready(if events.iter().any(|event| **event == 666) { Err("cursed".into()) } else { Ok(()) })
-    });
+    let consumer =
+        stream.group("g").retry(Retry::none()).for_each_batch(max_events, MINUTE, move |events| {
+            record.lock().push(events.iter().map(|event| **event).collect());
+            ready(if events.iter().any(|event| **event == 666) {
+                Err("cursed".into())
+            } else {
+                Ok(())
+            })
+        });
     (consumer, batches)
 }
 
@@ -51,11 +54,11 @@ async fn a_stop_hands_over_the_batch_that_is_waiting() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_of_a_failed_batch_is_committed() {
+async fn a_failed_batch_is_committed_up_to_the_event_at_fault() {
     let (stream, _) = filled(1, 1000).await;
     let outcome = in_batches(&stream, 100).0.run_to_end().await;
-    assert_fails(outcome, ErrorKind::Handler, &["offsets 600 to 699", "cursed"]);
-    assert_eq!(committed(&stream, "g").await, Some(599));
+    assert_fails(outcome, ErrorKind::Handler, &["offset 666", "cursed"]);
+    assert_eq!(committed(&stream, "g").await, Some(665));
     assert_fails(
         in_batches(&stream, 0).0.run_to_end().await,
         ErrorKind::InvalidInput,

@@ -1,9 +1,9 @@
-//! A failure parks its partition, and only that.
+//! A failure that is not retried parks its partition, and only that.
 
 use std::future::ready;
 use std::time::Duration;
 
-use anabranch::{Consumer, ErrorKind, Event, Failure, Start};
+use anabranch::{Consumer, ErrorKind, Event, Failure, Retry, Start};
 use anabranch_testkit::{
     Call, Rig, Seen, assert_fails, bounded, committed, numbers, publish, run_to_end, stored,
 };
@@ -23,7 +23,8 @@ fn panic_at_5(event: &Event<u64>) -> u64 {
 #[tokio::test(start_paused = true)]
 async fn every_stage_names_the_event_and_commits_those_before_it() {
     let (stream, _) = filled(1, 10).await;
-    let (ok, group) = (|| Seen::default().handler(), |name| stream.group(name));
+    let (ok, group) =
+        (|| Seen::default().handler(), |name| stream.group(name).retry(Retry::none()));
     let lazily = |event: Event<u64>| std::iter::once_with(move || panic_at_5(&event));
     let cases: [(&str, &str, Consumer); 10] = [
         ("a", "map panicked on", group("a").map(|e| panic_at_5(&e)).for_each(ok())),
@@ -58,7 +59,12 @@ async fn every_stage_names_the_event_and_commits_those_before_it() {
 #[tokio::test(start_paused = true)]
 async fn the_other_partitions_go_on() {
     let ((stream, process), seen) = (filled(4, 1000).await, Seen::default());
-    let member = stream.group("g").try_map(|e| fail_at_5(&e)).for_each(seen.handler()).spawn();
+    let member = stream
+        .group("g")
+        .retry(Retry::none())
+        .try_map(|e| fail_at_5(&e))
+        .for_each(seen.handler())
+        .spawn();
     sleep(Duration::from_secs(10)).await;
 
     let mut events = stored(&stream).await.deliveries();
@@ -74,11 +80,12 @@ async fn the_other_partitions_go_on() {
 #[tokio::test(start_paused = true)]
 async fn a_handler_s_own_error_can_be_recovered() {
     let (stream, _) = filled(1, 1).await;
-    let with_std = stream.group("a").for_each(async |_| Ok(std::fs::create_dir("")?));
+    let with_std =
+        stream.group("a").retry(Retry::none()).for_each(async |_| Ok(std::fs::create_dir("")?));
     let error = with_std.run_to_end().await.unwrap_err();
     assert!(error.get_ref().unwrap().is::<std::io::Error>());
 
-    let with_anyhow = stream.group("b").for_each(async |_| {
+    let with_anyhow = stream.group("b").retry(Retry::none()).for_each(async |_| {
         Err(anyhow::anyhow!("card declined").context("cannot charge"))?;
         Ok(())
     });
@@ -113,7 +120,7 @@ async fn an_event_that_does_not_decode_parks_a_group_and_not_a_reader() {
 async fn members_that_each_have_a_parked_partition_do_not_wait_for_each_other() {
     let (stream, _) = filled(2, 100).await;
     let member = || {
-        let failing_late = stream.group("g").for_each(async |event| {
+        let failing_late = stream.group("g").retry(Retry::none()).for_each(async |event| {
             sleep(Duration::from_secs(1)).await;
             if event.offset() < 10 { Ok(()) } else { Err("bad release".into()) }
         });

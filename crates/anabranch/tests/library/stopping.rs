@@ -4,15 +4,13 @@ use std::future::{pending, ready};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use anabranch::{ErrorKind, Event};
+use anabranch::{ErrorKind, Event, Retry};
 use anabranch_testkit::{Call, Seen, assert_fails, committed, eventually, numbers, publish};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::filled;
-
-const SECOND: Duration = Duration::from_secs(1);
+use crate::{SECOND, filled};
 
 async fn take_two_seconds(_: Event<u64>) -> Result<(), anabranch::Failure> {
     sleep(2 * SECOND).await;
@@ -121,7 +119,10 @@ async fn hooks_surround_the_events_of_each_owner() {
 #[tokio::test(start_paused = true)]
 async fn a_failed_gain_hook_parks_and_a_stuck_loss_hook_is_cut_off() {
     let ((stream, _), seen) = (filled(1, 3).await, Seen::default());
-    let refusing = stream.group("g").on_gain(async |_| Err("no database".into()));
+    let refusing = stream
+        .group("g")
+        .on_gain(async |_| Err("no database".into()))
+        .retry(Retry::default().attempts(3));
     let outcome = refusing.for_each(seen.handler()).run_to_end().await;
     assert_fails(outcome, ErrorKind::Handler, &["on_gain failed", "no database"]);
 

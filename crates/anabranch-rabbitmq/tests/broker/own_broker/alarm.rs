@@ -19,8 +19,8 @@ async fn an_alarm_and_a_small_frame_size_are_named_and_cost_no_event() {
 async fn events_are_held_to_the_frame_size(client: &Client) {
     let producer = client.stream("large").create().await.unwrap().producer().await.unwrap();
     let refused = producer.event(&vec![0; 65_536]).send().await;
-    assert_fails(refused, ErrorKind::TooLarge, &["65536 bytes", "limit is 64625"]);
-    producer.event(&vec![0; 64_625]).send().await.unwrap().confirmed().await.unwrap();
+    assert_fails(refused, ErrorKind::TooLarge, &["65536 bytes", "limit is 60529"]);
+    producer.event(&vec![0; 60_529]).send().await.unwrap().confirmed().await.unwrap();
 }
 
 async fn an_alarm_holds_up_producers_only(client: &Client, broker: &Broker) {

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod cluster;
+mod exchanges;
 mod logins;
 mod namespace;
 mod permissions;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{node, rig};
 use crate::open_at;
 
-fn pika(command: &str, rig: &Rig, arguments: &[&str]) -> String {
+pub(super) fn pika(command: &str, rig: &Rig, arguments: &[&str]) -> String {
     let output = Command::new(broker::installation().join("bin/python"))
         .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/own_broker/pika_peer.py"))
         .args([&node().amqp_port.to_string(), command, rig.name()])

@@ -1,4 +1,4 @@
-"""Uses RabbitMQ streams over AMQP 0-9-1, for the tests in pika.rs."""
+"""Uses RabbitMQ over AMQP 0-9-1, for the tests beside this file."""
 
 import itertools
 import json
@@ -40,10 +40,30 @@ def bind(channel: BlockingChannel, exchange: str, bindings: list[str]) -> None:
         channel.queue_bind(stream, exchange, key)
 
 
+def route(channel: BlockingChannel, exchange: str, kind: str, bindings: str, messages: str) -> None:
+    """Prints which messages reach each binding. Both are JSON lists of a key and headers."""
+    channel.exchange_declare(exchange, kind, auto_delete=True)
+    channel.confirm_delivery()
+    queues = []
+    for key, arguments in json.loads(bindings):
+        queues.append(channel.queue_declare("", exclusive=True).method.queue)
+        channel.queue_bind(queues[-1], exchange, key, arguments)
+    for index, (key, headers) in enumerate(json.loads(messages)):
+        channel.basic_publish(exchange, key, str(index), pika.BasicProperties(headers=headers))
+    print(json.dumps([take_numbers(channel, queue) for queue in queues]))
+
+
+def take_numbers(channel: BlockingChannel, queue: str) -> list[int]:
+    bodies = iter(lambda: channel.basic_get(queue, auto_ack=True)[2], None)
+    return [int(body) for body in bodies]
+
+
 def main(port: str, command: str, name: str, *arguments: str) -> None:
     with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", int(port))) as connection:
         if command == "bind":
             bind(connection.channel(), name, list(arguments))
+        elif command == "route":
+            route(connection.channel(), name, *arguments)
         else:
             {"publish": publish, "read": read}[command](connection.channel(), name, int(*arguments))
 

@@ -1,11 +1,13 @@
 //! The task that owns one lease: start, run the pipeline, commit, drain, hand over.
 
+mod work;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::backend::{Lease, LeaseState};
-use anabranch_core::{Age, Commit, Error, ErrorKind, Result};
+use anabranch_core::backend::{Lease, LeaseState, Note};
+use anabranch_core::{Age, BoxError, Commit, Error, ErrorKind, Result};
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use tokio::sync::watch;
@@ -13,23 +15,27 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lag::Lag;
+use super::orders::Orders;
 use super::report::{REPORT_INTERVAL, Report};
 use super::run::{Member, Status};
-use super::{Handover, Hook};
+use super::{Handover, Hook, Settings};
 use crate::deadline;
-use crate::fetcher::Fetcher;
 use crate::metrics::Labels;
-use crate::outage::outlast;
-use crate::pipeline::{Feed, Progress};
+use crate::track::{Controls, Progress, Track};
 
 const COMMIT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Owner {
     member: Arc<Member>,
+    settings: Arc<Settings>,
     lease: Box<dyn Lease>,
     partition: u32,
     labels: Labels,
+    controls: Arc<Controls>,
     progress: Arc<Progress>,
+    /// `None` until the hooks have run.
+    track: Option<Arc<Track>>,
+    redrive: Option<Redrive>,
     report: Report,
     /// `None` until the start is fixed.
     committed: Option<Commit>,
@@ -42,13 +48,18 @@ struct Owner {
     report_at: Instant,
 }
 
+struct Redrive {
+    track: Arc<Track>,
+    committed: u64,
+}
+
 /// Serves a lease until the member stops or the partition moves. What went wrong is returned in the
 /// first case, and only logged in the second.
 pub(super) async fn own(member: Arc<Member>, lease: Box<dyn Lease>) -> Result<()> {
     let _turn = member.turns[lease.partition() as usize].lock().await;
     let mut owner = Owner::new(Arc::clone(&member), lease);
     owner.set_status(Status::Starting);
-    let (progress, mut state) = (Arc::clone(&owner.progress), owner.lease.state());
+    let (controls, mut state) = (Arc::clone(&owner.controls), owner.lease.state());
     let settings = &member.settings;
 
     let (deadline, is_drained) = {
@@ -59,18 +70,23 @@ pub(super) async fn own(member: Arc<Member>, lease: Box<dyn Lease>) -> Result<()
             () = lease_reaches(&mut state, LeaseState::Revoked) => {}
             () = &mut serving => {}
         }
-        progress.request_stop();
         let deadline = deadline::after(settings.drain_time_limit);
+        let cut_off_at = deadline - settings.commit_reserve();
+        controls.stop_by(cut_off_at);
         let is_drained = serving.is_terminated()
             || tokio::select! {
                 () = serving => true,
-                () = sleep_until(deadline - settings.commit_reserve()) => false,
+                () = sleep_until(cut_off_at) => false,
                 () = lease_reaches(&mut state, LeaseState::Lost) => false,
             };
         (deadline, is_drained)
     };
     let outcome = owner.hand_over(deadline, is_drained).await;
     if member.stop.is_cancelled() { outcome } else { Ok(()) }
+}
+
+fn ended_early(cause: impl Into<BoxError>) -> Error {
+    Error::new(ErrorKind::Handler, "the pipeline's task ended early").caused_by(cause)
 }
 
 async fn lease_reaches(state: &mut watch::Receiver<LeaseState>, wanted: LeaseState) {
@@ -84,7 +100,11 @@ impl Owner {
         let (settings, partition) = (&member.settings, lease.partition());
         let labels = settings.labels().partition(partition);
         Self {
-            progress: Arc::new(Progress::new(Arc::clone(&settings.stream), &settings.labels())),
+            settings: Arc::clone(settings),
+            controls: Arc::new(Controls::new(member.allowance.clone())),
+            progress: Arc::new(Progress::new(settings, partition)),
+            track: None,
+            redrive: None,
             report: Report::open(&labels),
             committed: None,
             task: None,
@@ -101,88 +121,33 @@ impl Owner {
 
     /// Returns once a stop was requested and the pipeline has drained.
     async fn serve(&mut self) {
-        let mut lag = Lag::open(&self.member.settings.stream, self.partition, &self.labels);
-        let (started, progress) = (self.start().await, Arc::clone(&self.progress));
+        let (controls, progress) = (Arc::clone(&self.controls), Arc::clone(&self.progress));
+        let mut lag = Lag::open(&self.settings.stream, self.partition, &self.labels);
+        let mut orders = Orders::new(&self.settings, &controls, self.partition);
+        let mut started = self.start().await;
+        if started.is_ok() {
+            started = self.unless_stopped(orders.look()).await.map(drop);
+        }
         let serving = async {
-            let outcome = if self.committed.is_some() { self.work().await } else { started };
+            let outcome = if started.is_ok() && self.committed.is_some() {
+                self.work().await
+            } else {
+                started
+            };
             // What fails for want of the lease is no fault of the partition's.
             if let Err(error) = outcome
                 && !self.is_lost()
             {
                 self.park(error);
             }
-            self.tend_until(progress.wait_for_stop()).await;
+            self.tend_until(controls.must_stop.wait_until(true)).await;
         };
         tokio::select! {
             biased;
             () = serving => {}
             never = lag.keep_reporting(&progress) => match never {},
+            never = orders.keep_looking() => match never {},
         }
-    }
-
-    async fn work(&mut self) -> Result<()> {
-        self.set_status(Status::Running);
-        if let Some(hook) = self.member.settings.on_gain.clone() {
-            self.run_task(hook.call(self.handover())).await?;
-        }
-        self.is_gained = true;
-
-        let end = self.member.goal.as_ref().and_then(|goal| goal.end_of(self.partition));
-        self.run_pipeline(end).await?;
-        if self.progress.must_stop() {
-            return Ok(());
-        }
-        self.commit_by(deadline::after(self.member.settings.drain_time_limit)).await?;
-        self.set_status(Status::Done);
-        if end.is_some() {
-            let (progress, go_on) = (Arc::clone(&self.progress), self.member.go_on.clone());
-            self.tend_until(go_on.run_until_cancelled(progress.wait_for_stop())).await;
-            self.run_pipeline(None).await?;
-        }
-        Ok(())
-    }
-
-    /// A first owner commits its start before any delivery. Otherwise the next, after a crash,
-    /// would fix a later one and skip what came in between.
-    async fn start(&mut self) -> Result<()> {
-        let commit = match self.lease.committed().await? {
-            Some(commit) => commit,
-            None => {
-                let resume_at = tokio::select! {
-                    biased;
-                    start = outlast(|| self.member.start_of(self.partition)) => start?,
-                    () = self.progress.wait_for_stop() => return Ok(()),
-                };
-                let commit = Commit { resume_at };
-                self.lease
-                    .commit(commit)
-                    .await
-                    .map_err(|error| error.context("cannot commit the start"))?;
-                commit
-            }
-        };
-        self.member.lost_commits.lock().remove(&self.partition);
-        self.progress.begin_at(commit.resume_at);
-        self.note_commit(commit);
-        Ok(())
-    }
-
-    async fn run_pipeline(&mut self, end: Option<u64>) -> Result<()> {
-        if self.progress.must_stop() {
-            return Ok(());
-        }
-        let (settings, position) = (&self.member.settings, self.progress.resume_at());
-        let fetcher = Fetcher {
-            stream: Arc::clone(&settings.stream),
-            partition: self.partition,
-            reader: self.lease.reader(position).await?,
-            position,
-            end,
-            stops: settings.stops,
-            labels: self.labels.clone(),
-        };
-        let (progress, allowance) = (Arc::clone(&self.progress), self.member.allowance.clone());
-        self.run_task((self.member.work)(Feed { fetcher, progress, allowance })).await
     }
 
     /// Runs users' code in a task of its own, and commits and reports meanwhile.
@@ -190,17 +155,27 @@ impl Owner {
         &mut self,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
+        let mut parked = self.controls.parked.subscribe();
         self.task = Some(AbortOnDropHandle::new(tokio::spawn(work)));
         while let Some(task) = &mut self.task {
-            match timeout_at(self.commit_at.min(self.report_at), task).await {
-                Err(_) => self.tend().await,
-                Ok(ended) => {
+            tokio::select! {
+                biased;
+                ended = task => {
                     self.task = None;
-                    let cut_off = Error::new(ErrorKind::Handler, "the pipeline's task ended early");
-                    ended.map_err(|cause| cut_off.caused_by(cause))??;
+                    ended.map_err(ended_early)??;
                 }
+                _ = parked.changed() => {
+                    let failure = parked.borrow_and_update().clone();
+                    match failure {
+                        Some(error) => self.park(error),
+                        None => self.unpark(),
+                    }
+                }
+                () = sleep_until(self.commit_at.min(self.report_at)) => self.tend().await,
             }
         }
+        // A skip may have been the last thing that the pipeline did.
+        self.unpark();
         Ok(())
     }
 
@@ -217,24 +192,77 @@ impl Owner {
             if let Err(error) = self.commit().await {
                 tracing::warn!("{}; the next commit covers it", self.locate(error));
             }
-            self.commit_at = deadline::after(self.member.settings.commit_interval);
+            self.commit_at = deadline::after(self.settings.commit_interval);
         }
         if self.report_at <= Instant::now() {
-            self.report.counts(&self.progress, self.task.is_some());
+            self.report(self.task.is_some());
             self.report_at = deadline::after(REPORT_INTERVAL);
         }
+    }
+
+    fn report(&mut self, is_running: bool) {
+        self.progress.report_counts();
+        let progress =
+            self.redrive.as_ref().map_or(&self.progress, |redrive| &redrive.track.progress);
+        self.report.counts(progress, is_running);
+        let status = match self.report.activity(
+            &self.settings,
+            &self.controls,
+            progress,
+            self.track.is_none(),
+        ) {
+            Status::Stuck(error) => Status::Stuck(self.locate(error)),
+            status => status,
+        };
+        // Nobody waits for these, so nobody is woken.
+        self.member.statuses.send_if_modified(|statuses| {
+            if let Some(known @ (Status::Busy | Status::Idle | Status::Stuck(_))) =
+                statuses.get_mut(&self.partition)
+            {
+                *known = status;
+            }
+            false
+        });
     }
 
     async fn commit(&mut self) -> Result<()> {
         let commit = Commit { resume_at: self.progress.resume_at() };
         if self.committed.is_some_and(|committed| committed < commit) {
-            if self.is_lost() {
-                return Err(Error::new(ErrorKind::Unavailable, "cannot commit: the lease is lost"));
-            }
-            self.lease.commit(commit).await.map_err(|error| error.context("cannot commit"))?;
+            let committing = async {
+                self.prepare_commit(self.track.as_deref()).await?;
+                self.lease.commit(commit).await
+            };
+            committing.await.map_err(|error| error.context("cannot commit"))?;
             self.note_commit(commit);
         }
+        self.commit_redrive().await.map_err(|error| error.context("cannot commit a redrive"))
+    }
+
+    async fn commit_redrive(&mut self) -> Result<()> {
+        let Some(Redrive { track, committed }) = &self.redrive else { return Ok(()) };
+        let position = track.progress.resume_at();
+        if position > *committed {
+            self.prepare_commit(Some(track)).await?;
+            track
+                .source
+                .backend
+                .set_note(&self.settings.group, self.partition, Note::Redriven, position)
+                .await?;
+            self.redrive = Some(Redrive { track: Arc::clone(track), committed: position });
+        }
         Ok(())
+    }
+
+    /// Outputs must outlast a loss of power if the commit that covers them does.
+    async fn prepare_commit(&self, track: Option<&Track>) -> Result<()> {
+        if let Some(track) = track {
+            track.outbox.sync().await?;
+        }
+        if self.is_lost() {
+            Err(Error::new(ErrorKind::Unavailable, "the lease is lost"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Keeps trying to commit until `deadline`, since no later commit will cover this one.
@@ -263,23 +291,32 @@ impl Owner {
 
     fn park(&mut self, error: Error) {
         let error = self.locate(error);
-        tracing::error!("{error}; the partition is parked");
+        if self.failure.is_none() && !self.controls.must_stop.is_on() {
+            tracing::error!("{error}; the partition is parked");
+        }
         if self.committed.is_none() {
             self.member.failed_start.get_or_init(|| error.clone());
         }
         self.failure = Some(error.clone());
-        self.report.park();
+        self.report.set_parked(true);
         self.set_status(Status::Parked(error));
         // The events before the failure are committed at once.
         self.commit_at = Instant::now();
     }
 
+    fn unpark(&mut self) {
+        if self.failure.take().is_some() {
+            self.report.set_parked(false);
+            self.set_status(Status::Busy);
+        }
+    }
+
     async fn hand_over(mut self, deadline: Instant, is_drained: bool) -> Result<()> {
         let is_cut_off = !is_drained && self.task.is_some();
-        let margin = self.member.settings.commit_reserve() / 4;
+        let margin = self.settings.commit_reserve() / 4;
         if let Some(task) = self.task.take() {
             // A handler should be gone before the next owner starts, unless it blocks its thread.
-            self.progress.cut_off();
+            self.controls.is_cut_off.set(true);
             task.abort();
             let _ = timeout_at(deadline.min(deadline::after(margin)), task).await;
         }
@@ -294,12 +331,12 @@ impl Owner {
         if let Err(error) = &outcome {
             tracing::warn!("{error}; the next owner repeats what is not committed");
         }
-        if let Some(hook) = self.member.settings.on_loss.clone().filter(|_| self.is_gained) {
+        if let Some(hook) = self.settings.on_loss.clone().filter(|_| self.is_gained) {
             self.call_loss_hook(hook, deadline).await;
         }
 
         // The next owner may be in this process, so its status and gauges must not be overwritten.
-        self.report.counts(&self.progress, false);
+        self.report(false);
         let Self { member, lease, partition, report, failure, .. } = self;
         drop(report);
         member.statuses.send_modify(|statuses| {
@@ -309,7 +346,7 @@ impl Owner {
         failure.map_or(outcome, Err)
     }
 
-    async fn call_loss_hook(&self, hook: Hook, deadline: Instant) {
+    async fn call_loss_hook(&self, hook: Hook<()>, deadline: Instant) {
         let calling = AbortOnDropHandle::new(tokio::spawn(hook.call(self.handover())));
         let error = match timeout_at(deadline, calling).await {
             Ok(Ok(Ok(()))) => return,
@@ -320,7 +357,7 @@ impl Owner {
     }
 
     fn cut_off(&self) -> Error {
-        let limit = Age::from(self.member.settings.drain_time_limit);
+        let limit = Age::from(self.settings.drain_time_limit);
         let offset = self.progress.resume_at();
         let message =
             format!("the drain time limit of {limit} cut off the work from offset {offset}");
@@ -332,7 +369,7 @@ impl Owner {
         Handover {
             partition: self.partition,
             resume_at,
-            is_exclusive: !self.is_lost() && !self.progress.is_cut_off(),
+            is_exclusive: !self.is_lost() && !self.controls.is_cut_off.is_on(),
         }
     }
 
@@ -347,6 +384,6 @@ impl Owner {
     }
 
     fn locate(&self, error: Error) -> Error {
-        self.member.settings.locate(self.partition, error)
+        self.settings.locate(self.partition, error)
     }
 }

@@ -1,0 +1,71 @@
+//! `anabranch dead-letters`.
+
+use anabranch::Client;
+use anyhow::Result;
+
+use crate::event_line::LineWriter;
+use crate::output;
+use crate::terminal::{self, counted};
+
+const BYTES_PER_WRITE: usize = 64 << 10;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum DeadLetters {
+    /// Print a group's dead letters that have not been redriven, one JSON object each
+    ///
+    /// Each has its event's place, key, headers and body, and the headers anabranch-error and
+    /// anabranch-attempts.
+    #[command(after_help = "Example: anabranch dead-letters list orders billing")]
+    List {
+        /// The stream
+        stream: String,
+        /// The group
+        group: String,
+    },
+    /// Send a group's dead letters back to it, and to no other group
+    #[command(after_help = "Example: anabranch dead-letters redrive orders billing")]
+    Redrive {
+        /// The stream
+        stream: String,
+        /// The group
+        group: String,
+    },
+}
+
+impl DeadLetters {
+    pub(crate) async fn run(self, client: &Client) -> Result<()> {
+        match self {
+            Self::List { stream, group } => list(client, &stream, &group).await,
+            Self::Redrive { stream, group } => redrive(client, &stream, &group).await,
+        }
+    }
+}
+
+async fn list(client: &Client, stream: &str, group: &str) -> Result<()> {
+    let mut letters = client.stream(stream).open().await?.dead_letters(group).await?;
+    let (mut lines, mut writer) = (Vec::new(), LineWriter::default());
+    let listing = async {
+        while let Some(letter) = letters.next().await? {
+            let attempts = letter.attempts().to_string();
+            let added = [("anabranch-error", letter.error()), ("anabranch-attempts", &attempts)];
+            writer.write(letter.event(), &added, &mut lines)?;
+            if lines.len() >= BYTES_PER_WRITE {
+                output::write(&std::mem::take(&mut lines))?;
+            }
+        }
+        Ok(())
+    };
+    let listed = listing.await;
+    output::write(&lines).and(listed)
+}
+
+async fn redrive(client: &Client, stream: &str, group: &str) -> Result<()> {
+    match client.stream(stream).open().await?.redrive(group).await? {
+        0 => terminal::say(format_args!("Group {group:?} has no dead letters.")),
+        count => terminal::say(format_args!(
+            "Sent {} back to group {group:?}. Its members handle them now, or when they start.",
+            counted(count, "dead letter")
+        )),
+    }
+    Ok(())
+}

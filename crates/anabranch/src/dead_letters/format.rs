@@ -1,0 +1,163 @@
+//! A dead letter is its event's key, headers and body, with five more headers at the end. This is a
+//! stored format.
+
+use std::fmt;
+
+use anabranch_core::backend::{Fetched, Reader};
+use anabranch_core::{
+    Batch, BatchBuilder, DEAD_LETTER_ROOM_BYTES, Error, Headers, Result, Span, Timestamp,
+    encode_header,
+};
+use futures_util::future::BoxFuture;
+
+use crate::event::Origin;
+use crate::stream::SharedStream;
+
+const HEADERS: [&str; 5] = [
+    "anabranch-offset",
+    "anabranch-timestamp",
+    "anabranch-attempts",
+    "anabranch-error",
+    "anabranch-id",
+];
+
+/// With the other headers, it fits in the room that backends leave.
+const MAX_ERROR_BYTES: usize = DEAD_LETTER_ROOM_BYTES - 512;
+
+/// Which failure a dead letter records. Two with the same generation and position are copies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Identity {
+    pub(crate) is_redrive: bool,
+    pub(crate) generation: u64,
+    /// The event's offset, or in a redrive the offset of its earlier dead letter.
+    pub(crate) position: u64,
+    /// No earlier dead letter of this generation has a higher position.
+    pub(crate) highest: u64,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { is_redrive, generation, position, highest } = *self;
+        write!(f, "{}-{generation:016x}-{position:016x}-{highest:016x}", u8::from(is_redrive))
+    }
+}
+
+impl Identity {
+    fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split('-').map(|number| u64::from_str_radix(number, 16).ok());
+        let mut next = || numbers.next().flatten();
+        Some(Self {
+            is_redrive: next()? != 0,
+            generation: next()?,
+            position: next()?,
+            highest: next()?,
+        })
+    }
+}
+
+/// Another client's message may be over the limit on events.
+pub(crate) fn fits(Origin { batch, index, .. }: &Origin, source: &SharedStream) -> bool {
+    let index = *index as usize;
+    let key = batch.stored_key(index).unwrap_or_default();
+    key.len() + batch.headers(index).encoded().len() + batch.body(index).len()
+        <= source.backend.layout().max_event_bytes
+}
+
+pub(crate) struct Letter<'a> {
+    pub(crate) origin: &'a Origin,
+    pub(crate) error: &'a Error,
+    pub(crate) identity: Identity,
+}
+
+impl Letter<'_> {
+    pub(crate) fn encode(&self, source: &SharedStream) -> Result<BatchBuilder> {
+        let (origin, batch, index) = (self.origin, &self.origin.batch, self.origin.index());
+        let (key, mut headers, body, mut error) = match fits(origin, source) {
+            true => (
+                batch.stored_key(index),
+                batch.headers(index).encoded().to_vec(),
+                batch.body(index),
+                self.error.to_string(),
+            ),
+            false => {
+                (None, Vec::new(), &[][..], format!("it was too large to keep: {}", self.error))
+            }
+        };
+        error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
+        let numbers = [origin.offset(), origin.span().timestamp.0, origin.attempt.into()]
+            .map(|number| number.to_string());
+        let values = numbers.into_iter().chain([error, self.identity.to_string()]);
+        HEADERS
+            .into_iter()
+            .zip(values)
+            .for_each(|(name, value)| encode_header(&mut headers, name, &value));
+
+        let mut letter = BatchBuilder::new(Vec::new()).limiting_events_to(usize::MAX);
+        let pushed = letter.push(key, &headers, None, |out| {
+            out.extend_from_slice(body);
+            Ok(())
+        });
+        pushed.map(|()| letter).map_err(|_| Error::invalid("its dead letter is too large"))
+    }
+}
+
+/// What a dead letter says of its event.
+pub(super) struct Record<'a> {
+    /// How much of the encoded headers is the event's own.
+    header_bytes: usize,
+    offset: u64,
+    timestamp: Timestamp,
+    pub(super) attempts: u32,
+    pub(super) error: &'a str,
+    pub(super) identity: Identity,
+}
+
+impl<'a> Record<'a> {
+    /// `None` for an event that someone else has put into the stream.
+    pub(super) fn parse(headers: Headers<'a>) -> Option<Self> {
+        let own = headers.iter().count().checked_sub(HEADERS.len())?;
+        let mut added = headers.iter().skip(own).zip(HEADERS);
+        let mut next =
+            || added.next().and_then(|((name, value), wanted)| (name == wanted).then_some(value));
+        Some(Self {
+            header_bytes: headers
+                .iter()
+                .take(own)
+                .map(|(name, value)| 8 + name.len() + value.len())
+                .sum(),
+            offset: next()?.parse().ok()?,
+            timestamp: Timestamp(next()?.parse().ok()?),
+            attempts: next()?.parse().ok()?,
+            error: next()?,
+            identity: Identity::parse(next()?)?,
+        })
+    }
+}
+
+/// Dead letters as the events that they were.
+pub(super) fn restore(letters: &Batch) -> Batch {
+    let restore_one = |(index, span): (usize, &Span)| {
+        let mut span = span.clone();
+        let Some(record) = Record::parse(letters.headers(index)) else {
+            return (span.offset, span);
+        };
+        span.timestamp = record.timestamp;
+        span.parts.headers.end = span.parts.headers.start + record.header_bytes as u32;
+        (record.offset, span)
+    };
+    let (first_offsets, spans) = letters.spans().iter().enumerate().map(restore_one).unzip();
+    Batch::redriven(letters.partition(), letters.data().clone(), spans, first_offsets)
+}
+
+pub(crate) struct RedriveReader(pub(crate) Box<dyn Reader>);
+
+impl Reader for RedriveReader {
+    fn next<'a: 'b, 'b>(&'a mut self) -> BoxFuture<'b, Result<Fetched>> {
+        Box::pin(async move {
+            Ok(match self.0.next().await? {
+                Fetched::Batch(letters) => Fetched::Batch(restore(&letters)),
+                overtaken => overtaken,
+            })
+        })
+    }
+}

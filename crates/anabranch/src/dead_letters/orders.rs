@@ -1,0 +1,80 @@
+//! What an operator asks of a group. An order is only a note: the partition's owner carries it out,
+//! now or when there next is one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_core::backend::Note;
+use anabranch_core::{Error, Result, random_u64};
+
+use super::DeadLetters;
+use crate::fetcher::{Fetch, Fetcher};
+use crate::stream::SharedStream;
+
+/// Returns how many dead letters were waiting.
+pub(crate) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
+    let (mut waiting, mut counts) =
+        (DeadLetters::open(source, group).await?, vec![0; source.partitions() as usize]);
+    let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
+    while let Some(letter) = waiting.next().await? {
+        counts[letter.event().partition() as usize] += 1;
+    }
+    for (partition, _) in (0..).zip(&counts).filter(|&(_, &count)| count > 0) {
+        let end = letters.bounds(partition).await?.end;
+        let noting = letters.backend.set_note(group, partition, Note::RedriveEnd, end);
+        noting.await.map_err(letters.locate(partition))?;
+        call_owner(source, group, partition).await.map_err(source.locate(partition))?;
+    }
+    Ok(counts.iter().sum())
+}
+
+/// The offsets of the dead letters that are ordered to be redriven, and have not been.
+pub(crate) async fn pending_redrive(
+    letters: &SharedStream,
+    group: &str,
+    partition: u32,
+) -> Result<Range<u64>> {
+    let note = |note| letters.backend.note(group, partition, note);
+    Ok(note(Note::Redriven).await?.unwrap_or(0)..note(Note::RedriveEnd).await?.unwrap_or(0))
+}
+
+pub(crate) async fn skip(
+    source: &Arc<SharedStream>,
+    group: &str,
+    partition: u32,
+    offset: u64,
+) -> Result<()> {
+    source.check_group(group).await?;
+    source.backend.layout().check_partition(partition)?;
+    let ordering = async {
+        if !has_event_at(source, partition, offset).await? {
+            return Err(Error::invalid(format!("there is no event at offset {offset}")));
+        }
+        if source
+            .backend
+            .committed(group, partition)
+            .await?
+            .is_some_and(|commit| commit.resume_at > offset)
+        {
+            return Err(Error::invalid(format!("group {group:?} is past offset {offset} already")));
+        }
+        super::create(source, group).await?;
+        source.backend.set_note(group, partition, Note::Skip, offset + 1).await?;
+        call_owner(source, group, partition).await
+    };
+    ordering.await.map_err(source.locate(partition))
+}
+
+async fn has_event_at(source: &Arc<SharedStream>, partition: u32, offset: u64) -> Result<bool> {
+    let bounds = source.backend.bounds(partition).await?;
+    if !(bounds.first..bounds.end).contains(&offset) {
+        return Ok(false);
+    }
+    let fetched = Fetcher::between(source, partition, offset..offset + 1).await?.next().await?;
+    Ok(matches!(fetched, Fetch::Events { .. }))
+}
+
+/// Owners watch this one note, and look at the others when it changes.
+async fn call_owner(source: &SharedStream, group: &str, partition: u32) -> Result<()> {
+    source.backend.set_note(group, partition, Note::Call, random_u64() & Note::MAX).await
+}

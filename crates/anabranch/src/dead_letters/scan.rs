@@ -1,0 +1,87 @@
+//! Looking through a partition's dead letters for the events that need nothing more.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_core::Result;
+
+use super::format::{Identity, Record};
+use crate::fetcher::{Fetch, Fetcher};
+use crate::stream::SharedStream;
+
+const FIRST_WINDOW: u64 = 256;
+
+/// A copy is written by a second try or a rival owner, so it follows its original closely.
+const COPY_DISTANCE: u64 = 100_000;
+
+/// Calls `visit` with the offset and the identity of each dead letter.
+async fn scan(
+    letters: &Arc<SharedStream>,
+    partition: u32,
+    offsets: Range<u64>,
+    mut visit: impl FnMut(u64, Identity),
+) -> Result<()> {
+    let mut fetcher = Fetcher::between(letters, partition, offsets).await?;
+    loop {
+        match fetcher.next().await.map_err(letters.locate(partition))? {
+            Fetch::End => return Ok(()),
+            Fetch::Skipped => {}
+            Fetch::Events { batch, count } => {
+                for (index, span) in batch.spans()[..count].iter().enumerate() {
+                    Record::parse(batch.headers(index))
+                        .inspect(|record| visit(span.offset, record.identity));
+                }
+            }
+        }
+    }
+}
+
+/// The offsets from `commit` on whose events are dead letters already. It reads back from the end,
+/// only as far as there can be any.
+pub(crate) async fn set_aside_since(
+    letters: &Arc<SharedStream>,
+    partition: u32,
+    generation: u64,
+    commit: u64,
+) -> Result<BTreeSet<u64>> {
+    let bounds = letters.bounds(partition).await?;
+    let (mut found, mut end, mut window, mut is_far_enough) =
+        (BTreeSet::new(), bounds.end, FIRST_WINDOW, false);
+    while end > bounds.first && !is_far_enough {
+        let start = end.saturating_sub(window).max(bounds.first);
+        let visit = |_, letter: Identity| {
+            let is_ours = letter.generation == generation;
+            found.extend(Some(letter.position).filter(|&position| is_ours && position >= commit));
+            is_far_enough |= !letter.is_redrive && (!is_ours || letter.highest < commit);
+        };
+        scan(letters, partition, start..end, visit).await?;
+        (end, window) = (start, window.saturating_mul(4));
+    }
+    Ok(found)
+}
+
+/// The dead letters from `from` on that are copies, or that have failed again.
+pub(crate) async fn settled_in_redrive(
+    letters: &Arc<SharedStream>,
+    partition: u32,
+    generation: u64,
+    from: u64,
+) -> Result<BTreeSet<u64>> {
+    let bounds = letters.bounds(partition).await?;
+    let (mut seen, mut settled) = (HashSet::new(), BTreeSet::new());
+    let visit = |offset, letter: Identity| {
+        let is_copy = !seen.insert((letter.generation, letter.position));
+        let has_failed_again = letter.is_redrive && letter.generation == generation;
+        let found = [is_copy.then_some(offset), has_failed_again.then_some(letter.position)];
+        settled.extend(found.into_iter().flatten().filter(|&offset| offset >= from));
+    };
+    scan(
+        letters,
+        partition,
+        from.saturating_sub(COPY_DISTANCE).max(bounds.first)..bounds.end,
+        visit,
+    )
+    .await?;
+    Ok(settled)
+}

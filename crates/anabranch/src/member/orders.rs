@@ -1,0 +1,64 @@
+//! Watching for an operator's orders to one partition.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Result;
+use anabranch_core::backend::Note;
+
+use super::Settings;
+use crate::dead_letters::pending_redrive;
+use crate::outage::outlast;
+use crate::track::Controls;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Orders {
+    settings: Arc<Settings>,
+    controls: Arc<Controls>,
+    partition: u32,
+    last_call: Option<u64>,
+}
+
+impl Orders {
+    pub(super) fn new(settings: &Arc<Settings>, controls: &Arc<Controls>, partition: u32) -> Self {
+        Self {
+            settings: Arc::clone(settings),
+            controls: Arc::clone(controls),
+            partition,
+            last_call: None,
+        }
+    }
+
+    pub(super) async fn keep_looking(&mut self) -> Infallible {
+        let mut was_failing = false;
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let outcome = self.look().await;
+            if let (Err(error), false) = (&outcome, was_failing) {
+                let error = error.clone().context("cannot look for orders to skip or redrive");
+                tracing::warn!("{}", self.settings.locate(self.partition, error));
+            }
+            was_failing = outcome.is_err();
+        }
+    }
+
+    pub(super) async fn look(&mut self) -> Result<()> {
+        let (settings, partition) = (&*self.settings, self.partition);
+        let note =
+            |note| outlast(move || settings.stream.backend.note(&settings.group, partition, note));
+        let call = note(Note::Call).await?;
+        if call == self.last_call {
+            return Ok(());
+        }
+        self.controls.skip.send_replace(note(Note::Skip).await?.and_then(|end| end.checked_sub(1)));
+        let letters = settings.letter_box().await?;
+        if !outlast(|| pending_redrive(letters, &settings.group, partition)).await?.is_empty() {
+            self.controls.must_redrive.set(true);
+            self.controls.must_end.set(true);
+        }
+        self.last_call = call;
+        Ok(())
+    }
+}

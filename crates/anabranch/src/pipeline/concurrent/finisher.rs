@@ -1,0 +1,72 @@
+//! Taking finished events to the end of the pipeline, in the order of the source.
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+
+use super::ring::{Entry, Fate};
+use super::{Finished, Released};
+use crate::pipeline::end::End;
+use crate::pipeline::flow::{Downstream, Flow, Flush, sleep_until};
+use crate::pipeline::ordered::pass_over;
+use crate::pipeline::sinks::Sink;
+use crate::track::{Mark, Track};
+
+pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
+    track: &Track,
+    mut end: End<T, K>,
+    mut finished: UnboundedReceiver<Finished<T>>,
+    releases: UnboundedSender<Released>,
+) -> Flow {
+    let mut mark = track.progress.point().mark;
+    let finishing = async {
+        loop {
+            // What is at hand joins a batch, whether that is due or not.
+            let next = tokio::select! {
+                biased;
+                next = finished.recv() => next,
+                () = sleep_until(end.due_at()), if finished.is_empty() => {
+                    end.flush(Flush::Due).await?;
+                    continue;
+                }
+            };
+            match next {
+                None => return Ok(()),
+                Some(Finished::Move(offset, next_stored_at)) => {
+                    mark.move_to(offset, next_stored_at)
+                }
+                Some(Finished::Event(entry)) => {
+                    let released = Released { bytes: entry.bytes, key: entry.key };
+                    finish(track, &mut end, &mut mark, entry).await?;
+                    if released.bytes > 0 || released.key.is_some() {
+                        let _ = releases.send(released);
+                    }
+                }
+            }
+            end.mark(&mark);
+        }
+    };
+    let outcome = finishing.await;
+    if outcome.is_err() {
+        track.controls.must_end.set(true);
+    }
+    end.flush(Flush::All).await.and(outcome)
+}
+
+async fn finish<T: Send + 'static, K: Sink<T>>(
+    track: &Track,
+    end: &mut End<T, K>,
+    mark: &mut Mark,
+    entry: Entry<T>,
+) -> Flow {
+    let Entry { origin, fate, started_at, .. } = entry;
+    let taken = match fate {
+        Some(Fate::Done(outputs)) => end.take(outputs).await,
+        Some(Fate::Failed(fault)) => Err(fault),
+        Some(Fate::Screened(screen)) => pass_over(screen, origin.clone(), track, end).await,
+        None => Ok(()),
+    };
+    if let Err(fault) = taken {
+        end.recover(origin.clone(), fault).await?;
+    }
+    mark.step_over(&origin.batch, origin.index(), started_at);
+    Ok(())
+}

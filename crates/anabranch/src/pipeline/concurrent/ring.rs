@@ -1,0 +1,119 @@
+//! The unfinished events of a partition, in order, and which of them may run.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry as Slot;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::hash::BuildHasher;
+
+use tokio::time::Instant;
+
+use crate::event::Origin;
+use crate::failure::Fault;
+use crate::pipeline::attempt::Outputs;
+use crate::track::Screen;
+
+/// A key's hash. Two keys that share one only wait for each other.
+pub(super) type Key = u64;
+
+/// Counts the events that have joined the ring.
+pub(super) type Ticket = u64;
+
+pub(super) struct Entry<T> {
+    pub(super) origin: Origin,
+    /// For as long as it keeps the later events of its key waiting.
+    pub(super) key: Option<Key>,
+    pub(super) fate: Option<Fate<T>>,
+    pub(super) started_at: Option<Instant>,
+    /// What comes free once it is finished: its fetch, if it is the last of that.
+    pub(super) bytes: usize,
+}
+
+pub(super) enum Fate<T> {
+    Done(Outputs<T>),
+    Failed(Fault),
+    Screened(Screen),
+}
+
+pub(super) struct Ring<T> {
+    entries: VecDeque<Entry<T>>,
+    front: Ticket,
+    /// Oldest first, so that the commit moves.
+    ready: BinaryHeap<Reverse<Ticket>>,
+    /// For each key that has an event under way, the events behind that.
+    queues: HashMap<Key, VecDeque<Ticket>>,
+}
+
+impl<T> Ring<T> {
+    pub(super) fn new() -> Self {
+        Self {
+            entries: VecDeque::new(),
+            front: 0,
+            ready: BinaryHeap::new(),
+            queues: HashMap::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The ticket that the next event will get.
+    pub(super) fn end(&self) -> Ticket {
+        self.front + self.entries.len() as u64
+    }
+
+    pub(super) fn push(&mut self, origin: Origin, keeps_key_order: bool, bytes: usize) {
+        let ticket = self.end();
+        let key = keeps_key_order
+            .then(|| self.queues.hasher().hash_one(origin.batch.key(origin.index())));
+        self.entries.push_back(Entry { origin, key, fate: None, started_at: None, bytes });
+        match key.map(|key| self.queues.entry(key)) {
+            Some(Slot::Occupied(mut queue)) => return queue.get_mut().push_back(ticket),
+            Some(Slot::Vacant(free)) => drop(free.insert(VecDeque::new())),
+            None => {}
+        }
+        self.make_ready(ticket);
+    }
+
+    pub(super) fn get(&mut self, ticket: Ticket) -> &mut Entry<T> {
+        &mut self.entries[(ticket - self.front) as usize]
+    }
+
+    pub(super) fn make_ready(&mut self, ticket: Ticket) {
+        self.ready.push(Reverse(ticket));
+    }
+
+    pub(super) fn next_ready(&self) -> Option<Ticket> {
+        self.ready.peek().map(|&Reverse(ticket)| ticket).filter(|&ticket| ticket < self.end())
+    }
+
+    pub(super) fn take_ready(&mut self) {
+        self.ready.pop();
+    }
+
+    pub(super) fn finish(&mut self, ticket: Ticket, fate: Fate<T>, frees_key: bool) {
+        let entry = self.get(ticket);
+        entry.fate = Some(fate);
+        if let Some(key) = entry.key.take_if(|_| frees_key) {
+            self.free(key);
+        }
+    }
+
+    pub(super) fn free(&mut self, key: Key) {
+        match self.queues.get_mut(&key).and_then(VecDeque::pop_front) {
+            Some(next) => self.make_ready(next),
+            None => drop(self.queues.remove(&key)),
+        }
+    }
+
+    pub(super) fn pop_finished(&mut self) -> Option<Entry<T>> {
+        let entry = self.entries.pop_front_if(|front| front.fate.is_some())?;
+        self.front += 1;
+        Some(entry)
+    }
+
+    /// Forgets the events from `end` on. No event may join after this.
+    pub(super) fn truncate(&mut self, end: Ticket) {
+        self.entries.truncate(end.saturating_sub(self.front) as usize);
+    }
+}

@@ -1,0 +1,242 @@
+//! Starting events as places, keys, the buffer and the rate limit allow.
+
+use std::future::{Ready, ready};
+use std::ops::Range;
+
+use anabranch_core::{Batch, Result};
+use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, Join, join};
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::Instant;
+
+use super::ring::{Entry, Fate, Ring, Ticket};
+use super::{Finished, Released};
+use crate::event::Origin;
+use crate::failure::Fault;
+use crate::fetcher::Fetch;
+use crate::pipeline::Feed;
+use crate::pipeline::attempt::{Attempt, Outputs};
+use crate::pipeline::flow::{Flow, sleep_until};
+use crate::pipeline::pace::Pace;
+use crate::track::{Screen, Track};
+
+type Ticketed<'a, T> = FuturesUnordered<Join<Ready<Ticket>, BoxFuture<'a, T>>>;
+
+pub(super) struct Scheduler<'a, T> {
+    feed: Feed,
+    track: &'a Track,
+    stages: &'a dyn Attempt<T>,
+    at_once: usize,
+    ring: Ring<T>,
+    running: Ticketed<'a, Flow<Outputs<T>>>,
+    /// Each gives its event's last fault back when it is time for a retry, or else a halt.
+    resting: Ticketed<'a, Fault>,
+    /// Fetched events that have not joined the ring, and the bytes that they count for.
+    fetched: Option<(Batch, Range<usize>, usize)>,
+    held_bytes: usize,
+    /// How many events the track had finished before.
+    finished_before: u64,
+    /// One above the highest ticket that has run.
+    started_end: Ticket,
+    /// A turn under the rate limit that is booked and not yet used.
+    turn: Option<Instant>,
+    pace: Pace,
+    /// Why no more events are fetched.
+    ending: Option<Result<()>>,
+    is_cut_short: bool,
+    finished: UnboundedSender<Finished<T>>,
+    released: UnboundedReceiver<Released>,
+}
+
+impl<'a, T: Send + 'static> Scheduler<'a, T> {
+    pub(super) fn new(
+        feed: Feed,
+        track: &'a Track,
+        stages: &'a dyn Attempt<T>,
+        at_once: usize,
+        finished: UnboundedSender<Finished<T>>,
+        released: UnboundedReceiver<Released>,
+    ) -> Self {
+        Self {
+            feed,
+            track,
+            stages,
+            at_once,
+            ring: Ring::new(),
+            running: FuturesUnordered::new(),
+            resting: FuturesUnordered::new(),
+            fetched: None,
+            held_bytes: 0,
+            finished_before: track.progress.finished(),
+            started_end: 0,
+            turn: None,
+            pace: Pace::new(),
+            ending: None,
+            is_cut_short: false,
+            finished,
+            released,
+        }
+    }
+
+    pub(super) async fn run(mut self) -> Result<()> {
+        let (track, mut parked) = (self.track, self.track.controls.parked.subscribe());
+        loop {
+            if track.controls.must_end.is_on() && !self.is_cut_short {
+                self.cut_short();
+            }
+            let (is_paused, is_parked) = (track.is_paused(), parked.borrow_and_update().is_some());
+            let is_hungry = !is_paused && !is_parked && self.start_all();
+            while let Some(entry) = self.ring.pop_finished() {
+                let _ = self.finished.send(Finished::Event(entry));
+            }
+            if self.ring.is_empty() && self.fetched.is_none() {
+                if !self.is_cut_short {
+                    let _ = self.finished.send(Finished::Move(self.feed.position(), None));
+                }
+                if let Some(outcome) = self.ending.take() {
+                    return outcome;
+                }
+            }
+            let may_fetch =
+                is_hungry && self.ending.is_none() && self.held_bytes < track.settings.buffer_bytes;
+            let may_start = !is_paused && !is_parked && self.running.len() < self.at_once;
+            let turn = self.turn.filter(|_| may_start && self.ring.next_ready().is_some());
+            let position = self.feed.position();
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                Some(Released { bytes, key }) = self.released.recv() => {
+                    self.held_bytes -= bytes;
+                    key.into_iter().for_each(|key| self.ring.free(key));
+                }
+                Some((ticket, fault)) = self.resting.next() => self.rested(ticket, fault),
+                Some((ticket, outcome)) = self.running.next() => self.ran(ticket, outcome),
+                fetch = self.feed.next(), if may_fetch => self.take(fetch, position),
+                () = track.controls.must_end.wait_until(true), if !self.is_cut_short => {}
+                () = track.wait_while_paused(), if is_paused => {}
+                _ = parked.changed(), if is_parked => {}
+                () = sleep_until(turn) => {}
+            }
+        }
+    }
+
+    /// An event that was passed over by a later one has to finish, or that one would repeat. With a
+    /// limit on events, all that were taken do.
+    fn cut_short(&mut self) {
+        if !self.track.controls.allowance.as_ref().is_some_and(|allowance| allowance.is_used_up()) {
+            self.ring.truncate(self.started_end);
+        }
+        self.track.progress.set_started(self.finished_before + self.ring.end());
+        (self.fetched, self.is_cut_short) = (None, true);
+        self.ending.get_or_insert(Ok(()));
+    }
+
+    /// Says whether there is a place left and no event for it.
+    fn start_all(&mut self) -> bool {
+        while self.running.len() < self.at_once {
+            match self.ring.next_ready() {
+                Some(ticket) if self.start(ticket) => {}
+                None if self.admit() => {}
+                ready => return ready.is_none() && self.fetched.is_none(),
+            }
+        }
+        false
+    }
+
+    fn admit(&mut self) -> bool {
+        let Some((batch, indexes, bytes)) = &mut self.fetched else { return false };
+        if !self.track.controls.may_take_one() {
+            return false;
+        }
+        let origin = Origin::new(batch, indexes.start);
+        indexes.start += 1;
+        let is_last = indexes.start == indexes.end;
+        self.ring.push(
+            origin,
+            self.track.settings.concurrency.keeps_key_order(),
+            if is_last { *bytes } else { 0 },
+        );
+        self.fetched.take_if(|_| is_last);
+        self.track.progress.set_started(self.finished_before + self.ring.end());
+        true
+    }
+
+    /// `false` if it has to wait for its turn.
+    fn start(&mut self, ticket: Ticket) -> bool {
+        let (track, entry) = (self.track, self.ring.get(ticket));
+        let origin = &entry.origin;
+        let screen = if origin.attempt == 1 {
+            track.screen(&origin.batch, origin.index())
+        } else {
+            Screen::Run
+        };
+        if screen != Screen::Run {
+            self.ring.take_ready();
+            self.ring.finish(ticket, Fate::Screened(screen), true);
+            return true;
+        }
+        if let Some(rate) = &track.settings.rate {
+            self.turn = self
+                .turn
+                .map_or_else(|| rate.book(), |turn| (turn > Instant::now()).then_some(turn));
+            if self.turn.is_some() {
+                return false;
+            }
+        }
+        entry.started_at = entry.started_at.or(self.pace.tick());
+        self.running.push(join(ready(ticket), self.stages.attempt(track, origin.clone())));
+        self.started_end = self.started_end.max(ticket + 1);
+        self.ring.take_ready();
+        true
+    }
+
+    fn ran(&mut self, ticket: Ticket, outcome: Flow<Outputs<T>>) {
+        let fault = match outcome {
+            Ok(outputs) => return self.ring.finish(ticket, Fate::Done(outputs), true),
+            Err(fault) => fault,
+        };
+        let (track, origin) = (self.track, &self.ring.get(ticket).origin);
+        let Some(retry_at) = track.retry_at(origin, &fault) else {
+            return self.give_up(ticket, fault);
+        };
+        let position = origin.position();
+        let resting = async move {
+            let rested =
+                track.wait_to_retry(retry_at, &fault.error, |skipped| skipped == position).await;
+            rested.map_or_else(Fault::from, |()| fault)
+        };
+        self.resting.push(join(ready(ticket), Box::pin(resting)));
+    }
+
+    fn rested(&mut self, ticket: Ticket, fault: Fault) {
+        let origin = &mut self.ring.get(ticket).origin;
+        if !fault.may_pass() || self.track.gives_up_on(origin) {
+            return self.give_up(ticket, fault);
+        }
+        *origin = self.track.again(origin);
+        self.ring.make_ready(ticket);
+    }
+
+    /// An event that will park its partition keeps its key until it is skipped.
+    fn give_up(&mut self, ticket: Ticket, fault: Fault) {
+        let frees_key = !fault.is_halt() && self.track.will_go_past(&self.ring.get(ticket).origin);
+        self.ring.finish(ticket, Fate::Failed(fault), frees_key);
+    }
+
+    fn take(&mut self, fetch: Result<Fetch>, position: u64) {
+        match fetch {
+            Ok(Fetch::Events { batch, count }) => {
+                if let Some(first) = batch.spans().first().filter(|_| self.ring.is_empty()) {
+                    let _ = self.finished.send(Finished::Move(position, Some(first.timestamp)));
+                }
+                let bytes = batch.retained_bytes() + count * size_of::<Entry<T>>();
+                self.held_bytes += bytes;
+                self.fetched = Some((batch, 0..count, bytes));
+                self.pace.read_next();
+            }
+            Ok(Fetch::Skipped) => {}
+            ended => self.ending = Some(ended.map(drop)),
+        }
+    }
+}

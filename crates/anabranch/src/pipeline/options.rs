@@ -1,0 +1,183 @@
+//! A pipeline's options. They hold for all its stages, wherever they are given.
+
+use std::time::{Duration, SystemTime};
+
+use anabranch_core::{Error, Start};
+
+use super::{Concurrency, Pipeline, Stages};
+use crate::member::Hook;
+use crate::rate::RateLimit;
+use crate::{ByteSize, Failure, Handover, Pattern, Retry};
+
+const DEFAULT_DEAD_LETTERS_IN_A_ROW: u32 = 1000;
+
+/// Which events are taken.
+impl<S: Stages> Pipeline<S> {
+    /// Where the group starts on a partition that has no commit; [`Start::First`] by default. A
+    /// commit always wins.
+    pub fn start(mut self, start: Start) -> Self {
+        self.settings.start = start;
+        self
+    }
+
+    /// Stops once the group has committed all that the stream holds when this member starts.
+    pub fn until_end(mut self) -> Self {
+        self.settings.stops.at_end = true;
+        self
+    }
+
+    /// Stops once the group has committed the events stored before `time`, and takes no later one.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        self.settings.stops.set_time(time);
+        self
+    }
+
+    /// Stops once this member has taken so many events from the stream, and finished them.
+    pub fn limit(mut self, events: u64) -> Self {
+        self.settings.limit = Some(events);
+        self
+    }
+
+    /// Parks a partition with [`Overtaken`](crate::ErrorKind::Overtaken) when retention has removed
+    /// events that the group had not finished. By default the member warns, counts them, and goes
+    /// on with the oldest that is left.
+    pub fn stop_if_overtaken(mut self) -> Self {
+        self.settings.stops.if_overtaken = true;
+        self
+    }
+
+    /// Takes only the events that match `pattern`, and does not even decode the others. They count
+    /// as filtered. If it is called again, an event has to match each pattern.
+    pub fn matching(mut self, pattern: Pattern) -> Self {
+        self.settings.patterns.push(pattern);
+        self
+    }
+
+    /// Passes over events that were stored more than `age` ago, and counts them as expired. One that
+    /// is being retried expires too.
+    pub fn expire_after(mut self, age: Duration) -> Self {
+        self.settings.max_age = Some(age);
+        self
+    }
+
+    /// Asks `hook` where to start whenever this member gains a partition. Its answer wins over the
+    /// group's commit, so a handler can keep the offset in the transaction that writes its rows.
+    /// Answer with one above the last offset that was handled.
+    ///
+    /// The hook is retried as an event is, and its last failure parks the partition. Commits go on,
+    /// for the sake of lag.
+    pub fn resume_from<F, R>(mut self, hook: F) -> Self
+    where
+        F: Fn(Handover) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<Start, Failure>> + Send + 'static,
+    {
+        self.settings.resume_from = Some(Hook::new("resume_from", hook));
+        self
+    }
+}
+
+/// How fast they are worked on.
+impl<S: Stages> Pipeline<S> {
+    /// How many events of each partition are worked on at once; one by default.
+    pub fn concurrency(mut self, concurrency: Concurrency) -> Self {
+        self.settings.concurrency = concurrency;
+        self
+    }
+
+    /// Starts at most `attempts` in each `period`, evenly spaced, over all this member's partitions.
+    /// Retries count too.
+    pub fn rate_limit(mut self, attempts: u32, period: Duration) -> Self {
+        self.settings.rate = period.checked_div(attempts).map(RateLimit::new);
+        if attempts == 0 {
+            self.settings.misuse = Some(Error::invalid("rate_limit needs attempts above 0"));
+        }
+        self
+    }
+
+    /// How much each partition may hold in events that are fetched and not finished; 8 MiB by
+    /// default. That is how far other keys get ahead of one that is blocked. As much again may be
+    /// outputs that are not yet stored.
+    pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
+        self.settings.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
+        self
+    }
+}
+
+/// What a failure leads to.
+impl<S: Stages> Pipeline<S> {
+    /// When and how often a failed event is tried again. **A retry decodes the event again and runs
+    /// every stage again**, also those that had succeeded.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.settings.retry = retry;
+        self
+    }
+
+    /// Fails an attempt when the call of an async stage or handler takes longer than `limit`. The
+    /// call's future is dropped. There is no limit by default.
+    pub fn attempt_time_limit(mut self, limit: Duration) -> Self {
+        self.settings.time_limit = Some(limit);
+        self
+    }
+
+    /// Sets an event aside when it gets no other attempt, and goes on. Dead letters are kept until
+    /// they are [redriven](crate::Stream::redrive).
+    ///
+    /// After 1,000 of them with no success in between, the next parks its partition instead.
+    pub fn dead_letters(self) -> Self {
+        self.dead_letters_in_a_row(DEFAULT_DEAD_LETTERS_IN_A_ROW)
+    }
+
+    /// As [`dead_letters`](Self::dead_letters), with another number than 1,000.
+    pub fn dead_letters_in_a_row(mut self, most: u32) -> Self {
+        self.settings.dead_letters = Some(most);
+        self
+    }
+
+    /// [`Handle::health`](crate::Handle::health) calls a partition stuck once its oldest unfinished
+    /// event has stayed the same for this long; 30 s by default.
+    pub fn stuck_after(mut self, time: Duration) -> Self {
+        self.settings.stuck_after = time;
+        self
+    }
+}
+
+/// Commits and hand-overs.
+impl<S: Stages> Pipeline<S> {
+    /// How often finished events are committed; every second by default. A crash repeats up to this
+    /// much work. Every stop and hand-over commits too.
+    pub fn commit_interval(mut self, interval: Duration) -> Self {
+        self.settings.commit_interval = interval;
+        self
+    }
+
+    /// How long a stop or a hand-over may take; 20 s by default. The last quarter, or 2 s if that
+    /// is less, is kept for the commit. Work that is still running by then is dropped uncommitted.
+    ///
+    /// On RabbitMQ keep it under 50 s, after which a hand-over ends with no last commit.
+    pub fn drain_time_limit(mut self, limit: Duration) -> Self {
+        self.settings.drain_time_limit = limit;
+        self
+    }
+
+    /// Calls `hook` when this member has gained a partition, before its first event. It is
+    /// retried as an event is, and its last failure parks the partition.
+    pub fn on_gain<F, R>(mut self, hook: F) -> Self
+    where
+        F: Fn(Handover) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.settings.on_gain = Some(Hook::new("on_gain", hook));
+        self
+    }
+
+    /// Calls `hook` when this member gives a partition up: after the last commit and before any
+    /// other member can start, within the drain time limit. A failure is logged.
+    pub fn on_loss<F, R>(mut self, hook: F) -> Self
+    where
+        F: Fn(Handover) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<(), Failure>> + Send + 'static,
+    {
+        self.settings.on_loss = Some(Hook::new("on_loss", hook));
+        self
+    }
+}

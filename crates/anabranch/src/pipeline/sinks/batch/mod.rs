@@ -1,0 +1,165 @@
+//! `for_each_batch`: hold outputs, and their marks, until the handler has taken them.
+
+mod mend;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Batch;
+use tokio::time::Instant;
+
+use self::mend::Mender;
+use super::Sink;
+use crate::event::Origin;
+use crate::pipeline::attempt::Attempt;
+use crate::pipeline::flow::{Flow, Outcome};
+use crate::track::{Point, Sample, Track};
+use crate::{Event, Failure, deadline};
+
+/// Filtered events go on being timed while a batch waits.
+const MAX_HELD_SAMPLES: usize = 1024;
+
+pub(in crate::pipeline) struct Batching<F> {
+    pub(in crate::pipeline) handler: F,
+    pub(in crate::pipeline) max_events: usize,
+    pub(in crate::pipeline) max_wait: Duration,
+}
+
+pub(in crate::pipeline) struct BatchSink<T, F> {
+    batching: Arc<Batching<F>>,
+    track: Arc<Track>,
+    stages: Arc<dyn Attempt<T>>,
+    held: Option<Held<T>>,
+    /// The last point that was passed on.
+    passed: Point,
+    /// How many events were counted as handled when they arrived, and then were not.
+    unhandled: u64,
+    /// An event that was run again from the start, so that the rest of its outputs are not wanted.
+    redone: Option<Origin>,
+}
+
+struct Held<T> {
+    events: Vec<Event<T>>,
+    origins: Origins,
+    /// One event keeps its whole fetch alive, so a count alone would not bound memory.
+    bytes: usize,
+    due_at: Instant,
+    point: Option<Point>,
+    samples: Vec<Sample>,
+}
+
+/// Where the held outputs came from, with no count of references per output.
+#[derive(Default)]
+struct Origins {
+    fetches: Vec<Batch>,
+    /// The fetch, the index in it, and the attempt.
+    places: Vec<(u32, u32, u32)>,
+}
+
+impl Origins {
+    /// Returns the bytes that this newly keeps alive.
+    fn push(&mut self, Origin { batch, index, attempt }: &Origin) -> usize {
+        let is_new = !self.fetches.last().is_some_and(|last| last.is_same(batch));
+        self.fetches.extend(is_new.then(|| batch.clone()));
+        self.places.push((self.fetches.len() as u32 - 1, *index, *attempt));
+        if is_new { batch.retained_bytes() } else { 0 }
+    }
+
+    fn expand(self) -> Vec<Origin> {
+        let expand = |(fetch, index, attempt)| Origin {
+            batch: self.fetches[fetch as usize].clone(),
+            index,
+            attempt,
+        };
+        self.places.iter().copied().map(expand).collect()
+    }
+}
+
+impl<T, F> BatchSink<T, F> {
+    pub(in crate::pipeline) fn new(
+        batching: Arc<Batching<F>>,
+        track: Arc<Track>,
+        stages: Arc<dyn Attempt<T>>,
+    ) -> Self {
+        Self {
+            batching,
+            passed: track.progress.point(),
+            track,
+            stages,
+            held: None,
+            unhandled: 0,
+            redone: None,
+        }
+    }
+
+    fn pass_on(&mut self, point: &Point) {
+        self.passed = Point { handled: point.handled.saturating_sub(self.unhandled), ..*point };
+        self.track.finish_up_to(&self.passed);
+    }
+}
+
+impl<T: Send + 'static, F, R> Sink<T> for BatchSink<T, F>
+where
+    F: Fn(Vec<Event<T>>) -> R + Send + Sync + 'static,
+    R: Future<Output = Result<(), Failure>> + Send,
+{
+    async fn push(&mut self, event: Event<T>) -> Flow<bool> {
+        if self.redone.as_ref().is_some_and(|redone| redone.is_same_event(&event.origin)) {
+            return Ok(true);
+        }
+        let held = self.held.get_or_insert_with(|| Held {
+            events: Vec::new(),
+            origins: Origins::default(),
+            bytes: 0,
+            due_at: deadline::after(self.batching.max_wait),
+            point: None,
+            samples: Vec::new(),
+        });
+        held.bytes += held.origins.push(&event.origin) + size_of::<Event<T>>();
+        held.events.push(event);
+        if held.events.len() >= self.batching.max_events
+            || held.bytes >= self.track.settings.buffer_bytes
+        {
+            self.hand_over().await?;
+        }
+        Ok(true)
+    }
+
+    fn discard(&mut self, origin: &Origin) {
+        if let Some(Held { events, origins, .. }) = &mut self.held {
+            while events.pop_if(|last| last.origin.is_same_event(origin)).is_some() {
+                origins.places.pop();
+            }
+        }
+    }
+
+    fn mark(&mut self, point: &Point, _: Outcome) {
+        let Some(held) = &mut self.held else { return self.pass_on(point) };
+        held.samples.extend(point.mark.sample.filter(|_| held.samples.len() < MAX_HELD_SAMPLES));
+        held.point.insert(*point).mark.sample = None;
+    }
+
+    async fn hand_over(&mut self) -> Flow {
+        let Some(Held { events, origins, point, samples, .. }) = self.held.take() else {
+            return Ok(());
+        };
+        let (batching, track, stages) = (&*self.batching, &*self.track, &*self.stages);
+        let mut mender = Mender { batching, track, stages, passed: self.passed, unhandled: 0 };
+        if let Some(failure) = mender.call(events).await? {
+            let origins = origins.expand();
+            let last = origins.last().cloned();
+            let failed = mender.blame(origins, failure);
+            self.redone =
+                last.filter(|last| failed.iter().any(|failed| failed.origin.is_same_event(last)));
+            mender.mend(failed).await?;
+            self.unhandled += mender.unhandled;
+        }
+        point.inspect(|point| self.pass_on(point));
+        samples.into_iter().for_each(|sample| self.track.progress.record(sample));
+        Ok(())
+    }
+
+    fn due_at(&self) -> Option<Instant> {
+        self.held.as_ref().map(|held| held.due_at)
+    }
+}

@@ -1,0 +1,54 @@
+//! What takes a pipeline's outputs, in the order of the source.
+
+mod batch;
+mod publish;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+pub(super) use self::batch::{BatchSink, Batching};
+pub(super) use self::publish::PublishSink;
+use super::flow::{Flow, Outcome};
+use crate::Event;
+use crate::event::Origin;
+use crate::track::{Point, Track};
+
+pub(super) trait Sink<T>: Send + 'static {
+    /// `false` if it has no use for this output.
+    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow<bool>> + Send;
+
+    /// Drops what it still has of the current event.
+    fn discard(&mut self, _origin: &Origin) {}
+
+    /// It passes the point on to the track once it is done with all before it.
+    fn mark(&mut self, point: &Point, outcome: Outcome);
+
+    /// Finishes the outputs that it holds.
+    fn hand_over(&mut self) -> impl Future<Output = Flow> + Send {
+        std::future::ready(Ok(()))
+    }
+
+    /// When held outputs have waited long enough.
+    fn due_at(&self) -> Option<Instant> {
+        None
+    }
+}
+
+/// After `for_each`.
+pub(super) struct NoSink(pub(super) Arc<Track>);
+
+impl Sink<Infallible> for NoSink {
+    async fn push(&mut self, event: Event<Infallible>) -> Flow<bool> {
+        match event.into_inner() {}
+    }
+
+    #[inline]
+    fn mark(&mut self, point: &Point, outcome: Outcome) {
+        if outcome == Outcome::Handled {
+            self.0.note_success();
+        }
+        self.0.finish_up_to(point);
+    }
+}

@@ -1,0 +1,176 @@
+//! `publish` and `route`. An event's outputs are staged until its mark, so that all of them are
+//! sent or none.
+
+use std::sync::Arc;
+
+use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
+
+use super::Sink;
+use crate::event::Origin;
+use crate::failure::{Fault, guard};
+use crate::outage::outlast;
+use crate::pipeline::flow::{Flow, Outcome};
+use crate::routing::Unroutable;
+use crate::track::{LaneId, Point, Track};
+use crate::{Event, Failure, Payload, Router};
+
+pub(in crate::pipeline) struct PublishSink<T> {
+    router: Arc<Router<T>>,
+    track: Arc<Track>,
+    records: BatchBuilder,
+    staged: Vec<Staged>,
+    /// How many outputs the current event has had.
+    outputs: u64,
+    key: Vec<u8>,
+}
+
+/// One copy of an output.
+struct Staged {
+    target: usize,
+    /// `None` until the broker has matched its binding key.
+    partition: Option<u32>,
+    record: std::ops::Range<usize>,
+    sequence: Option<u64>,
+}
+
+impl<T: Send + 'static> PublishSink<T> {
+    pub(in crate::pipeline) fn new(router: Arc<Router<T>>, track: Arc<Track>) -> Self {
+        Self {
+            router,
+            track,
+            records: BatchBuilder::new(Vec::new()),
+            staged: Vec::new(),
+            outputs: 0,
+            key: Vec::new(),
+        }
+    }
+
+    #[inline]
+    fn stage(&mut self, event: &Event<T>) -> Flow {
+        let Self { router, track, records, staged, outputs, key } = self;
+        let failed = |failure: Failure| failure.of_stage("publish", event.offset());
+        let sequence = track
+            .sequence_of(event.origin.position(), *outputs)
+            .map_err(|overflow| failed(Failure::reject(overflow)))?;
+        let key = match &router.write_key {
+            None => event.key(),
+            Some(write_key) => {
+                key.clear();
+                guard(|| {
+                    write_key(event, key);
+                    Ok(())
+                })
+                .map_err(failed)?;
+                Some(&key[..])
+            }
+        };
+        let mut copy_to = |target: usize| -> Flow {
+            let (stream, start) = (&router.targets[target].stream, records.records().len());
+            let headers =
+                if track.settings.outputs.keeps_headers { event.headers().encoded() } else { &[] };
+            let limit = stream.shared.backend.layout().max_event_bytes;
+            let encoding = || {
+                Ok(records.push_within(limit, key, headers, None, |body| {
+                    (**event).write(&stream.codec, body)
+                }))
+            };
+            let unfit = |error| failed(Failure::reject(crate::producer::unfit(error, limit)));
+            guard(encoding).map_err(failed)?.map_err(unfit)?;
+            let (partitioner, count) = (&stream.shared.partitioner, stream.partitions());
+            let partition = match key {
+                _ if *partitioner.id() == PartitionerId::BindingKey => None,
+                Some(key) => Some(partitioner.partition_of(key, count)?),
+                // Keyless events count as one key per partition.
+                None => Some(track.partition % count),
+            };
+            staged.push(Staged {
+                target,
+                partition,
+                record: start..records.records().len(),
+                sequence,
+            });
+            Ok(())
+        };
+        let mut is_routed = false;
+        for (index, target) in router.targets.iter().enumerate() {
+            if guard(|| Ok(target.takes(event, key))).map_err(failed)? {
+                copy_to(index)?;
+                is_routed = true;
+            }
+        }
+        *outputs += 1;
+        match router.unroutable {
+            Unroutable::To(target) if !is_routed => copy_to(target),
+            Unroutable::Reject if !is_routed => Err(failed(Failure::reject("no route takes it"))),
+            _ => Ok(()),
+        }
+    }
+
+    async fn place_and_wait(&mut self, from: usize, offset: u64) -> Flow {
+        let records = self.records.records();
+        for copy in self.staged[from..].iter_mut().filter(|copy| copy.partition.is_none()) {
+            let key = record::parse(records, copy.record.start as u32).and_then(|parts| parts.key);
+            let key = key.map_or(&[][..], |key| &records[key.start as usize..key.end as usize]);
+            let stream = &self.track.settings.outputs.streams[copy.target];
+            let unrouted =
+                |error: Error| match error.context(format_args!("stream {:?}", stream.name())) {
+                    unbound if unbound.kind() == ErrorKind::InvalidInput => {
+                        Failure::reject(unbound).of_stage("publish", offset)
+                    }
+                    other => Fault::from(other),
+                };
+            copy.partition = Some(outlast(|| stream.backend.route(key)).await.map_err(unrouted)?);
+        }
+        self.track.outbox.wait_for_room().await;
+        Ok(())
+    }
+
+    fn clear(&mut self) {
+        self.records.clear();
+        self.staged.clear();
+        self.outputs = 0;
+    }
+}
+
+impl<T: Send + 'static> Sink<T> for PublishSink<T> {
+    #[inline]
+    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow<bool>> + Send {
+        let (from, offset) = (self.staged.len(), event.offset());
+        let staging = self.stage(&event);
+        async move {
+            staging?;
+            if !self.track.outbox.has_room()
+                || self.staged[from..].iter().any(|copy| copy.partition.is_none())
+            {
+                Box::pin(self.place_and_wait(from, offset)).await?;
+            }
+            Ok(self.staged.len() > from)
+        }
+    }
+
+    fn discard(&mut self, _: &Origin) {
+        self.clear();
+    }
+
+    #[inline]
+    fn mark(&mut self, point: &Point, _: Outcome) {
+        let (track, records) = (&*self.track, self.records.records());
+        if !self.staged.is_empty() {
+            let copies =
+                self.staged.iter().map(|Staged { target, partition, record, sequence }| {
+                    let lane =
+                        LaneId::Output { target: *target, partition: partition.unwrap_or(0) };
+                    (lane, &records[record.clone()], *sequence)
+                });
+            if let Some(recorder) = &track.settings.recorder {
+                recorder.note_outputs(track, point.mark.resume_at - 1, copies.clone());
+            }
+            if !track.settings.is_rehearsal() {
+                track.outbox.add(track, copies);
+            }
+            track.note_success();
+        }
+        track.finish_up_to(point);
+        self.clear();
+    }
+}

@@ -1,0 +1,102 @@
+//! What each event put out the first time that it was finished.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use crate::member::Settings;
+use crate::track::{LaneId, Track};
+
+/// A partition and an offset.
+type Place = (u32, u64);
+type Output = (LaneId, Vec<u8>);
+
+pub(crate) struct Recorder {
+    /// The pipeline stores nothing.
+    pub(crate) is_rehearsal: bool,
+    record: Mutex<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    starts: BTreeMap<u32, u64>,
+    outputs: BTreeMap<Place, Vec<Output>>,
+    dead_letters: BTreeSet<Place>,
+}
+
+impl Recorder {
+    pub(super) fn new(is_rehearsal: bool) -> Self {
+        Self { is_rehearsal, record: Mutex::default() }
+    }
+
+    pub(crate) fn note_start(&self, track: &Track, position: u64) {
+        self.note(track, |record| {
+            record.starts.entry(track.partition).or_insert(position);
+        });
+    }
+
+    pub(crate) fn note_outputs<'a>(
+        &self,
+        track: &Track,
+        position: u64,
+        outputs: impl Iterator<Item = (LaneId, &'a [u8], Option<u64>)>,
+    ) {
+        let outputs = outputs.map(|(lane, record, _)| (lane, record.to_vec()));
+        self.note(track, |record| {
+            record.outputs.entry((track.partition, position)).or_insert_with(|| outputs.collect());
+        });
+    }
+
+    pub(crate) fn note_dead_letter(&self, track: &Track, position: u64) {
+        self.note(track, |record| {
+            record.dead_letters.insert((track.partition, position));
+        });
+    }
+
+    pub(super) fn start_of(&self, partition: u32) -> u64 {
+        self.record.lock().starts.get(&partition).copied().unwrap_or(0)
+    }
+
+    pub(super) fn compare(&self, replayed: &Self, settings: &Settings) -> Result<()> {
+        let (first, second) = (self.record.lock(), replayed.record.lock());
+        let places: BTreeSet<_> = first.outputs.keys().chain(second.outputs.keys()).collect();
+        for place @ &(partition, offset) in places {
+            let [before, now] =
+                [&first, &second].map(|run| run.outputs.get(place).map_or(&[][..], Vec::as_slice));
+            if let Some(difference) = difference(before, now)
+                && !first.dead_letters.contains(place)
+                && !second.dead_letters.contains(place)
+            {
+                let message = format!(
+                    "the outputs of the event at offset {offset} do not repeat: {difference}"
+                );
+                return Err(settings.locate(
+                    partition,
+                    Error::new(ErrorKind::Mismatch, message).with_offset(offset),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A redrive has positions of its own.
+    fn note(&self, track: &Track, change: impl FnOnce(&mut Record)) {
+        if !track.is_redrive() {
+            change(&mut self.record.lock());
+        }
+    }
+}
+
+fn difference(before: &[Output], now: &[Output]) -> Option<String> {
+    if before.len() != now.len() {
+        return Some(format!("there were {}, and then {}", before.len(), now.len()));
+    }
+    let at = before.iter().zip(now).position(|(before, now)| before != now)?;
+    let what = if before[at].0 == now[at].0 {
+        "has another key or body"
+    } else {
+        "goes to another stream or partition"
+    };
+    Some(format!("number {} {what}", at + 1))
+}

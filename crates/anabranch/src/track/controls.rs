@@ -1,0 +1,137 @@
+//! How a partition's owner steers its pipeline, and learns why it does not move.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::switch::Switch;
+
+/// In an outage every event fails, and the log should stay readable.
+const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Controls {
+    /// Asks the pipeline to take no more events, finish those that it has started, and return.
+    pub(crate) must_end: Switch,
+    /// It is ending for good, so nothing may wait for an operator.
+    pub(crate) must_stop: Switch,
+    /// Dead letters are waiting to be redriven.
+    pub(crate) must_redrive: Switch,
+    /// When a stop will cut work off.
+    cut_off_at: OnceLock<Instant>,
+    /// Aborting the task is not enough: that needs a handler that waits, and never reaches rayon.
+    pub(crate) is_cut_off: Switch,
+    /// The offset that an operator wants set aside.
+    pub(crate) skip: watch::Sender<Option<u64>>,
+    /// The failure at which the pipeline waits for that.
+    pub(crate) parked: watch::Sender<Option<Error>>,
+    trouble: Mutex<Trouble>,
+    pub(crate) allowance: Option<Arc<Allowance>>,
+}
+
+#[derive(Default)]
+struct Trouble {
+    latest: Option<(Instant, Error)>,
+    warned_at: Option<Instant>,
+}
+
+impl Controls {
+    pub(crate) fn new(allowance: Option<Arc<Allowance>>) -> Self {
+        Self { allowance, ..Self::default() }
+    }
+
+    pub(crate) fn stop_by(&self, cut_off_at: Instant) {
+        let _ = self.cut_off_at.set(cut_off_at);
+        self.must_stop.set(true);
+        self.must_end.set(true);
+    }
+
+    #[inline]
+    pub(crate) fn may_take_one(&self) -> bool {
+        if self.must_end.is_on() {
+            return false;
+        }
+        let is_allowed = self.allowance.as_deref().is_none_or(Allowance::take_one);
+        if !is_allowed {
+            self.must_end.set(true);
+        }
+        is_allowed
+    }
+
+    /// Asked before users' code gets an event that was already on its way.
+    #[inline]
+    pub(crate) fn check_not_cut_off(&self) -> Result<()> {
+        if self.is_cut_off.is_on() { Err(given_up()) } else { Ok(()) }
+    }
+
+    /// Waits for a retry. It fails with `cause` as soon as a stop would cut that off anyway.
+    pub(crate) async fn sleep_until(&self, retry_at: Instant, cause: &Error) -> Result<()> {
+        // A retry with no delay must not keep the thread.
+        tokio::task::yield_now().await;
+        tokio::select! {
+            () = sleep_until(retry_at) => return Ok(()),
+            () = self.must_stop.wait_until(true) => {}
+        }
+        if self.cut_off_at.get().is_some_and(|&cut_off_at| cut_off_at < retry_at) {
+            return Err(cause
+                .clone()
+                .context("the drain time limit leaves no time for another attempt"));
+        }
+        sleep_until(retry_at).await;
+        Ok(())
+    }
+
+    /// Notes a failure that will be tried again, and says whether it is time for a warning.
+    pub(crate) fn note_trouble(&self, error: &Error) -> bool {
+        let (now, mut trouble) = (Instant::now(), self.trouble.lock());
+        trouble.latest = Some((now, error.clone()));
+        let is_due = trouble.warned_at.is_none_or(|at| now - at >= WARNING_INTERVAL);
+        if is_due {
+            trouble.warned_at = Some(now);
+        }
+        is_due
+    }
+
+    pub(crate) fn trouble_since(&self, time: Instant) -> Option<Error> {
+        self.trouble.lock().latest.clone().filter(|(at, _)| *at >= time).map(|(_, error)| error)
+    }
+}
+
+#[cold]
+fn given_up() -> Error {
+    Error::new(ErrorKind::Closed, "the partition has been given up")
+}
+
+/// How many more events a member may take, over all its partitions.
+pub(crate) struct Allowance {
+    left: AtomicU64,
+    stop_member: CancellationToken,
+}
+
+impl Allowance {
+    pub(crate) fn new(events: u64, stop_member: CancellationToken) -> Self {
+        if events == 0 {
+            stop_member.cancel();
+        }
+        Self { left: AtomicU64::new(events), stop_member }
+    }
+
+    pub(crate) fn is_used_up(&self) -> bool {
+        self.left.load(Ordering::Relaxed) == 0
+    }
+
+    fn take_one(&self) -> bool {
+        let order = Ordering::Relaxed;
+        let before = self.left.fetch_update(order, order, |left| left.checked_sub(1));
+        if before == Ok(1) {
+            self.stop_member.cancel();
+        }
+        before.is_ok()
+    }
+}

@@ -1,0 +1,127 @@
+//! One track's writer to one partition. A failed append is tried again for as long as it takes,
+//! since the commit waits for it anyway.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anabranch_core::backend::Writer;
+use anabranch_core::{BatchBuilder, Error, ErrorKind, OutgoingBatch, Result};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::{LaneId, Track};
+use crate::producer::PublishMetrics;
+use crate::stream::SharedStream;
+use crate::{Retry, deadline};
+
+/// Long, because a backend's own tries make no duplicates, and a new append may.
+const APPEND_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) struct Lane {
+    stream: Arc<SharedStream>,
+    partition: u32,
+    writer: Mutex<Box<dyn Writer>>,
+    needs_sync: AtomicBool,
+    metrics: PublishMetrics,
+}
+
+impl Lane {
+    pub(super) async fn open(track: &Track, id: LaneId) -> Result<Self> {
+        let (stream, partition, name) = match id {
+            LaneId::DeadLetters => (track.settings.letter_box().await?, track.partition, None),
+            LaneId::Output { target, partition } => (
+                &track.settings.outputs.streams[target],
+                partition,
+                producer_name(track, target).await?,
+            ),
+        };
+        let writer = stream.backend.writer(partition, name.as_deref()).await;
+        Ok(Self {
+            stream: Arc::clone(stream),
+            partition,
+            writer: Mutex::new(writer.map_err(|error| locate(stream, partition, error))?),
+            needs_sync: AtomicBool::new(false),
+            metrics: PublishMetrics::new(stream, partition),
+        })
+    }
+
+    pub(super) async fn last_sequence(&self) -> Result<Option<u64>> {
+        self.writer.lock().await.last_sequence().await.map_err(|error| self.locate(error))
+    }
+
+    pub(super) async fn store(&self, track: &Track, batches: Vec<BatchBuilder>) -> Result<()> {
+        let batches: Vec<_> =
+            batches.into_iter().map(|batch| batch.finish(&track.settings.buffers)).collect();
+        let (began, events) =
+            (Instant::now(), batches.iter().map(|batch| u64::from(batch.count())).sum());
+        let mut attempt = 0_u32;
+        while let Err(error) = self.append(batches.clone()).await {
+            self.metrics.errors.increment(events);
+            if !matches!(
+                error.kind(),
+                ErrorKind::DiskFull | ErrorKind::TimedOut | ErrorKind::Unavailable
+            ) {
+                return Err(error);
+            }
+            if track.controls.note_trouble(&error) {
+                tracing::warn!(
+                    "{}; trying again",
+                    track.settings.locate(track.partition, error.clone())
+                );
+            }
+            attempt = attempt.saturating_add(1);
+            let pause = Retry::default().max_delay(LONGEST_PAUSE).delay_after(attempt);
+            track.controls.sleep_until(deadline::after(pause), &error).await?;
+        }
+        let bytes = batches.iter().map(OutgoingBatch::event_bytes).sum();
+        self.metrics.confirm(events, bytes, began.elapsed());
+        Ok(())
+    }
+
+    pub(super) fn needs_sync(&self) -> bool {
+        self.needs_sync.load(Ordering::Acquire)
+    }
+
+    pub(super) async fn sync(&self) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        writer.sync().await.map_err(|error| self.locate(error))?;
+        self.needs_sync.store(false, Ordering::Release);
+        Ok(())
+    }
+
+    async fn append(&self, batches: Vec<OutgoingBatch>) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        writer
+            .append(batches, deadline::after(APPEND_TIME_LIMIT))
+            .await
+            .map_err(|error| self.locate(error))?;
+        self.needs_sync.store(writer.needs_sync(), Ordering::Release);
+        Ok(())
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        locate(&self.stream, self.partition, error)
+    }
+}
+
+fn locate(stream: &SharedStream, partition: u32, error: Error) -> Error {
+    error.context(format_args!(
+        "cannot write to partition {partition} of stream {:?}",
+        stream.name()
+    ))
+}
+
+/// The generation is random, so it stands for the source stream too. The last part sets apart
+/// output streams of one name, which may be one stream reached through two clients.
+async fn producer_name(track: &Track, target: usize) -> Result<Option<String>> {
+    let (group, outputs) = (&track.settings.group, &track.settings.outputs);
+    if !outputs.is_exactly_once {
+        return Ok(None);
+    }
+    let name = outputs.streams[target].name();
+    let namesakes =
+        outputs.streams[..target].iter().filter(|earlier| earlier.name() == name).count();
+    Ok(Some(format!("{group}~{:016x}~{}~{namesakes}", track.generation().await?, track.partition)))
+}

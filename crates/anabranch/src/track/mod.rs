@@ -1,0 +1,102 @@
+//! One pass over a partition's events, or over its dead letters when they are redriven: all that a
+//! running pipeline shares with its owner, and the rules for which events run and what a failure
+//! leads to.
+
+mod controls;
+mod judge;
+mod lane;
+mod outbox;
+mod progress;
+mod recall;
+mod screen;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use futures_util::future::Either;
+use metrics::Counter;
+use tokio::sync::OnceCell;
+
+pub(crate) use self::controls::{Allowance, Controls};
+pub(crate) use self::outbox::{LaneId, Outbox};
+pub(crate) use self::progress::{Mark, Point, Progress, Sample};
+use self::recall::Recall;
+pub(crate) use self::screen::Screen;
+use crate::Failure;
+use crate::failure::guard_async;
+use crate::member::Settings;
+use crate::metrics::catalog;
+use crate::stream::SharedStream;
+
+pub struct Track {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) controls: Arc<Controls>,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) outbox: Outbox,
+    pub(crate) partition: u32,
+    /// What is read: the group's stream, or its dead letters.
+    pub(crate) source: Arc<SharedStream>,
+    generation: OnceCell<u64>,
+    recall: Recall,
+    /// How many dead letters there have been since an event last succeeded.
+    dead_in_a_row: AtomicU32,
+    retries: Counter,
+    expired: Counter,
+    dead_letters: Counter,
+}
+
+impl Track {
+    /// It starts where `progress` stands.
+    pub(crate) async fn open(
+        settings: &Arc<Settings>,
+        controls: &Arc<Controls>,
+        progress: &Arc<Progress>,
+        source: &Arc<SharedStream>,
+        partition: u32,
+    ) -> anabranch_core::Result<Arc<Self>> {
+        let labels = settings.labels().partition(partition);
+        let processed =
+            |outcome| labels.with("outcome", outcome).counter(catalog::PROCESSED_EVENTS);
+        let mut track = Self {
+            settings: Arc::clone(settings),
+            controls: Arc::clone(controls),
+            progress: Arc::clone(progress),
+            outbox: Outbox::default(),
+            partition,
+            source: Arc::clone(source),
+            generation: OnceCell::new(),
+            recall: Recall::default(),
+            dead_in_a_row: AtomicU32::new(0),
+            retries: labels.counter(catalog::RETRIES),
+            expired: processed("expired"),
+            dead_letters: processed("dead_letter"),
+        };
+        track.recall = track.recall().await?;
+        Ok(Arc::new(track))
+    }
+
+    pub(crate) fn is_redrive(&self) -> bool {
+        !Arc::ptr_eq(&self.source, &self.settings.stream)
+    }
+
+    /// Makes an async call of users' code, within the time limit.
+    #[inline]
+    pub(crate) fn call<T, F, C>(
+        &self,
+        call: C,
+    ) -> impl Future<Output = Result<T, Failure>> + use<T, F, C>
+    where
+        C: FnOnce() -> F,
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let running = guard_async(call);
+        match self.settings.time_limit {
+            None => Either::Left(running),
+            Some(limit) => Either::Right(Box::pin(async move {
+                let late =
+                    |_| format!("it took over the time limit of {}", crate::Age::from(limit));
+                tokio::time::timeout(limit, running).await.map_err(late)?
+            })),
+        }
+    }
+}

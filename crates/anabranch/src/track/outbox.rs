@@ -1,0 +1,188 @@
+//! A track's outputs and dead letters on their way to being stored. They leave in rounds: whatever
+//! gathered while the last round was under way is the next, and progress follows its confirms.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anabranch_core::{BatchBuilder, Error, Result};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::{Point, Sample, Track};
+use crate::switch::Switch;
+
+/// A sequence is the source's position plus one, followed by this many bits of the output's number.
+const OUTPUT_BITS: u32 = 16;
+
+/// While a round waits, events with no output go on being timed.
+const MAX_HELD_SAMPLES: usize = 1024;
+
+/// `None` if either is out of range.
+pub(super) fn sequence_of(position: u64, output: u64) -> Option<u64> {
+    let event = position.checked_add(1).filter(|event| event >> (63 - OUTPUT_BITS) == 0)?;
+    (output >> OUTPUT_BITS == 0).then_some(event << OUTPUT_BITS | output)
+}
+
+pub(super) fn position_of_sequence(sequence: u64) -> Option<u64> {
+    (sequence >> OUTPUT_BITS).checked_sub(1)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum LaneId {
+    DeadLetters,
+    /// `target` counts the pipeline's output streams.
+    Output {
+        target: usize,
+        partition: u32,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox {
+    gathering: Mutex<Round>,
+    /// Something is gathered or on its way.
+    is_busy: Switch,
+    is_full: Switch,
+    lanes: Mutex<HashMap<LaneId, Arc<Lane>>>,
+}
+
+#[derive(Default)]
+struct Round {
+    batches: BTreeMap<LaneId, Vec<BatchBuilder>>,
+    bytes: usize,
+    /// What is finished once the round is stored.
+    point: Option<Point>,
+    samples: Vec<Sample>,
+}
+
+impl Round {
+    #[inline]
+    fn add(&mut self, track: &Track, lane: LaneId, record: &[u8], sequence: Option<u64>) {
+        let batches = self.batches.entry(lane).or_default();
+        match batches.last_mut().filter(|batch| !batch.is_full()) {
+            Some(batch) => batch.push_record(record, sequence),
+            None => batches
+                .push_mut(BatchBuilder::new(track.settings.buffers.take()))
+                .push_record(record, sequence),
+        }
+        self.bytes += record.len();
+    }
+}
+
+impl Outbox {
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        !self.is_full.is_on()
+    }
+
+    pub(crate) async fn wait_for_room(&self) {
+        self.is_full.wait_until(false).await;
+    }
+
+    pub(crate) async fn wait_until_stored(&self) {
+        self.is_busy.wait_until(false).await;
+    }
+
+    /// All outputs of one event, so that no round holds only some of them.
+    #[inline]
+    pub(crate) fn add<'a>(
+        &self,
+        track: &Track,
+        outputs: impl Iterator<Item = (LaneId, &'a [u8], Option<u64>)>,
+    ) {
+        let mut round = self.gathering.lock();
+        outputs.for_each(|(lane, record, sequence)| round.add(track, lane, record, sequence));
+        // Half, since another round is under way.
+        if round.bytes > track.settings.buffer_bytes / 2 {
+            self.is_full.set(true);
+        }
+        if !self.is_busy.is_on() {
+            self.is_busy.set(true);
+        }
+    }
+
+    pub(super) fn add_dead_letter(&self, track: &Track, record: &[u8]) {
+        self.add(track, std::iter::once((LaneId::DeadLetters, record, None)));
+    }
+
+    /// Runs beside the pipeline, in its task. It returns only with a failure that will not pass.
+    pub(crate) async fn keep_storing(&self, track: &Track) -> Error {
+        loop {
+            self.is_busy.wait_until(true).await;
+            let Round { batches, point, samples, .. } = std::mem::take(&mut *self.gathering.lock());
+            self.is_full.set(false);
+            if let Err(error) = self.store(track, batches).await {
+                return error;
+            }
+            point.inspect(|point| track.progress.finish_up_to(point));
+            samples.into_iter().for_each(|sample| track.progress.record(sample));
+            let next = self.gathering.lock();
+            self.is_busy.set(!next.batches.is_empty() || next.point.is_some());
+        }
+    }
+
+    /// Makes all that has been stored as durable as a commit.
+    pub(crate) async fn sync(&self) -> Result<()> {
+        let unsynced: Vec<_> =
+            self.lanes.lock().values().filter(|lane| lane.needs_sync()).cloned().collect();
+        try_join_all(unsynced.iter().map(|lane| lane.sync())).await.map(drop)
+    }
+
+    pub(super) async fn lane(&self, track: &Track, id: LaneId) -> Result<Arc<Lane>> {
+        if let Some(lane) = self.lanes.lock().get(&id) {
+            return Ok(Arc::clone(lane));
+        }
+        let lane = Arc::new(Lane::open(track, id).await?);
+        self.lanes.lock().insert(id, Arc::clone(&lane));
+        Ok(lane)
+    }
+
+    /// Dead letters go first, so that a stored output shows that none is missing before it.
+    async fn store(
+        &self,
+        track: &Track,
+        mut batches: BTreeMap<LaneId, Vec<BatchBuilder>>,
+    ) -> Result<()> {
+        let store =
+            |(id, batches)| async move { self.lane(track, id).await?.store(track, batches).await };
+        if let Some(letters) = batches.remove_entry(&LaneId::DeadLetters) {
+            store(letters).await?;
+        }
+        try_join_all(batches.into_iter().map(store)).await.map(drop)
+    }
+}
+
+impl Track {
+    /// Takes all before `point` as finished, once the outputs and dead letters so far are stored.
+    #[inline]
+    pub(crate) fn finish_up_to(&self, point: &Point) {
+        if self.outbox.is_busy.is_on() {
+            return self.finish_with_round(point);
+        }
+        self.progress.finish_up_to(point);
+        if let Some(sample) = point.mark.sample {
+            self.progress.record(sample);
+        }
+    }
+
+    fn finish_with_round(&self, point: &Point) {
+        let round = &mut *self.outbox.gathering.lock();
+        round.point = Some(*point);
+        round.samples.extend(point.mark.sample.filter(|_| round.samples.len() < MAX_HELD_SAMPLES));
+    }
+
+    /// An output's sequence, if the pipeline is exactly-once.
+    #[inline]
+    pub(crate) fn sequence_of(
+        &self,
+        position: u64,
+        output: u64,
+    ) -> Result<Option<u64>, &'static str> {
+        if !self.settings.outputs.is_exactly_once {
+            return Ok(None);
+        }
+        let overflow = "exactly_once takes up to 65,536 outputs of an event, at offsets below 2^47";
+        sequence_of(position, output).map(Some).ok_or(overflow)
+    }
+}

@@ -1,0 +1,85 @@
+//! What earlier owners have stored beyond the commit, so that a replay does not contradict it.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anabranch_core::backend::Note;
+use anabranch_core::{Result, random_u64};
+use futures_util::future::try_join_all;
+
+use super::outbox::position_of_sequence;
+use super::{LaneId, Track};
+use crate::dead_letters;
+use crate::outage::outlast;
+
+#[derive(Default)]
+pub(super) struct Recall {
+    /// The positions that need nothing more.
+    pub(super) settled: BTreeSet<u64>,
+    /// With exactly-once: the last position that has an output. Outputs are sent in order, after
+    /// the dead letters before them, so every other event up to it has succeeded once.
+    pub(super) last_output: Option<u64>,
+    highest_dead_letter: AtomicU64,
+}
+
+impl Recall {
+    /// Gives a position that no dead letter of this generation lies above.
+    pub(super) fn note_dead_letter(&self, position: u64) -> u64 {
+        self.highest_dead_letter.fetch_max(position, Ordering::Relaxed).max(position)
+    }
+}
+
+impl Track {
+    pub(super) async fn recall(&self) -> Result<Recall> {
+        let (settings, from) = (&self.settings, self.progress.resume_at());
+        settings.recorder.iter().for_each(|recorder| recorder.note_start(self, from));
+        if settings.is_rehearsal() {
+            return Ok(Recall::default());
+        }
+        let settled = if self.is_redrive() {
+            let generation = self.generation().await?;
+            outlast(|| {
+                dead_letters::settled_in_redrive(&self.source, self.partition, generation, from)
+            })
+            .await?
+        } else if settings.dead_letters.is_some() || *self.controls.skip.borrow() >= Some(from) {
+            let (letters, generation) = (settings.letter_box().await?, self.generation().await?);
+            outlast(|| dead_letters::set_aside_since(letters, self.partition, generation, from))
+                .await?
+        } else {
+            BTreeSet::new()
+        };
+        let highest_dead_letter = settled.last().copied().unwrap_or(0).into();
+        Ok(Recall { settled, last_output: self.last_output().await?, highest_dead_letter })
+    }
+
+    /// It is stored before anything that rests on it.
+    pub(super) async fn generation(&self) -> Result<u64> {
+        let (source, group, partition) =
+            (&self.source.backend, &self.settings.group, self.partition);
+        let finding = || async {
+            if let Some(generation) = source.note(group, partition, Note::Generation).await? {
+                return Ok(generation);
+            }
+            let generation = random_u64() & Note::MAX;
+            source
+                .set_note(group, partition, Note::Generation, generation)
+                .await
+                .map(|()| generation)
+        };
+        self.generation.get_or_try_init(|| outlast(finding)).await.copied()
+    }
+
+    async fn last_output(&self) -> Result<Option<u64>> {
+        let outputs = &self.settings.outputs;
+        if !outputs.is_exactly_once {
+            return Ok(None);
+        }
+        let lanes = outputs.streams.iter().enumerate().flat_map(|(target, stream)| {
+            (0..stream.partitions()).map(move |partition| LaneId::Output { target, partition })
+        });
+        let asking =
+            lanes.map(|id| async move { self.outbox.lane(self, id).await?.last_sequence().await });
+        Ok(try_join_all(asking).await?.into_iter().flatten().max().and_then(position_of_sequence))
+    }
+}

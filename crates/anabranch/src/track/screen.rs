@@ -1,0 +1,58 @@
+//! Which events run at all. It is decided before they are decoded.
+
+use anabranch_core::Batch;
+
+use super::Track;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Screen {
+    Run,
+    /// It matches none of the patterns.
+    Filtered,
+    Expired,
+    /// An operator wants it set aside.
+    Skipped,
+    /// An earlier owner has set it aside, or it is a second copy of a dead letter.
+    Settled,
+}
+
+impl Track {
+    /// Whether [`screen`](Self::screen) may give anything but `Run` for this batch.
+    pub(crate) fn screens(&self, batch: &Batch) -> bool {
+        let first = batch.spans().first().map_or(0, |span| span.offset);
+        !self.settings.patterns.is_empty()
+            || self.settings.max_age.is_some()
+            || self.controls.skip.borrow().max(self.recall.settled.last().copied()) >= Some(first)
+    }
+
+    pub(crate) fn screen(&self, batch: &Batch, index: usize) -> Screen {
+        let position = batch.spans()[index].offset;
+        let matches =
+            |pattern: &crate::Pattern| pattern.matches(batch.key(index), batch.headers(index));
+        if self.recall.settled.contains(&position) {
+            Screen::Settled
+        } else if self.is_skipped(position) {
+            Screen::Skipped
+        } else if batch.flaw(index).is_none() && !self.settings.patterns.iter().all(matches) {
+            Screen::Filtered
+        } else if self.has_expired(batch, index) {
+            Screen::Expired
+        } else {
+            Screen::Run
+        }
+    }
+
+    pub(crate) fn count_expired(&self) {
+        self.expired.increment(1);
+    }
+
+    pub(super) fn is_skipped(&self, position: u64) -> bool {
+        *self.controls.skip.borrow() == Some(position) && !self.is_redrive()
+    }
+
+    /// Whoever redrives an event wants it handled, however old it is.
+    pub(super) fn has_expired(&self, batch: &Batch, index: usize) -> bool {
+        let age = || self.settings.stream.now().since(batch.spans()[index].timestamp);
+        self.settings.max_age.is_some_and(|limit| age() > limit) && !self.is_redrive()
+    }
+}
