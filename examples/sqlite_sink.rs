@@ -24,7 +24,8 @@ impl Database {
         let connection = Connection::open(path)?;
         connection.execute_batch(
             "CREATE TABLE IF NOT EXISTS balances (account TEXT PRIMARY KEY, cents INTEGER NOT NULL);
-             CREATE TABLE IF NOT EXISTS offsets (part INTEGER PRIMARY KEY, resume_at INTEGER NOT NULL);",
+             CREATE TABLE IF NOT EXISTS offsets (part INTEGER PRIMARY KEY, resume_at INTEGER NOT NULL);
+             CREATE TABLE IF NOT EXISTS redriven (part INTEGER, at INTEGER, PRIMARY KEY (part, at));",
         )?;
         Ok(Self(Arc::new(Mutex::new(connection))))
     }
@@ -51,7 +52,18 @@ fn apply(connection: &mut Connection, deposits: &[Event<Deposit>]) -> Result<(),
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // An earlier call may have committed after it was given up for lost.
     let from = resume_at(&transaction, last.partition())?.unwrap_or(0);
-    for deposit in deposits.iter().filter(|deposit| deposit.offset() >= from) {
+    for deposit in deposits {
+        // A dead letter that comes back lies below the stored offset, so it needs a record of its own.
+        let place = (deposit.partition(), i64::try_from(deposit.offset())?);
+        let is_new = match deposit.is_redriven() {
+            true => {
+                transaction.execute("INSERT OR IGNORE INTO redriven VALUES (?1, ?2)", place)? == 1
+            }
+            false => deposit.offset() >= from,
+        };
+        if !is_new {
+            continue;
+        }
         transaction.execute(
             "INSERT INTO balances VALUES (?1, ?2) ON CONFLICT DO UPDATE SET cents = cents + ?2",
             (&deposit.account, deposit.cents),

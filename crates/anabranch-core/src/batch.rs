@@ -95,16 +95,10 @@ impl Batch {
         partition: u32,
         data: Bytes,
         spans: Vec<Span>,
+        flaws: Vec<Flaw>,
         first_offsets: Vec<u64>,
     ) -> Self {
-        Self(Arc::new(Contents {
-            partition,
-            data,
-            spans,
-            flaws: Vec::new(),
-            keys: None,
-            first_offsets,
-        }))
+        Self(Arc::new(Contents { partition, data, spans, flaws, keys: None, first_offsets }))
     }
 
     /// Whether it was made by [`redriven`](Self::redriven).

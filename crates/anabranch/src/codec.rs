@@ -144,7 +144,7 @@ impl<T: 'static> StreamCodec<T> {
     #[inline]
     pub(crate) fn decode(&self, origin: Origin) -> Result<Event<T>> {
         let (batch, index) = (&origin.batch, origin.index());
-        if let Some(reason) = batch.flaw(index) {
+        if let Some(reason) = batch.flaw(index).filter(|&flaw| flaw != KEY_BY_CANNOT_DECODE) {
             return Err(unreadable(origin.offset(), reason));
         }
         let body = Body { bytes: batch.body(index), buffer: batch.data() };
@@ -156,6 +156,11 @@ impl<T: 'static> StreamCodec<T> {
         }
     }
 }
+
+/// The flaws of an event that `key_by` has left with no key. With the first, decoding it again gives
+/// the codec's own error.
+pub(crate) const KEY_BY_CANNOT_DECODE: &str = "key_by cannot decode it";
+pub(crate) const KEY_BY_PANICKED: &str = "key_by panicked on it";
 
 #[cold]
 fn unreadable(offset: u64, reason: &str) -> Error {

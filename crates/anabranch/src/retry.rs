@@ -68,9 +68,17 @@ impl Retry {
     }
 
     /// Never gives up, so that only rejections, panics and bodies that do not decode become dead
-    /// letters.
+    /// letters. A redriven event gets 10 attempts all the same.
     pub fn forever(self) -> Self {
         Self { attempts: Attempts::Unlimited, ..self }
+    }
+
+    /// The same, but never for ever in a group with dead letters.
+    pub(crate) fn bounded(self) -> Self {
+        match self.attempts {
+            Attempts::Unlimited => Self { attempts: Attempts::ByGroup, ..self },
+            _ => self,
+        }
     }
 
     pub(crate) fn allows_another(self, made: u32, has_dead_letters: bool) -> bool {

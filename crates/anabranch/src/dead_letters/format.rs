@@ -5,11 +5,12 @@ use std::fmt;
 
 use anabranch_core::backend::{Fetched, Reader};
 use anabranch_core::{
-    Batch, BatchBuilder, DEAD_LETTER_ROOM_BYTES, Error, Headers, Result, Span, Timestamp,
+    Batch, BatchBuilder, DEAD_LETTER_ROOM_BYTES, Error, Flaw, Headers, Result, Span, Timestamp,
     encode_header,
 };
 use futures_util::future::BoxFuture;
 
+use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED};
 use crate::event::Origin;
 use crate::stream::SharedStream;
 
@@ -28,6 +29,8 @@ const MAX_ERROR_BYTES: usize = DEAD_LETTER_ROOM_BYTES - 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) is_redrive: bool,
+    /// It does not hold an event that could be handled.
+    pub(crate) is_unreadable: bool,
     pub(crate) generation: u64,
     /// The event's offset, or in a redrive the offset of its earlier dead letter.
     pub(crate) position: u64,
@@ -37,8 +40,12 @@ pub(crate) struct Identity {
 
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { is_redrive, generation, position, highest } = *self;
-        write!(f, "{}-{generation:016x}-{position:016x}-{highest:016x}", u8::from(is_redrive))
+        let Self { is_redrive, is_unreadable, generation, position, highest } = *self;
+        write!(
+            f,
+            "{}-{generation:016x}-{position:016x}-{highest:016x}",
+            u8::from(is_redrive) | u8::from(is_unreadable) << 1
+        )
     }
 }
 
@@ -46,8 +53,10 @@ impl Identity {
     fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split('-').map(|number| u64::from_str_radix(number, 16).ok());
         let mut next = || numbers.next().flatten();
+        let flags = next()?;
         Some(Self {
-            is_redrive: next()? != 0,
+            is_redrive: flags & 1 != 0,
+            is_unreadable: flags & 2 != 0,
             generation: next()?,
             position: next()?,
             highest: next()?,
@@ -61,6 +70,13 @@ pub(crate) fn fits(Origin { batch, index, .. }: &Origin, source: &SharedStream) 
     let key = batch.stored_key(index).unwrap_or_default();
     key.len() + batch.headers(index).encoded().len() + batch.body(index).len()
         <= source.backend.layout().max_event_bytes
+}
+
+/// Otherwise a redrive would hand over an event that never was.
+pub(crate) fn can_be_restored(origin: &Origin, source: &SharedStream) -> bool {
+    let flaw = origin.batch.flaw(origin.index());
+    fits(origin, source)
+        && flaw.is_none_or(|flaw| [KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED].contains(&flaw))
 }
 
 pub(crate) struct Letter<'a> {
@@ -136,17 +152,20 @@ impl<'a> Record<'a> {
 
 /// Dead letters as the events that they were.
 pub(super) fn restore(letters: &Batch) -> Batch {
+    let mut flaws = Vec::new();
     let restore_one = |(index, span): (usize, &Span)| {
         let mut span = span.clone();
         let Some(record) = Record::parse(letters.headers(index)) else {
             return (span.offset, span);
         };
+        let reason = "it was no AMQP 1.0 message, or too large to keep";
+        flaws.extend(record.identity.is_unreadable.then_some(Flaw { offset: span.offset, reason }));
         span.timestamp = record.timestamp;
         span.parts.headers.end = span.parts.headers.start + record.header_bytes as u32;
         (record.offset, span)
     };
     let (first_offsets, spans) = letters.spans().iter().enumerate().map(restore_one).unzip();
-    Batch::redriven(letters.partition(), letters.data().clone(), spans, first_offsets)
+    Batch::redriven(letters.partition(), letters.data().clone(), spans, flaws, first_offsets)
 }
 
 pub(crate) struct RedriveReader(pub(crate) Box<dyn Reader>);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use anabranch_core::backend::OpenStream;
 use anabranch_core::{Error, ErrorKind, Result, StorageSettings, StreamOptions};
 
-pub(crate) use self::format::{Identity, Letter, RedriveReader, fits};
+pub(crate) use self::format::{Identity, Letter, RedriveReader, can_be_restored, fits};
 pub use self::list::{DeadLetter, DeadLetters};
 pub(crate) use self::orders::{pending_redrive, redrive, skip};
 pub(crate) use self::scan::{set_aside_since, settled_in_redrive};
@@ -42,7 +42,7 @@ pub(crate) async fn create(source: &SharedStream, group: &str) -> Result<Arc<Sha
 }
 
 /// `None` if the group has never had dead letters.
-async fn open(source: &SharedStream, group: &str) -> Result<Option<Arc<SharedStream>>> {
+pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Option<Arc<SharedStream>>> {
     match source.client.backend.open(&name(source, group)).await {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         opened => accept(source, opened?).map(Some),

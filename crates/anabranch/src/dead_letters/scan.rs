@@ -1,6 +1,6 @@
 //! Looking through a partition's dead letters for the events that need nothing more.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -69,9 +69,12 @@ pub(crate) async fn settled_in_redrive(
     from: u64,
 ) -> Result<BTreeSet<u64>> {
     let bounds = letters.bounds(partition).await?;
-    let (mut seen, mut settled) = (HashSet::new(), BTreeSet::new());
-    let visit = |offset, letter: Identity| {
-        let is_copy = !seen.insert((letter.generation, letter.position));
+    let (mut seen, mut settled) = (HashMap::new(), BTreeSet::new());
+    let visit = |offset: u64, letter: Identity| {
+        let is_copy = seen.insert((letter.generation, letter.position), offset).is_some();
+        if seen.len() as u64 > 2 * COPY_DISTANCE {
+            seen.retain(|_, seen_at| offset - *seen_at <= COPY_DISTANCE);
+        }
         let has_failed_again = letter.is_redrive && letter.generation == generation;
         let found = [is_copy.then_some(offset), has_failed_again.then_some(letter.position)];
         settled.extend(found.into_iter().flatten().filter(|&offset| offset >= from));

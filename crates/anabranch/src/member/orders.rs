@@ -52,7 +52,8 @@ impl Orders {
         if call == self.last_call {
             return Ok(());
         }
-        self.controls.skip.send_replace(note(Note::Skip).await?.and_then(|end| end.checked_sub(1)));
+        let skip = note(Note::Skip).await?.and_then(|end| end.checked_sub(1));
+        self.controls.skip.send_modify(|offsets| offsets.extend(skip));
         let letters = settings.letter_box().await?;
         if !outlast(|| pending_redrive(letters, &settings.group, partition)).await?.is_empty() {
             self.controls.must_redrive.set(true);

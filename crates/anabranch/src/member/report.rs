@@ -61,7 +61,11 @@ impl Report {
         }
         let waited = self.waiting_since.elapsed();
         if waited <= settings.stuck_after.saturating_add(settings.longest_hold) {
-            return if has_work || has_moved { Status::Busy } else { Status::Idle };
+            return if has_work || has_moved || progress.oldest_unfinished().is_some() {
+                Status::Busy
+            } else {
+                Status::Idle
+            };
         }
         let message = format!(
             "it has not got past offset {position} for {}",

@@ -40,6 +40,10 @@ impl<T: Send + 'static, K: Sink<T>> End<T, K> {
         loop {
             self.sink.discard(&origin);
             fault = fault.unless_halt()?;
+            if self.sink.has_redone(&origin) {
+                self.outcome = Outcome::Handled;
+                return Ok(());
+            }
             let retry_at = track.retry_at(&origin, &fault);
             if retry_at.is_some() || !track.will_go_past(&origin) {
                 // Earlier events should not wait with this one.

@@ -149,7 +149,8 @@ impl<S: Stages> Pipeline<S> {
     ///
     /// The handler can fail [single events](Failure::partial), and only those are retried. Any other
     /// failure retries the whole batch. If that gets no other attempt, each of its events is handed
-    /// over once more alone, so that only those at fault are set aside.
+    /// over once more alone, so that only those at fault are set aside. Either way an event's stages
+    /// run again after those of later events, whatever their keys.
     pub fn for_each_batch<F, R>(
         mut self,
         max_events: usize,

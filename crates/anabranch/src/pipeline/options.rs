@@ -66,6 +66,9 @@ impl<S: Stages> Pipeline<S> {
     ///
     /// The hook is retried as an event is, and its last failure parks the partition. Commits go on,
     /// for the sake of lag.
+    ///
+    /// Store only an offset that no unfinished event lies before. A
+    /// [redriven](crate::Event::is_redriven) event has its old offset, below the stored one.
     pub fn resume_from<F, R>(mut self, hook: F) -> Self
     where
         F: Fn(Handover) -> R + Send + Sync + 'static,
@@ -96,7 +99,10 @@ impl<S: Stages> Pipeline<S> {
 
     /// How much each partition may hold in events that are fetched and not finished; 8 MiB by
     /// default. That is how far other keys get ahead of one that is blocked. As much again may be
-    /// outputs that are not yet stored.
+    /// encoded outputs that are not yet stored.
+    ///
+    /// What a value owns on the heap is not measured. With concurrency, lower this if stages make
+    /// values much larger than their events.
     pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
         self.settings.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
         self

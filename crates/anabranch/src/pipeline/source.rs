@@ -8,7 +8,8 @@ use super::Pipeline;
 use super::flow::{Downstream, Flow, Stages};
 use super::steps::{Link, Step};
 use crate::Event;
-use crate::codec::StreamCodec;
+use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED, StreamCodec};
+use crate::event::Origin;
 use crate::failure::{Fault, guard, unless_failed};
 use crate::track::Track;
 
@@ -58,13 +59,14 @@ impl<T: Send + 'static> Pipeline<Source<T>> {
         let codec = self.stages.0.clone();
         let rekey = move |batch: &Batch| {
             batch.keyed_by(|index, out| {
-                // The pipeline meets this failure again, and deals with it.
-                let event = codec.decode(crate::event::Origin::new(batch, index)).ok()?;
+                let Ok(event) = codec.decode(Origin::new(batch, index)) else {
+                    return Some(KEY_BY_CANNOT_DECODE);
+                };
                 let writing = guard(|| {
                     out.extend_from_slice(key(&event).as_ref());
                     Ok(())
                 });
-                writing.err().map(|_| "key_by panicked on it")
+                writing.err().map(|_| KEY_BY_PANICKED)
             })
         };
         self.settings.rekey = Some(Box::new(rekey));

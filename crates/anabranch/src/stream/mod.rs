@@ -93,8 +93,8 @@ impl<T: Send + 'static> Stream<T> {
     /// Sends the group's dead letters back to it, and to no other group. It returns how many there
     /// are, and does not wait.
     ///
-    /// Each partition's owner handles them within about a second, or when there next is one, and
-    /// holds the partition's other events meanwhile. One that fails again becomes a new dead
+    /// Each partition's owner handles them once the events that it has started are finished, or
+    /// when there next is one, and holds the partition's other events meanwhile. One that fails again becomes a new dead
     /// letter. Calling this twice delivers none twice.
     ///
     /// # Errors
@@ -107,7 +107,7 @@ impl<T: Send + 'static> Stream<T> {
     /// Has the group set one event aside as a dead letter, whether it has dead letters or not. That
     /// resumes a partition that is parked on the event or keeps retrying it. It does not wait.
     ///
-    /// A partition has one such order at a time, so a later one replaces it.
+    /// A partition stores one such order, so a later one replaces one that its owner has not yet seen.
     ///
     /// # Errors
     ///

@@ -10,6 +10,7 @@ use anabranch_core::{Commit, Error, ErrorKind, Result, Start, random_u64};
 use futures_util::future::join_all;
 
 use super::SharedStream;
+use crate::dead_letters;
 
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
@@ -95,8 +96,9 @@ impl Reset {
         let outcome = async {
             self.take_all(&mut *membership, &mut leases).await?;
             let moves = self.preview().await?;
+            let letters = dead_letters::open(&self.stream, &self.group).await?;
             for planned in &moves {
-                let writing = self.write(&*leases[&planned.partition], planned);
+                let writing = self.write(&*leases[&planned.partition], letters.as_deref(), planned);
                 writing.await.map_err(self.stream.locate(planned.partition))?;
             }
             Ok(moves)
@@ -139,10 +141,16 @@ impl Reset {
     async fn write(
         &self,
         lease: &dyn Lease,
+        letters: Option<&SharedStream>,
         &PartitionReset { partition, to, .. }: &PartitionReset,
     ) -> Result<()> {
         let (backend, group) = (&self.stream.backend, &self.group);
-        backend.set_note(group, partition, Note::Generation, random_u64() & Note::MAX).await?;
+        for stream in letters.into_iter().chain([&*self.stream]) {
+            stream
+                .backend
+                .set_note(group, partition, Note::Generation, random_u64() & Note::MAX)
+                .await?;
+        }
         if backend.note(group, partition, Note::Skip).await?.is_some() {
             backend.set_note(group, partition, Note::Skip, 0).await?;
         }

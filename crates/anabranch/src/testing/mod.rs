@@ -201,7 +201,8 @@ impl<'a> Harness<'a> {
 
     /// Checks what [`exactly_once`](crate::Relay::exactly_once) needs. It settles, runs every event
     /// through a new pipeline that stores nothing, and compares each event's outputs with those of
-    /// its first run. Events that failed for good in either run are left out.
+    /// its first run. Events that failed for good in either run are left out. Stages and hooks
+    /// run as ever, with whatever else they do.
     ///
     /// # Errors
     ///
@@ -217,6 +218,7 @@ impl<'a> Harness<'a> {
         settings.group = format!("replay-{:016x}", random_u64());
         settings.resume_from = Some(Hook::new("resume_from", from_first_run));
         settings.outputs.is_exactly_once = false;
+        settings.retry = settings.retry.bounded();
         settings.dead_letters = Some(u32::MAX);
         settings.recorder = Some(Arc::clone(&replayed));
         rehearsal.run_to_end().await?;

@@ -1,5 +1,6 @@
 //! How a partition's owner steers its pipeline, and learns why it does not move.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -27,8 +28,8 @@ pub(crate) struct Controls {
     cut_off_at: OnceLock<Instant>,
     /// Aborting the task is not enough: that needs a handler that waits, and never reaches rayon.
     pub(crate) is_cut_off: Switch,
-    /// The offset that an operator wants set aside.
-    pub(crate) skip: watch::Sender<Option<u64>>,
+    /// The offsets that operators want set aside.
+    pub(crate) skip: watch::Sender<BTreeSet<u64>>,
     /// The failure at which the pipeline waits for that.
     pub(crate) parked: watch::Sender<Option<Error>>,
     trouble: Mutex<Trouble>,
@@ -54,9 +55,11 @@ impl Controls {
 
     #[inline]
     pub(crate) fn may_take_one(&self) -> bool {
-        if self.must_end.is_on() {
-            return false;
-        }
+        !self.must_end.is_on() && self.is_allowed_one()
+    }
+
+    #[inline]
+    pub(crate) fn is_allowed_one(&self) -> bool {
         let is_allowed = self.allowance.as_deref().is_none_or(Allowance::take_one);
         if !is_allowed {
             self.must_end.set(true);
@@ -120,10 +123,6 @@ impl Allowance {
             stop_member.cancel();
         }
         Self { left: AtomicU64::new(events), stop_member }
-    }
-
-    pub(crate) fn is_used_up(&self) -> bool {
-        self.left.load(Ordering::Relaxed) == 0
     }
 
     fn take_one(&self) -> bool {

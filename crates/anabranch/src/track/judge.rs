@@ -30,7 +30,9 @@ impl Track {
 
     pub(crate) fn will_retry(&self, origin: &Origin, fault: &Fault) -> bool {
         let has_dead_letters = self.has_dead_letters();
-        let is_allowed = self.settings.retry.allows_another(origin.attempt, has_dead_letters)
+        let retry =
+            if self.is_redrive() { self.settings.retry.bounded() } else { self.settings.retry };
+        let is_allowed = retry.allows_another(origin.attempt, has_dead_letters)
             || (has_dead_letters && self.has_succeeded_before(origin));
         fault.may_pass() && is_allowed && !self.gives_up_on(origin)
     }
@@ -65,6 +67,7 @@ impl Track {
         if let Some(turn) = self.settings.rate.as_ref().and_then(crate::rate::RateLimit::book) {
             sleep_until(turn).await;
         }
+        self.wait_while_paused().await;
     }
 
     /// Whether the event has been skipped or has expired.
@@ -118,7 +121,10 @@ impl Track {
     fn objection(&self, origin: &Origin) -> Option<String> {
         let in_a_row = self.dead_in_a_row.load(Ordering::Relaxed);
         if self.has_succeeded_before(origin) {
-            Some("some of its outputs may be stored, so it cannot become a dead letter".into())
+            Some(
+                "some of its outputs may be stored, so it cannot become a dead letter by itself"
+                    .into(),
+            )
         } else if !self.is_redrive()
             && self.settings.dead_letters.is_some_and(|most| in_a_row >= most)
         {
@@ -144,7 +150,8 @@ impl Track {
 
     async fn wait_for_skip(&self, is_waiting: impl Fn(u64) -> bool) {
         let mut skip = self.controls.skip.subscribe();
-        let _ = skip.wait_for(|skip| skip.is_some_and(&is_waiting) && !self.is_redrive()).await;
+        let _ =
+            skip.wait_for(|skip| skip.iter().copied().any(&is_waiting) && !self.is_redrive()).await;
     }
 
     async fn set_aside(&self, origin: &Origin, error: &Error) -> Result<()> {
@@ -155,6 +162,7 @@ impl Track {
         if !self.settings.is_rehearsal() {
             let identity = Identity {
                 is_redrive: self.is_redrive(),
+                is_unreadable: !dead_letters::can_be_restored(origin, &self.settings.stream),
                 generation: self.generation().await?,
                 position: origin.position(),
                 highest: self.recall.note_dead_letter(origin.position()),
@@ -162,6 +170,10 @@ impl Track {
             self.outbox.wait_for_room().await;
             let letter = Letter { origin, error, identity }.encode(&self.settings.stream)?;
             self.outbox.add_dead_letter(self, letter.records());
+            // The next event's handler may store an offset beyond this one.
+            if self.settings.resume_from.is_some() {
+                self.outbox.wait_until_stored().await;
+            }
         }
         self.dead_in_a_row.fetch_add(1, Ordering::Relaxed);
         self.dead_letters.increment(1);

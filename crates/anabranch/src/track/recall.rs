@@ -36,21 +36,24 @@ impl Track {
         if settings.is_rehearsal() {
             return Ok(Recall::default());
         }
-        let settled = if self.is_redrive() {
-            let generation = self.generation().await?;
-            outlast(|| {
-                dead_letters::settled_in_redrive(&self.source, self.partition, generation, from)
-            })
-            .await?
-        } else if settings.dead_letters.is_some() || *self.controls.skip.borrow() >= Some(from) {
-            let (letters, generation) = (settings.letter_box().await?, self.generation().await?);
-            outlast(|| dead_letters::set_aside_since(letters, self.partition, generation, from))
-                .await?
-        } else {
-            BTreeSet::new()
-        };
+        let is_skipping = self.controls.skip.borrow().last() >= Some(&from);
+        let may_have_letters = self.is_redrive() || settings.dead_letters.is_some() || is_skipping;
+        let settled =
+            if may_have_letters { self.find_settled(from).await? } else { BTreeSet::new() };
         let highest_dead_letter = settled.last().copied().unwrap_or(0).into();
         Ok(Recall { settled, last_output: self.last_output().await?, highest_dead_letter })
+    }
+
+    async fn find_settled(&self, from: u64) -> Result<BTreeSet<u64>> {
+        // This waits for an earlier owner's last append, and completes one that a kill cut off.
+        self.outbox.lane(self, LaneId::DeadLetters).await?.sync().await?;
+        let (letters, partition) = (self.settings.letter_box().await?, self.partition);
+        let generation = self.generation().await?;
+        if self.is_redrive() {
+            outlast(|| dead_letters::settled_in_redrive(letters, partition, generation, from)).await
+        } else {
+            outlast(|| dead_letters::set_aside_since(letters, partition, generation, from)).await
+        }
     }
 
     /// It is stored before anything that rests on it.
@@ -58,10 +61,12 @@ impl Track {
         let (source, group, partition) =
             (&self.source.backend, &self.settings.group, self.partition);
         let finding = || async {
-            if let Some(generation) = source.note(group, partition, Note::Generation).await? {
+            let found = source.note(group, partition, Note::Generation).await?;
+            // Whoever wrote it may have died before it was durable, which only outputs would show.
+            if let (Some(generation), false) = (found, self.settings.outputs.is_exactly_once) {
                 return Ok(generation);
             }
-            let generation = random_u64() & Note::MAX;
+            let generation = found.unwrap_or_else(|| random_u64() & Note::MAX);
             source
                 .set_note(group, partition, Note::Generation, generation)
                 .await

@@ -22,7 +22,7 @@ impl Track {
         let first = batch.spans().first().map_or(0, |span| span.offset);
         !self.settings.patterns.is_empty()
             || self.settings.max_age.is_some()
-            || self.controls.skip.borrow().max(self.recall.settled.last().copied()) >= Some(first)
+            || self.controls.skip.borrow().last().max(self.recall.settled.last()) >= Some(&first)
     }
 
     pub(crate) fn screen(&self, batch: &Batch, index: usize) -> Screen {
@@ -31,7 +31,7 @@ impl Track {
             |pattern: &crate::Pattern| pattern.matches(batch.key(index), batch.headers(index));
         if self.recall.settled.contains(&position) {
             Screen::Settled
-        } else if self.is_skipped(position) {
+        } else if self.is_skipped(position) && Some(position) > self.recall.last_output {
             Screen::Skipped
         } else if batch.flaw(index).is_none() && !self.settings.patterns.iter().all(matches) {
             Screen::Filtered
@@ -47,7 +47,7 @@ impl Track {
     }
 
     pub(super) fn is_skipped(&self, position: u64) -> bool {
-        *self.controls.skip.borrow() == Some(position) && !self.is_redrive()
+        self.controls.skip.borrow().contains(&position) && !self.is_redrive()
     }
 
     /// Whoever redrives an event wants it handled, however old it is.

@@ -156,8 +156,11 @@ async fn retries_never_outnumber_the_failing_events() {
 #[tokio::test(start_paused = true)]
 async fn a_limit_finishes_exactly_that_many() {
     let (rig, seen) = (Rig::in_memory(), Seen::default());
-    let pipeline =
-        keyed(&rig, "aaabaaaa").await.group("g").concurrency(Concurrency::per_key(4)).limit(6);
+    let pipeline = keyed(&rig, &"aaab".repeat(20))
+        .await
+        .group("g")
+        .concurrency(Concurrency::per_key(4))
+        .limit(60);
     pipeline.then(after_a_second).for_each(seen.handler()).spawn().wait().await.unwrap();
-    assert_eq!(seen.sorted(), numbers(0..6));
+    assert_eq!(seen.sorted(), numbers(0..60));
 }

@@ -181,3 +181,49 @@ async fn a_second_copy_of_a_dead_letter_is_listed_and_redriven_once() {
     assert_eq!(stream.redrive("g").await.unwrap(), 1);
     assert_eq!(run_to_end(&stream, "g").await.values(), [1]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn scattered_failures_in_one_batch_are_no_run() {
+    let (stream, _) = filled(1, 100).await;
+    let consumer =
+        stream.group("g").dead_letters_in_a_row(3).for_each_batch(100, SECOND, async |_| {
+            Failure::partial((0..100).step_by(10).map(|index| (index, Failure::reject("no"))))
+        });
+    consumer.run_to_end().await.unwrap();
+    assert_eq!(dead_numbers(&stream, "g").await.len(), 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_blocked_keys_are_skipped_in_any_order_and_their_redrive_blocks_nothing() {
+    let (rig, seen) = (Rig::in_memory(), Seen::default());
+    let stream = keyed(&rig, "abab").await;
+    let pipeline = stream
+        .group("g")
+        .concurrency(Concurrency::per_key(4))
+        .retry(Retry::fixed(SECOND).forever());
+    let failing = pipeline.try_map(|event| {
+        if [0, 1, 4].contains(&*event) { Err("poison".into()) } else { Ok(*event) }
+    });
+    let _member = failing.for_each(seen.handler()).spawn();
+    for offset in [1, 0] {
+        sleep(5 * SECOND).await;
+        stream.skip("g", 0, offset).await.unwrap();
+    }
+    caught_up(&stream, "g").await;
+
+    // The redrive has to wait for 4, and other keys do not.
+    publish(&stream, 4..5).await;
+    sleep(5 * SECOND).await;
+    stream.redrive("g").await.unwrap();
+    sleep(5 * SECOND).await;
+    publish(&stream, 5..6).await;
+    seen.wait_for(3).await;
+    stream.skip("g", 0, 4).await.unwrap();
+    sleep(5 * SECOND).await;
+    publish(&stream, 6..7).await;
+    seen.wait_for(4).await;
+    assert_eq!(
+        (seen.values(), dead_numbers(&stream, "g").await),
+        (vec![3, 2, 5, 6], vec![0, 1, 4])
+    );
+}

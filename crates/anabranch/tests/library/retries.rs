@@ -207,3 +207,27 @@ async fn an_index_outside_the_batch_is_a_rejection_and_no_panic() {
         in_batches(both()[0], |events| Failure::partial([(events.len(), "off by one")])).await;
     assert_eq!(dead, numbers(0..6));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stage_that_fails_in_a_batch_s_retry_lets_no_later_event_ahead() {
+    let ((stream, _), seen) = (filled(1, 3).await, Seen::default());
+    let flaky = stream.group("g").try_map(|event| {
+        if (*event, event.attempt()) == (1, 2) { Err("busy".into()) } else { Ok(*event) }
+    });
+    let recording = seen.clone();
+    let consumer = flaky.for_each_batch(3, Duration::MAX, move |events| {
+        let is_first = events[0].attempt() == 1;
+        events.iter().filter(|_| !is_first).for_each(|event| recording.record(event));
+        ready(if is_first { Err("down".into()) } else { Ok(()) })
+    });
+    consumer.run_to_end().await.unwrap();
+    assert_eq!(seen.values(), [0, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_whose_outputs_span_two_batches_is_set_aside_once() {
+    let (stream, process) = filled(1, 1).await;
+    let pipeline = stream.group("g").dead_letters().flat_map(|_| [0, 1]).try_map(rejecting(&[1]));
+    pipeline.for_each_batch(1, SECOND, async |_| Err("down".into())).run_to_end().await.unwrap();
+    assert_eq!(process.metric("anabranch_processed_events_total", &["dead_letter"]), Some(1.0));
+}

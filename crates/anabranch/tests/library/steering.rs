@@ -140,3 +140,29 @@ async fn options_that_could_never_work_are_refused() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pattern_does_not_hide_an_event_that_key_by_cannot_decode() {
+    let rig = Rig::in_memory();
+    let raw = rig.builder().bytes().partitions(1).create().await.unwrap();
+    raw.producer().await.unwrap().send("k", "{").await.unwrap().confirmed().await.unwrap();
+    let pipeline =
+        rig.open().await.group("g").key_by(|event| event.to_string()).matching(Pattern::key("1"));
+    assert_fails(
+        pipeline.for_each(Seen::default().handler()).run_to_end().await,
+        ErrorKind::Decode,
+        &["the codec"],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_handler_can_store_an_offset_beyond_a_dead_letter_that_is_not_stored() {
+    let ((stream, process), seen) = (filled(1, 3).await, Seen::default());
+    process.faults.fail(Call::Append);
+    let pipeline = stream.group("g").dead_letters().resume_from(|_| ready(Ok(Start::First)));
+    let _member = pipeline.try_map(rejecting(&[1])).for_each(seen.handler()).spawn();
+    sleep(10 * SECOND).await;
+    assert_eq!(seen.values(), [0]);
+    process.faults.heal(Call::Append);
+    seen.wait_for(2).await;
+}

@@ -42,6 +42,8 @@ struct Owner {
     /// The task that runs users' code: a hook or the pipeline.
     task: Option<AbortOnDropHandle<Result<()>>>,
     is_gained: bool,
+    /// It has reached the goal, and may have gone on since.
+    is_done: bool,
     /// Why the partition is parked.
     failure: Option<Error>,
     commit_at: Instant,
@@ -109,6 +111,7 @@ impl Owner {
             committed: None,
             task: None,
             is_gained: false,
+            is_done: false,
             failure: None,
             commit_at: deadline::after(settings.commit_interval),
             report_at: Instant::now(),
@@ -307,7 +310,7 @@ impl Owner {
     fn unpark(&mut self) {
         if self.failure.take().is_some() {
             self.report.set_parked(false);
-            self.set_status(Status::Busy);
+            self.set_status(if self.is_done { Status::Done } else { Status::Busy });
         }
     }
 

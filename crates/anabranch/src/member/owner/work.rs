@@ -57,6 +57,7 @@ impl Owner {
                 continue;
             }
             self.commit_by(deadline::after(self.settings.drain_time_limit)).await?;
+            self.is_done = true;
             self.set_status(Status::Done);
             if end.take().is_none() {
                 break;
@@ -108,11 +109,18 @@ impl Owner {
             Stops::default(),
         )
         .await?;
-        if !self.controls.must_stop.is_on() {
-            self.commit_by(deadline::after(settings.drain_time_limit)).await?;
-            track.progress.report_counts();
-            self.redrive = None;
+        // At a stop, the hand-over commits it.
+        while self.redrive.is_some() && !self.controls.must_stop.is_on() {
+            match self.commit_by(deadline::after(settings.drain_time_limit)).await {
+                Ok(()) => self.redrive = None,
+                Err(error) if self.is_lost() => return Err(error),
+                Err(error) => {
+                    tracing::warn!("{}; trying again", self.locate(error));
+                    tokio::time::sleep(super::COMMIT_RETRY_INTERVAL).await;
+                }
+            }
         }
+        track.progress.report_counts();
         Ok(())
     }
 

@@ -16,7 +16,7 @@ pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
     mut finished: UnboundedReceiver<Finished<T>>,
     releases: UnboundedSender<Released>,
 ) -> Flow {
-    let mut mark = track.progress.point().mark;
+    let (mut mark, mut freed_bytes) = (track.progress.point().mark, 0);
     let finishing = async {
         loop {
             // What is at hand joins a batch, whether that is due or not.
@@ -34,20 +34,24 @@ pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
                     mark.move_to(offset, next_stored_at)
                 }
                 Some(Finished::Event(entry)) => {
-                    let released = Released { bytes: entry.bytes, key: entry.key };
+                    let key = entry.key;
+                    freed_bytes += entry.bytes;
                     finish(track, &mut end, &mut mark, entry).await?;
-                    if released.bytes > 0 || released.key.is_some() {
-                        let _ = releases.send(released);
+                    if key.is_some() {
+                        let _ = releases.send(Released { bytes: 0, key });
                     }
                 }
             }
             end.mark(&mark);
+            if freed_bytes > 0 && finished.is_empty() {
+                let _ =
+                    releases.send(Released { bytes: std::mem::take(&mut freed_bytes), key: None });
+            }
         }
     };
     let outcome = finishing.await;
-    if outcome.is_err() {
-        track.controls.must_end.set(true);
-    }
+    // If it has halted, this tells the scheduler.
+    drop(releases);
     end.flush(Flush::All).await.and(outcome)
 }
 

@@ -87,9 +87,9 @@ pub(super) async fn drive<T: Send + 'static, K: Sink<T>>(
     let ((finished, to_finish), (releases, released)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let scheduler = Scheduler::new(feed, track, stages, at_once, finished, released);
-    // A failure to fetch counts only once all before it is finished.
-    let scheduling = async { Ok(scheduler.run().await) };
-    let (fetched, ()) =
-        tokio::try_join!(scheduling, finisher::run(track, end, to_finish, releases))?;
+    let (fetched, finished) =
+        tokio::join!(scheduler.run(), finisher::run(track, end, to_finish, releases));
+    // A failure to fetch lies after all that was fetched.
+    finished?;
     Ok(fetched?)
 }

@@ -24,7 +24,7 @@ pub(super) struct Entry<T> {
     pub(super) key: Option<Key>,
     pub(super) fate: Option<Fate<T>>,
     pub(super) started_at: Option<Instant>,
-    /// What comes free once it is finished: its fetch, if it is the last of that.
+    /// What it counts for against the buffer.
     pub(super) bytes: usize,
 }
 

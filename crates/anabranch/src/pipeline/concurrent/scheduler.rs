@@ -1,17 +1,19 @@
 //! Starting events as places, keys, the buffer and the rate limit allow.
 
+use std::collections::BTreeSet;
 use std::future::{Ready, ready};
 use std::ops::Range;
 
 use anabranch_core::{Batch, Result};
-use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, Join, join};
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::Instant;
 
 use super::ring::{Entry, Fate, Ring, Ticket};
 use super::{Finished, Released};
+use crate::Event;
 use crate::event::Origin;
 use crate::failure::Fault;
 use crate::fetcher::Fetch;
@@ -32,13 +34,16 @@ pub(super) struct Scheduler<'a, T> {
     running: Ticketed<'a, Flow<Outputs<T>>>,
     /// Each gives its event's last fault back when it is time for a retry, or else a halt.
     resting: Ticketed<'a, Fault>,
-    /// Fetched events that have not joined the ring, and the bytes that they count for.
+    /// The events that have failed and are not finished: resting, ready or running.
+    retrying: BTreeSet<Ticket>,
+    /// Fetched events that have not joined the ring, and the bytes that each counts for.
     fetched: Option<(Batch, Range<usize>, usize)>,
     held_bytes: usize,
     /// How many events the track had finished before.
     finished_before: u64,
     /// One above the highest ticket that has run.
     started_end: Ticket,
+    unstarted: usize,
     /// A turn under the rate limit that is booked and not yet used.
     turn: Option<Instant>,
     pace: Pace,
@@ -66,10 +71,12 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             ring: Ring::new(),
             running: FuturesUnordered::new(),
             resting: FuturesUnordered::new(),
+            retrying: BTreeSet::new(),
             fetched: None,
             held_bytes: 0,
             finished_before: track.progress.finished(),
             started_end: 0,
+            unstarted: 0,
             turn: None,
             pace: Pace::new(),
             ending: None,
@@ -80,9 +87,13 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
     }
 
     pub(super) async fn run(mut self) -> Result<()> {
-        let (track, mut parked) = (self.track, self.track.controls.parked.subscribe());
+        let (track, controls) = (self.track, &*self.track.controls);
+        let mut parked = controls.parked.subscribe();
         loop {
-            if track.controls.must_end.is_on() && !self.is_cut_short {
+            let (must_end, must_stop) = (controls.must_end.is_on(), controls.must_stop.is_on());
+            // Waiting for a redrive must not turn one blocked key into a blocked partition.
+            let can_wait = controls.must_redrive.is_on() && !must_stop && !self.retrying.is_empty();
+            if must_end && !can_wait && !self.is_cut_short {
                 self.cut_short();
             }
             let (is_paused, is_parked) = (track.is_paused(), parked.borrow_and_update().is_some());
@@ -90,41 +101,60 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             while let Some(entry) = self.ring.pop_finished() {
                 let _ = self.finished.send(Finished::Event(entry));
             }
+            let position = self.feed.position();
             if self.ring.is_empty() && self.fetched.is_none() {
                 if !self.is_cut_short {
-                    let _ = self.finished.send(Finished::Move(self.feed.position(), None));
+                    let _ = self.finished.send(Finished::Move(position, None));
                 }
                 if let Some(outcome) = self.ending.take() {
                     return outcome;
                 }
             }
-            let may_fetch =
-                is_hungry && self.ending.is_none() && self.held_bytes < track.settings.buffer_bytes;
+            let may_fetch = is_hungry && self.ending.is_none() && self.has_room();
             let may_start = !is_paused && !is_parked && self.running.len() < self.at_once;
             let turn = self.turn.filter(|_| may_start && self.ring.next_ready().is_some());
-            let position = self.feed.position();
             tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
-                Some(Released { bytes, key }) = self.released.recv() => {
-                    self.held_bytes -= bytes;
-                    key.into_iter().for_each(|key| self.ring.free(key));
-                }
+                released = self.released.recv() => match released {
+                    Some(released) => self.release(&released),
+                    None => break,
+                },
                 Some((ticket, fault)) = self.resting.next() => self.rested(ticket, fault),
-                Some((ticket, outcome)) = self.running.next() => self.ran(ticket, outcome),
+                Some(first) = self.running.next() => {
+                    // Calls tend to end in waves, and a turn of this loop costs more than one of them.
+                    let mut next = Some(first);
+                    while let Some((ticket, outcome)) = next {
+                        self.ran(ticket, outcome);
+                        next = self.running.next().now_or_never().flatten();
+                    }
+                }
                 fetch = self.feed.next(), if may_fetch => self.take(fetch, position),
-                () = track.controls.must_end.wait_until(true), if !self.is_cut_short => {}
+                () = controls.must_end.wait_until(true), if !must_end => {}
+                () = controls.must_stop.wait_until(true), if !must_stop => {}
                 () = track.wait_while_paused(), if is_paused => {}
                 _ = parked.changed(), if is_parked => {}
                 () = sleep_until(turn) => {}
             }
         }
+        // The finisher has halted. Calls that are under way still get to end.
+        while self.running.next().await.is_some() {}
+        Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        self.held_bytes < self.track.settings.buffer_bytes
+    }
+
+    fn release(&mut self, &Released { bytes, key }: &Released) {
+        self.held_bytes -= bytes;
+        key.into_iter().for_each(|key| self.ring.free(key));
     }
 
     /// An event that was passed over by a later one has to finish, or that one would repeat. With a
     /// limit on events, all that were taken do.
     fn cut_short(&mut self) {
-        if !self.track.controls.allowance.as_ref().is_some_and(|allowance| allowance.is_used_up()) {
+        if self.track.controls.allowance.is_none() {
             self.ring.truncate(self.started_end);
         }
         self.track.progress.set_started(self.finished_before + self.ring.end());
@@ -145,19 +175,21 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
     }
 
     fn admit(&mut self) -> bool {
+        let (controls, has_room) = (&self.track.controls, self.has_room());
         let Some((batch, indexes, bytes)) = &mut self.fetched else { return false };
-        if !self.track.controls.may_take_one() {
+        // Taking the last event of a limit starts the drain, so none is taken far ahead.
+        let is_ahead = controls.allowance.is_some() && self.unstarted > 0;
+        if !has_room || is_ahead || !controls.is_allowed_one() {
             return false;
         }
-        let origin = Origin::new(batch, indexes.start);
-        indexes.start += 1;
-        let is_last = indexes.start == indexes.end;
         self.ring.push(
-            origin,
+            Origin::new(batch, indexes.start),
             self.track.settings.concurrency.keeps_key_order(),
-            if is_last { *bytes } else { 0 },
+            *bytes,
         );
-        self.fetched.take_if(|_| is_last);
+        (self.held_bytes, self.unstarted) = (self.held_bytes + *bytes, self.unstarted + 1);
+        indexes.start += 1;
+        self.fetched.take_if(|(_, indexes, _)| indexes.start == indexes.end);
         self.track.progress.set_started(self.finished_before + self.ring.end());
         true
     }
@@ -172,6 +204,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             Screen::Run
         };
         if screen != Screen::Run {
+            self.unstarted -= 1;
             self.ring.take_ready();
             self.ring.finish(ticket, Fate::Screened(screen), true);
             return true;
@@ -184,6 +217,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
                 return false;
             }
         }
+        self.unstarted -= usize::from(origin.attempt == 1);
         entry.started_at = entry.started_at.or(self.pace.tick());
         self.running.push(join(ready(ticket), self.stages.attempt(track, origin.clone())));
         self.started_end = self.started_end.max(ticket + 1);
@@ -193,7 +227,13 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
 
     fn ran(&mut self, ticket: Ticket, outcome: Flow<Outputs<T>>) {
         let fault = match outcome {
-            Ok(outputs) => return self.ring.finish(ticket, Fate::Done(outputs), true),
+            Ok(outputs) => {
+                let bytes = outputs.events.capacity() * size_of::<Event<T>>();
+                self.ring.get(ticket).bytes += bytes;
+                self.held_bytes += bytes;
+                self.retrying.remove(&ticket);
+                return self.ring.finish(ticket, Fate::Done(outputs), true);
+            }
             Err(fault) => fault,
         };
         let (track, origin) = (self.track, &self.ring.get(ticket).origin);
@@ -206,6 +246,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
                 track.wait_to_retry(retry_at, &fault.error, |skipped| skipped == position).await;
             rested.map_or_else(Fault::from, |()| fault)
         };
+        self.retrying.insert(ticket);
         self.resting.push(join(ready(ticket), Box::pin(resting)));
     }
 
@@ -221,6 +262,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
     /// An event that will park its partition keeps its key until it is skipped.
     fn give_up(&mut self, ticket: Ticket, fault: Fault) {
         let frees_key = !fault.is_halt() && self.track.will_go_past(&self.ring.get(ticket).origin);
+        self.retrying.remove(&ticket);
         self.ring.finish(ticket, Fate::Failed(fault), frees_key);
     }
 
@@ -230,8 +272,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
                 if let Some(first) = batch.spans().first().filter(|_| self.ring.is_empty()) {
                     let _ = self.finished.send(Finished::Move(position, Some(first.timestamp)));
                 }
-                let bytes = batch.retained_bytes() + count * size_of::<Entry<T>>();
-                self.held_bytes += bytes;
+                let bytes = batch.retained_bytes() / count + size_of::<Entry<T>>();
                 self.fetched = Some((batch, 0..count, bytes));
                 self.pace.read_next();
             }

@@ -22,6 +22,11 @@ pub(super) trait Sink<T>: Send + 'static {
     /// Drops what it still has of the current event.
     fn discard(&mut self, _origin: &Origin) {}
 
+    /// Whether it has run the current event again from the start, and settled it.
+    fn has_redone(&self, _origin: &Origin) -> bool {
+        false
+    }
+
     /// It passes the point on to the track once it is done with all before it.
     fn mark(&mut self, point: &Point, outcome: Outcome);
 

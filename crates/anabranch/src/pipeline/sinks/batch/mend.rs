@@ -28,6 +28,8 @@ pub(super) struct Mender<'a, T, F> {
     /// The point before the batch.
     pub(super) passed: Point,
     pub(super) unhandled: u64,
+    /// Some event of the batch has got through.
+    pub(super) has_success: bool,
 }
 
 impl<T: Send + 'static, F, R> Mender<'_, T, F>
@@ -35,7 +37,7 @@ where
     F: Fn(Vec<Event<T>>) -> R + Send + Sync,
     R: Future<Output = Result<(), Failure>> + Send,
 {
-    pub(super) async fn call(&self, events: Vec<Event<T>>) -> Flow<Option<Failure>> {
+    pub(super) async fn call(&mut self, events: Vec<Event<T>>) -> Flow<Option<Failure>> {
         if events.is_empty() {
             return Ok(None);
         }
@@ -44,6 +46,7 @@ where
         let failure = self.track.call(move || handler(events)).await.err();
         if failure.as_ref().is_none_or(|failure| (1..count).contains(&failure.parts().len())) {
             self.track.note_success();
+            self.has_success = true;
         }
         Ok(failure)
     }
@@ -104,50 +107,54 @@ where
                 track
                     .wait_to_retry(retry_at, &fault.error, |position| waiting.contains(&position))
                     .await?;
-                let again =
-                    failed.extract_if(.., |one| will_retry(one)).map(|one| one.origin).collect();
+                let again = failed.extract_if(.., |one| will_retry(one)).collect();
                 failed.extend(self.try_again(again).await?);
                 failed = in_order(failed);
             }
             for one in failed {
-                let left = if is_suspect(&one) {
-                    self.try_again(vec![one.origin]).await?
-                } else {
-                    vec![one]
-                };
+                let left =
+                    if is_suspect(&one) { self.try_again(vec![one]).await? } else { vec![one] };
                 self.mend(left).await?;
             }
             Ok(())
         })
     }
 
-    async fn try_again(&self, origins: Vec<Origin>) -> Flow<Vec<Failed>> {
-        let (mut outputs, mut failed) = (Vec::new(), Vec::new());
-        for origin in origins.iter().map(|origin| self.track.again(origin)) {
+    /// Nothing is handed over after an event that has failed again, unless the handler chooses so.
+    async fn try_again(&mut self, again: Vec<Failed>) -> Flow<Vec<Failed>> {
+        let (mut again, mut outputs, mut failed) = (again.into_iter(), Vec::new(), Vec::new());
+        while let Some(Failed { origin, .. }) = again.next() {
             self.track.wait_for_turn().await;
+            let origin = self.track.again(&origin);
             match self.stages.attempt(self.track, origin.clone()).await {
                 Ok(more) => outputs.extend(more.events),
                 Err(fault) => {
-                    failed.push(Failed { origin, fault: fault.unless_halt()?, is_shared: false })
+                    failed.push(Failed { origin, fault: fault.unless_halt()?, is_shared: false });
+                    failed.extend(&mut again);
                 }
             }
         }
         let mut outputs = outputs.into_iter();
         while outputs.len() > 0 {
             let batch: Vec<_> = outputs.by_ref().take(self.batching.max_events).collect();
-            let origins = batch.iter().map(|event| event.origin.clone()).collect();
-            failed.extend(
-                self.call(batch)
-                    .await?
-                    .map(|failure| self.blame(origins, failure))
-                    .unwrap_or_default(),
-            );
+            let mut origins: Vec<_> = batch.iter().map(|event| event.origin.clone()).collect();
+            let Some(failure) = self.call(batch).await? else { continue };
+            if failure.parts().is_empty() {
+                origins.extend(outputs.by_ref().map(|event| event.origin));
+            }
+            failed.extend(self.blame(origins, failure));
         }
         Ok(in_order(failed))
     }
 
     async fn conclude(&mut self, failed: Vec<Failed>) -> Flow {
+        let mut next_in_row = None;
         for Failed { origin, fault, .. } in failed {
+            if self.has_success
+                && next_in_row.replace(origin.index + 1).is_some_and(|next| next < origin.index)
+            {
+                self.track.note_success();
+            }
             self.finish_before(&origin);
             self.track.conclude(&origin, fault).await?;
             self.unhandled += 1;

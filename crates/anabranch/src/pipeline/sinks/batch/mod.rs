@@ -104,7 +104,7 @@ where
     R: Future<Output = Result<(), Failure>> + Send,
 {
     async fn push(&mut self, event: Event<T>) -> Flow<bool> {
-        if self.redone.as_ref().is_some_and(|redone| redone.is_same_event(&event.origin)) {
+        if self.has_redone(&event.origin) {
             return Ok(true);
         }
         let held = self.held.get_or_insert_with(|| Held {
@@ -123,6 +123,10 @@ where
             self.hand_over().await?;
         }
         Ok(true)
+    }
+
+    fn has_redone(&self, origin: &Origin) -> bool {
+        self.redone.as_ref().is_some_and(|redone| redone.is_same_event(origin))
     }
 
     fn discard(&mut self, origin: &Origin) {
@@ -144,7 +148,14 @@ where
             return Ok(());
         };
         let (batching, track, stages) = (&*self.batching, &*self.track, &*self.stages);
-        let mut mender = Mender { batching, track, stages, passed: self.passed, unhandled: 0 };
+        let mut mender = Mender {
+            batching,
+            track,
+            stages,
+            passed: self.passed,
+            unhandled: 0,
+            has_success: false,
+        };
         if let Some(failure) = mender.call(events).await? {
             let origins = origins.expand();
             let last = origins.last().cloned();
