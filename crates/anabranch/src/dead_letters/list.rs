@@ -87,7 +87,7 @@ impl DeadLetters {
             };
             match fetcher.next().await.map_err(letters.locate(partition))? {
                 Fetch::Events { batch, count } => {
-                    self.current = Some((batch.clone(), restore(&batch), 0..count))
+                    self.current = Some((batch.clone(), restore(&batch), 0..count));
                 }
                 Fetch::Skipped => {}
                 Fetch::End => (self.reading, self.partitions.start) = (None, partition + 1),

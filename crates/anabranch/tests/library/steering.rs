@@ -131,7 +131,7 @@ async fn options_that_could_never_work_are_refused() {
         (stream.group("g").concurrency(Concurrency::per_key(0)), "concurrency"),
         (stream.group("g").rate_limit(0, SECOND), "rate_limit"),
         (stream.group("g").buffer_bytes(0), "buffer_bytes"),
-        (stream.group("g").attempt_time_limit(0 * SECOND), "attempt_time_limit"),
+        (stream.group("g").attempt_time_limit(std::time::Duration::ZERO), "attempt_time_limit"),
     ] {
         assert_fails(
             pipeline.for_each(Seen::default().handler()).run_to_end().await,

@@ -31,7 +31,7 @@ pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
             match next {
                 None => return Ok(()),
                 Some(Finished::Move(offset, next_stored_at)) => {
-                    mark.move_to(offset, next_stored_at)
+                    mark.move_to(offset, next_stored_at);
                 }
                 Some(Finished::Event(entry)) => {
                     let key = entry.key;
