@@ -131,6 +131,11 @@ impl Note {
     /// The highest value.
     pub const MAX: u64 = u64::MAX >> 1;
 
+    /// A random value that a note can hold.
+    pub fn random_value() -> u64 {
+        crate::random_u64() & Self::MAX
+    }
+
     /// Its name in storage.
     pub fn name(self) -> &'static str {
         match self {

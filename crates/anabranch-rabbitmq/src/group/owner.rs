@@ -7,11 +7,12 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Commit, Result, random_u64};
+use anabranch_core::backend::Note;
+use anabranch_core::{Commit, Result};
 use tokio::time::{Instant, sleep};
 
 use crate::names;
-use crate::partition::{MAX_NOTE, Offsets};
+use crate::partition::Offsets;
 
 /// How often an owner that is draining says so.
 pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);
@@ -54,7 +55,7 @@ impl<'a> OwnerNote<'a> {
     }
 
     pub(super) fn write(&self, doing: Doing) -> Sign {
-        let value = random_u64() & MAX_NOTE & !DOING_MASK | doing as u64;
+        let value = Note::random_value() & !DOING_MASK | doing as u64;
         self.offsets.leave_note(&self.name, value);
         Sign(Some(value))
     }

@@ -4,9 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_core::backend::Note;
 use anabranch_core::{
     Compression, Durability, Error, ErrorKind, PartitionerId, Result, StorageSettings,
-    StreamOptions, random_u64,
+    StreamOptions,
 };
 
 use super::topology::COUNT_MASK;
@@ -119,7 +120,7 @@ impl<'a> Plan<'a> {
         for (name, value) in SETTING_NOTES.into_iter().zip(self.settings) {
             value.inspect(|&value| offsets.leave_note(name, value));
         }
-        let new = || random_u64() & MAX_NOTE & !COUNT_MASK | self.partitions.len() as u64;
+        let new = || Note::random_value() & !COUNT_MASK | self.partitions.len() as u64;
         offsets.keep_note(BIRTH_NOTE, offsets.note(BIRTH_NOTE).await?.unwrap_or_else(new)).await
     }
 }

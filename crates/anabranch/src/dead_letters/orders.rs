@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_core::backend::Note;
-use anabranch_core::{Error, Result, random_u64};
+use anabranch_core::{Error, Result};
 
 use super::DeadLetters;
 use crate::fetcher::{Fetch, Fetcher};
@@ -76,5 +76,5 @@ async fn has_event_at(source: &Arc<SharedStream>, partition: u32, offset: u64) -
 
 /// Owners watch this one note, and look at the others when it changes.
 async fn call_owner(source: &SharedStream, group: &str, partition: u32) -> Result<()> {
-    source.backend.set_note(group, partition, Note::Call, random_u64() & Note::MAX).await
+    source.backend.set_note(group, partition, Note::Call, Note::random_value()).await
 }

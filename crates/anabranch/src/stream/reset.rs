@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::backend::{Lease, Membership, Note};
-use anabranch_core::{Commit, Error, ErrorKind, Result, Start, random_u64};
+use anabranch_core::{Commit, Error, ErrorKind, Result, Start};
 use futures_util::future::join_all;
 
 use super::SharedStream;
@@ -148,7 +148,7 @@ impl Reset {
         for stream in letters.into_iter().chain([&*self.stream]) {
             stream
                 .backend
-                .set_note(group, partition, Note::Generation, random_u64() & Note::MAX)
+                .set_note(group, partition, Note::Generation, Note::random_value())
                 .await?;
         }
         if backend.note(group, partition, Note::Skip).await?.is_some() {

@@ -15,9 +15,6 @@ use crate::switch::Switch;
 /// A sequence is the source's position plus one, followed by this many bits of the output's number.
 const OUTPUT_BITS: u32 = 16;
 
-/// While a round waits, events with no output go on being timed.
-const MAX_HELD_SAMPLES: usize = 1024;
-
 /// `None` if either is out of range.
 pub(super) fn sequence_of(position: u64, output: u64) -> Option<u64> {
     let event = position.checked_add(1).filter(|event| event >> (63 - OUTPUT_BITS) == 0)?;
@@ -169,7 +166,7 @@ impl Track {
     fn finish_with_round(&self, point: &Point) {
         let round = &mut *self.outbox.gathering.lock();
         round.point = Some(*point);
-        round.samples.extend(point.mark.sample.filter(|_| round.samples.len() < MAX_HELD_SAMPLES));
+        point.hold_sample(&mut round.samples);
     }
 
     /// An output's sequence, if the pipeline is exactly-once.

@@ -58,6 +58,17 @@ pub(crate) struct Point {
     pub(crate) filtered: u64,
 }
 
+impl Point {
+    /// Events with no output go on being timed while a sink waits, so their samples need a bound.
+    const MAX_HELD_SAMPLES: usize = 1024;
+
+    /// Adds its sample, if any, to those that are recorded once the sink has taken the outputs.
+    #[inline]
+    pub(crate) fn hold_sample(&self, held: &mut Vec<Sample>) {
+        held.extend(self.mark.sample.filter(|_| held.len() < Self::MAX_HELD_SAMPLES));
+    }
+}
+
 // Its own cache lines, since it is written for every event.
 #[repr(align(128))]
 pub(crate) struct Progress {

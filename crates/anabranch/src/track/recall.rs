@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use anabranch_core::Result;
 use anabranch_core::backend::Note;
-use anabranch_core::{Result, random_u64};
 use futures_util::future::try_join_all;
 
 use super::outbox::position_of_sequence;
@@ -66,7 +66,7 @@ impl Track {
             if let (Some(generation), false) = (found, self.settings.outputs.is_exactly_once) {
                 return Ok(generation);
             }
-            let generation = found.unwrap_or_else(|| random_u64() & Note::MAX);
+            let generation = found.unwrap_or_else(Note::random_value);
             source
                 .set_note(group, partition, Note::Generation, generation)
                 .await

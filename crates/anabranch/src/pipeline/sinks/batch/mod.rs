@@ -16,9 +16,6 @@ use crate::pipeline::flow::{Flow, Outcome};
 use crate::track::{Point, Sample, Track};
 use crate::{Event, Failure, deadline};
 
-/// Filtered events go on being timed while a batch waits.
-const MAX_HELD_SAMPLES: usize = 1024;
-
 pub(in crate::pipeline) struct Batching<F> {
     pub(in crate::pipeline) handler: F,
     pub(in crate::pipeline) max_events: usize,
@@ -139,7 +136,7 @@ where
 
     fn mark(&mut self, point: &Point, _: Outcome) {
         let Some(held) = &mut self.held else { return self.pass_on(point) };
-        held.samples.extend(point.mark.sample.filter(|_| held.samples.len() < MAX_HELD_SAMPLES));
+        point.hold_sample(&mut held.samples);
         held.point.insert(*point).mark.sample = None;
     }
 
