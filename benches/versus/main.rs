@@ -9,6 +9,8 @@ mod peer_commitlog;
 mod peer_rabbitmq;
 mod pipelines;
 mod rabbitmq;
+mod state;
+mod typed;
 mod workload;
 
 use std::alloc::System;
@@ -20,6 +22,7 @@ use comfy_table::{Table, presets};
 use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use self::measure::{Comparison, Contender, Scale};
+use self::workload::Workload;
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
@@ -38,9 +41,10 @@ struct Row {
 
 const EMBEDDED: Scale = Scale { events: 4_000_000, rounds: 9 };
 const WITH_WAITS: Scale = Scale { events: 400_000, rounds: 5 };
+const WITH_STATE: Scale = Scale { events: 1_000_000, rounds: 5 };
 const ON_BROKER: Scale = Scale { events: 1_000_000, rounds: 5 };
 
-const ROWS: [Row; 7] = [
+const ROWS: [Row; 9] = [
     Row {
         name: "publish_buffered",
         target: 1.5,
@@ -68,6 +72,20 @@ const ROWS: [Row; 7] = [
         ours: pipelines::key_concurrency,
         baseline: pipelines::bare_tasks,
         scale: WITH_WAITS,
+    },
+    Row {
+        name: "window_fold",
+        target: 0.5,
+        ours: typed::window_fold,
+        baseline: typed::consume_typed,
+        scale: EMBEDDED,
+    },
+    Row {
+        name: "restore",
+        target: 0.5,
+        ours: state::restore,
+        baseline: state::decode_one_file,
+        scale: WITH_STATE,
     },
     Row {
         name: "rabbitmq_publish",
@@ -104,6 +122,11 @@ fn main() -> Result<()> {
         results.push((row, measure::compare(row.ours, row.baseline, row.scale)?));
     }
     println!("{}", table(&results));
+    if results.iter().any(|(row, _)| row.name == "restore") {
+        let (workload, dir) = (Workload::generate(WITH_STATE.events), measure::scratch_dir()?);
+        let [held, stored] = state::bytes_per_key(&workload, dir.path())?;
+        println!("A key's state takes {held:.0} bytes in memory, and {stored:.0} in a snapshot.");
+    }
 
     let figures: BTreeMap<_, _> = results.iter().map(|(row, got)| (row.name, got.ratio)).collect();
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("versus.json");

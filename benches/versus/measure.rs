@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use crate::ALLOCATOR;
 use crate::workload::Workload;
@@ -44,6 +45,17 @@ fn allocations() -> usize {
     counts.allocations + counts.reallocations
 }
 
+/// What is on the heap now.
+pub(crate) fn allocated_bytes() -> f64 {
+    let counts = ALLOCATOR.stats();
+    counts.bytes_allocated as f64 - counts.bytes_deallocated as f64
+}
+
+/// The system's temporary folder may be in memory.
+pub(crate) fn scratch_dir() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
 /// Medians over the rounds, apart from the range.
 pub(crate) struct Comparison {
     pub(crate) our_rate: f64,
@@ -56,11 +68,7 @@ pub(crate) struct Comparison {
 
 pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Result<Comparison> {
     let workload = Workload::generate(scale.events);
-    let run = |contender: Contender| {
-        // The system's temporary folder may be in memory.
-        let scratch = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-        contender(&workload, scratch.path())
-    };
+    let run = |contender: Contender| contender(&workload, scratch_dir()?.path());
     // One round is thrown away, since it pays for fresh pages.
     let mut rounds = Vec::new();
     for _ in 0..=scale.rounds {

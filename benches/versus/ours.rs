@@ -28,26 +28,35 @@ pub(crate) async fn publish(workload: &Workload, stream: &Stream<Bytes>) -> Resu
 /// The lap runs from joining the group to the last commit.
 pub(crate) async fn consume(workload: &Workload, stream: &Stream<Bytes>) -> Result<Lap> {
     publish(workload, stream).await?;
-    let sums = Arc::<[PartitionSum; PARTITIONS as usize]>::default();
+    let sums = Arc::<Sums>::default();
     let adding = Arc::clone(&sums);
     let consumer = stream.group("bench").for_each(move |event| {
-        adding[event.partition() as usize].add(digest(event.key().unwrap_or_default(), &event));
+        adding.add(event.partition(), digest(event.key().unwrap_or_default(), &event));
         async { Ok(()) }
     });
     let stopwatch = Stopwatch::start();
     consumer.run_to_end().await?;
     let lap = stopwatch.stop();
-    workload.check_digests(sums.iter().map(|sum| sum.0.load(Ordering::Relaxed)).sum())?;
+    workload.check_digests(sums.total())?;
     Ok(lap)
 }
 
 /// A partition has one handler at a time, so its sum needs no atomic addition, only a cache line.
 #[derive(Default)]
+pub(crate) struct Sums([PartitionSum; PARTITIONS as usize]);
+
+#[derive(Default)]
 #[repr(align(128))]
 struct PartitionSum(AtomicU64);
 
-impl PartitionSum {
-    fn add(&self, amount: u64) {
-        self.0.store(self.0.load(Ordering::Relaxed) + amount, Ordering::Relaxed);
+impl Sums {
+    #[inline]
+    pub(crate) fn add(&self, partition: u32, amount: u64) {
+        let PartitionSum(sum) = &self.0[partition as usize];
+        sum.store(sum.load(Ordering::Relaxed) + amount, Ordering::Relaxed);
+    }
+
+    pub(crate) fn total(&self) -> u64 {
+        self.0.iter().map(|sum| sum.0.load(Ordering::Relaxed)).sum()
     }
 }

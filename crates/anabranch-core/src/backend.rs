@@ -125,6 +125,8 @@ pub enum Note {
     RedriveEnd,
     /// On the dead letters: the offset up to which they have been.
     Redriven,
+    /// Where the group's state is, or 0 if it has none.
+    State,
 }
 
 impl Note {
@@ -144,6 +146,7 @@ impl Note {
             Self::Skip => "skip",
             Self::RedriveEnd => "redrive-end",
             Self::Redriven => "redriven",
+            Self::State => "state",
         }
     }
 }

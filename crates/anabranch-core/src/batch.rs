@@ -101,6 +101,25 @@ impl Batch {
         Self(Arc::new(Contents { partition, data, spans, flaws, keys: None, first_offsets }))
     }
 
+    /// An event with no headers and no body for each key, all at one offset. They stand for what the
+    /// event there has caused.
+    pub fn of_keys<'a>(
+        partition: u32,
+        offset: u64,
+        timestamp: Timestamp,
+        keys: impl Iterator<Item = &'a [u8]>,
+    ) -> Self {
+        let mut data = Vec::new();
+        let spans = keys.map(|key| {
+            let start = data.len() as u32;
+            data.extend_from_slice(key);
+            let parts = Parts { key: Some(start..data.len() as u32), headers: 0..0, body: 0..0 };
+            Span { offset, timestamp, parts }
+        });
+        let spans = spans.collect();
+        Self::new(partition, data.into(), spans)
+    }
+
     /// Whether it was made by [`redriven`](Self::redriven).
     pub fn is_redriven(&self) -> bool {
         !self.0.first_offsets.is_empty()

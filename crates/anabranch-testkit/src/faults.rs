@@ -1,6 +1,7 @@
 //! What a test can make go wrong between a client and its backend.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use anabranch_core::backend::Lease;
@@ -42,7 +43,9 @@ pub struct Faults {
     strikes: Mutex<HashSet<Call>>,
     leases: Mutex<Vec<Weak<LeaseCell>>>,
     delays: Mutex<Option<fastrand::Rng>>,
-    pub(crate) killed: CancellationToken,
+    killed: CancellationToken,
+    pub(crate) deposed: CancellationToken,
+    pub(crate) fetched_bytes: AtomicUsize,
 }
 
 impl Faults {
@@ -82,7 +85,19 @@ impl Faults {
     /// Drops the process's leases and memberships. None of its calls returns from then on.
     pub fn kill(&self) {
         self.killed.cancel();
+        self.depose();
+    }
+
+    /// Drops its leases and memberships without telling it, as a network partition may. All else
+    /// goes on.
+    pub fn depose(&self) {
+        self.deposed.cancel();
         self.leases.lock().iter().filter_map(Weak::upgrade).for_each(|cell| *cell.lock() = None);
+    }
+
+    /// How much its readers have been given.
+    pub fn fetched_bytes(&self) -> usize {
+        self.fetched_bytes.load(Ordering::Relaxed)
     }
 
     fn set(&self, call: Call, fault: Option<Fault>) {
@@ -95,7 +110,7 @@ impl Faults {
 
     pub(crate) fn track(&self, lease: Box<dyn Lease>) -> Arc<LeaseCell> {
         let mut leases = self.leases.lock();
-        let cell = Arc::new(Mutex::new((!self.killed.is_cancelled()).then(|| lease.into())));
+        let cell = Arc::new(Mutex::new((!self.deposed.is_cancelled()).then(|| lease.into())));
         leases.push(Arc::downgrade(&cell));
         cell
     }

@@ -77,7 +77,7 @@ pub async fn committed(stream: &Stream<u64>, group: &str) -> Option<u64> {
 }
 
 /// Waits until the group has committed all that the stream holds.
-pub async fn caught_up(stream: &Stream<u64>, group: &str) {
+pub async fn caught_up<T: Send + 'static>(stream: &Stream<T>, group: &str) {
     eventually("the group to commit everything", async || {
         stream.describe_group(group).await.unwrap().iter().all(|partition| partition.lag() == 0)
     })

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
-use anabranch::{Client, Stream, StreamBuilder};
+use anabranch::{Bytes, Client, Stream, StreamBuilder};
 use anabranch_core::backend::Backend;
+use anabranch_core::{StorageSettings, StreamOptions};
 use anabranch_log::fs::{FileSystem, MemoryFs};
 use anabranch_log::{Clock, Log};
 use anabranch_rabbitmq::RabbitMq;
@@ -114,6 +115,27 @@ impl Rig {
     /// Opens the test's stream, in a process of its own.
     pub async fn open(&self) -> Stream<u64> {
         self.process().open().await
+    }
+
+    /// A companion of the test's stream that holds a group's state, if it exists.
+    pub async fn state_stream(&self, group: &str, tier: u8) -> Option<Stream<Bytes>> {
+        self.process().client.stream(self.state_name(group, tier)).open().await.ok()
+    }
+
+    /// Creates that companion smaller than a member would, so that a small state fills it.
+    pub async fn create_state_stream(&self, group: &str, tier: u8, bytes: u64) -> Stream<Bytes> {
+        let (max_bytes, segment_bytes) = (Some(bytes), Some(bytes / 16));
+        let options = StreamOptions {
+            partitions: self.open().await.partitions(),
+            partitioner: None,
+            storage: StorageSettings { max_bytes, segment_bytes, ..StorageSettings::default() },
+        };
+        self.process().backend.create(&self.state_name(group, tier), &options).await.unwrap();
+        self.state_stream(group, tier).await.unwrap()
+    }
+
+    fn state_name(&self, group: &str, tier: u8) -> String {
+        format!("{}~state-{tier}~{group}", self.name)
     }
 }
 

@@ -10,7 +10,7 @@ use anabranch_log::Log;
 use futures_util::future::BoxFuture;
 
 use crate::url::Location;
-use crate::{Metrics, StreamBuilder, dead_letters};
+use crate::{Metrics, StreamBuilder, companion};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
 #[derive(Clone)]
@@ -70,11 +70,12 @@ impl Client {
     /// If the backend cannot be read.
     pub async fn streams(&self) -> Result<Vec<String>> {
         let mut names = self.backend.list().await?;
-        names.retain(|name| dead_letters::source_of(name).is_none());
+        names.retain(|name| companion::source_of(name).is_none());
         Ok(names)
     }
 
-    /// Deletes a stream with its events, groups and dead letters. Whatever has it open fails from then on.
+    /// Deletes a stream with its events, groups, dead letters and state. Whatever has it open fails
+    /// from then on.
     ///
     /// # Errors
     ///
@@ -89,9 +90,7 @@ impl Client {
             Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
             listed => listed?,
         };
-        for companion in
-            listed.iter().filter(|listed| dead_letters::source_of(listed) == Some(name))
-        {
+        for companion in listed.iter().filter(|listed| companion::source_of(listed) == Some(name)) {
             match self.backend.delete(companion).await {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 _ => {}

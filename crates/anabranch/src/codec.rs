@@ -101,13 +101,19 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Bincode {
     }
 
     fn decode(&self, body: Body<'_>) -> Result<T, BoxError> {
-        match bincode::serde::decode_from_slice(&body, Self::config())? {
-            (value, used) if used == body.len() => Ok(value),
-            // Bincode has no field names, so this is the only sign that the type has changed.
-            (_, used) => {
-                Err(format!("the type takes only {used} of the {} bytes", body.len()).into())
-            }
-        }
+        decode_all_as_bincode(&body, Self::config())
+    }
+}
+
+#[inline]
+pub(crate) fn decode_all_as_bincode<T: DeserializeOwned>(
+    bytes: &[u8],
+    config: impl Config,
+) -> Result<T, BoxError> {
+    match bincode::serde::decode_from_slice(bytes, config)? {
+        (value, used) if used == bytes.len() => Ok(value),
+        // Bincode has no field names, so this is the only sign that the type has changed.
+        (_, used) => Err(format!("the type takes only {used} of the {} bytes", bytes.len()).into()),
     }
 }
 

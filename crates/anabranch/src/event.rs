@@ -105,6 +105,13 @@ impl<T> Event<T> {
     }
 }
 
+/// For a message, whatever the key holds.
+pub(crate) fn describe_key(key: &[u8]) -> String {
+    const MOST_BYTES: usize = 100;
+    let shown = String::from_utf8_lossy(&key[..key.len().min(MOST_BYTES)]);
+    format!("the key {shown:?}{}", if key.len() > MOST_BYTES { "…" } else { "" })
+}
+
 impl<T> Deref for Event<T> {
     type Target = T;
 

@@ -61,6 +61,16 @@ impl Failure {
         Self(Box::new(Details { cause, manner, parts: Vec::new() }))
     }
 
+    /// A handler that names an event that its batch does not have has failed for good.
+    pub(crate) fn within_batch_of(self, events: usize) -> Self {
+        match self.parts().iter().find(|(index, _)| *index >= events) {
+            Some((index, _)) => {
+                Self::reject(format!("it named event {index} of a batch of {events}"))
+            }
+            None => self,
+        }
+    }
+
     pub(crate) fn parts(&self) -> &[(usize, Self)] {
         &self.0.parts
     }

@@ -43,6 +43,7 @@
 
 mod client;
 mod codec;
+mod companion;
 mod dead_letters;
 mod deadline;
 mod event;
@@ -59,6 +60,7 @@ mod reader;
 mod retry;
 mod routing;
 mod signal;
+mod state;
 mod stream;
 mod switch;
 pub mod testing;
@@ -80,7 +82,9 @@ pub use crate::failure::Failure;
 pub use crate::health::Health;
 pub use crate::member::{Consumer, Handle, Handover, Relay};
 pub use crate::metrics::Metrics;
-pub use crate::pipeline::{Concurrency, Pipeline, Source, Stages};
+pub use crate::pipeline::{
+    Concurrency, Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing,
+};
 pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::retry::Retry;

@@ -33,8 +33,8 @@ pub(crate) enum Group {
     },
     /// Move a group to another position, while it has no members
     ///
-    /// An exactly-once pipeline then publishes the outputs of whatever it reads, also if it has
-    /// published them before.
+    /// Its keyed state and open windows are discarded. An exactly-once pipeline then publishes the
+    /// outputs of whatever it reads, also if it has published them before.
     #[command(after_help = "Example: anabranch group reset orders billing --to '2h ago' --yes")]
     Reset(Reset),
     /// Set one event aside as a dead letter, so that its partition goes on
@@ -100,6 +100,13 @@ impl Reset {
             .iter()
             .map(|one| [one.partition().to_string(), or_dash(one.from()), one.to().to_string()]);
         output::table(["PARTITION", "RESUMED AT", "RESUMES AT"], rows)?;
+        let stateful = moves.iter().filter(|one| one.discards_state()).count();
+        if stateful > 0 {
+            terminal::say(format_args!(
+                "The group's state and open windows {} discarded on {stateful} of these partitions.",
+                if self.yes { "were" } else { "would be" }
+            ));
+        }
         match self.yes {
             true => terminal::say(format_args!("Reset group {:?}.", self.group)),
             false => terminal::say(format_args!(

@@ -5,6 +5,7 @@
 
 pub mod churn;
 pub mod groups;
+pub mod keeping;
 pub mod leases;
 pub mod producing;
 pub mod reading;
@@ -84,6 +85,13 @@ macro_rules! conformance_suite {
             relaying {
                 a_replay_after_a_crash_stores_no_output_twice,
                 no_output_is_lost_after_a_reset_or_with_a_new_source,
+            }
+            keeping {
+                state_moves_with_its_partition_at_a_hand_over_and_a_crash,
+                a_restore_cannot_hold_up_a_hand_over,
+                what_a_deposed_owner_writes_does_not_count,
+                state_outlasts_retention_and_outgrows_its_stream,
+                lost_state_is_an_error_until_a_reset_builds_it_anew,
             }
             churn {
                 joins_and_stops_repeat_nothing,

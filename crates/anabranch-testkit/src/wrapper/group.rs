@@ -35,7 +35,7 @@ impl Membership for Wrapped<Option<Box<dyn Membership>>> {
     async fn next_lease(&mut self) -> Result<Box<dyn Lease>> {
         if let Some(inner) = &mut self.inner
             && let Some(lease) =
-                self.tap.faults.killed.run_until_cancelled(inner.next_lease()).await
+                self.tap.faults.deposed.run_until_cancelled(inner.next_lease()).await
         {
             return Ok(self.tap.wrap_lease(lease?));
         }

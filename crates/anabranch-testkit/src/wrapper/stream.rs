@@ -1,6 +1,7 @@
 //! Wrapped streams, writers and readers. Commits are stored in outer offsets, so they pass as is.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
@@ -111,6 +112,7 @@ impl Reader for Wrapped<Box<dyn Reader>> {
                 resumed_at: spacing.outer_position(resumed_at),
             },
             Fetched::Batch(batch) => {
+                self.tap.faults.fetched_bytes.fetch_add(batch.data().len(), Ordering::Relaxed);
                 let spread = |span: &Span| Span {
                     offset: spacing.outer_offset(span.offset),
                     ..span.clone()

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use super::format::{Record, restore};
 use super::scan::settled_in_redrive;
 use crate::Event;
+use crate::companion::Companion;
 use crate::event::Origin;
 use crate::fetcher::{Fetch, Fetcher};
 use crate::stream::SharedStream;
@@ -62,7 +63,8 @@ pub struct DeadLetters {
 impl DeadLetters {
     pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Self> {
         source.check_group(group).await?;
-        let (letters, partitions) = (super::open(source, group).await?, 0..source.partitions());
+        let letters = Companion::DeadLetters.open(source, group).await?;
+        let partitions = 0..source.partitions();
         Ok(Self { letters, group: group.into(), partitions, reading: None, current: None })
     }
 

@@ -8,7 +8,9 @@ use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
 
 use super::DeadLetters;
+use crate::companion::Companion;
 use crate::fetcher::{Fetch, Fetcher};
+use crate::state::Pointer;
 use crate::stream::SharedStream;
 
 /// Returns how many dead letters were waiting.
@@ -16,6 +18,13 @@ pub(crate) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
     let (mut waiting, mut counts) =
         (DeadLetters::open(source, group).await?, vec![0; source.partitions() as usize]);
     let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
+    for partition in 0..source.partitions() {
+        let state =
+            Pointer::read(source, group, partition).await.map_err(source.locate(partition))?;
+        if state.is_some_and(|state| state.is_exactly_once) {
+            return Err(redrive_refusal().context(format_args!("group {group:?}")));
+        }
+    }
     while let Some(letter) = waiting.next().await? {
         counts[letter.event().partition() as usize] += 1;
     }
@@ -26,6 +35,14 @@ pub(crate) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
         call_owner(source, group, partition).await.map_err(source.locate(partition))?;
     }
     Ok(counts.iter().sum())
+}
+
+/// A replay would not meet the dead letters at the same point, so its outputs would differ.
+pub(crate) fn redrive_refusal() -> Error {
+    Error::invalid(
+        "a pipeline with state and exactly-once output cannot redrive; publish its dead letters to \
+         the stream again",
+    )
 }
 
 /// The offsets of the dead letters that are ordered to be redriven, and have not been.
@@ -58,7 +75,7 @@ pub(crate) async fn skip(
         {
             return Err(Error::invalid(format!("group {group:?} is past offset {offset} already")));
         }
-        super::create(source, group).await?;
+        Companion::DeadLetters.create(source, group).await?;
         source.backend.set_note(group, partition, Note::Skip, offset + 1).await?;
         call_owner(source, group, partition).await
     };

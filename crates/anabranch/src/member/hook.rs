@@ -5,10 +5,9 @@ use std::sync::Arc;
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 
-use super::Settings;
+use crate::Failure;
 use crate::failure::guard_async;
-use crate::track::Controls;
-use crate::{Failure, deadline};
+use crate::track::Post;
 
 /// A partition that a member gains or gives up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,13 +57,8 @@ impl<T> Hook<T> {
         guard_async(|| (self.call)(handover)).await.map_err(|failure| self.describe(failure))
     }
 
-    pub(super) async fn call_with_retries(
-        &self,
-        handover: Handover,
-        settings: &Settings,
-        controls: &Controls,
-    ) -> Result<T> {
-        let mut attempt = 1;
+    pub(super) async fn call_with_retries(&self, handover: Handover, post: &Post) -> Result<T> {
+        let (settings, mut attempt) = (&post.settings, 1);
         loop {
             let failure = match guard_async(|| (self.call)(handover.clone())).await {
                 Ok(answer) => return Ok(answer),
@@ -76,15 +70,7 @@ impl<T> Hook<T> {
             if !is_retried {
                 return Err(error);
             }
-            if controls.note_trouble(&error) {
-                tracing::warn!(
-                    "{}; trying again",
-                    settings.locate(handover.partition, error.clone())
-                );
-            }
-            controls
-                .sleep_until(deadline::after(settings.retry.delay_after(attempt)), &error)
-                .await?;
+            post.back_off(settings.retry.delay_after(attempt), &error).await?;
             attempt = attempt.saturating_add(1);
         }
     }

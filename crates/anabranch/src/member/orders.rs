@@ -1,34 +1,25 @@
 //! Watching for an operator's orders to one partition.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 
-use super::Settings;
-use crate::dead_letters::pending_redrive;
+use crate::dead_letters::{pending_redrive, redrive_refusal};
 use crate::outage::outlast;
-use crate::track::Controls;
+use crate::track::Post;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Orders {
-    settings: Arc<Settings>,
-    controls: Arc<Controls>,
-    partition: u32,
+    post: Post,
     last_call: Option<u64>,
 }
 
 impl Orders {
-    pub(super) fn new(settings: &Arc<Settings>, controls: &Arc<Controls>, partition: u32) -> Self {
-        Self {
-            settings: Arc::clone(settings),
-            controls: Arc::clone(controls),
-            partition,
-            last_call: None,
-        }
+    pub(super) fn new(post: Post) -> Self {
+        Self { post, last_call: None }
     }
 
     pub(super) async fn keep_looking(&mut self) -> Infallible {
@@ -38,14 +29,14 @@ impl Orders {
             let outcome = self.look().await;
             if let (Err(error), false) = (&outcome, was_failing) {
                 let error = error.clone().context("cannot look for orders to skip or redrive");
-                tracing::warn!("{}", self.settings.locate(self.partition, error));
+                tracing::warn!("{}", self.post.settings.locate(self.post.partition, error));
             }
             was_failing = outcome.is_err();
         }
     }
 
     pub(super) async fn look(&mut self) -> Result<()> {
-        let (settings, partition) = (&*self.settings, self.partition);
+        let Post { ref settings, ref controls, partition } = self.post;
         let note =
             |note| outlast(move || settings.stream.backend.note(&settings.group, partition, note));
         let call = note(Note::Call).await?;
@@ -53,11 +44,15 @@ impl Orders {
             return Ok(());
         }
         let skip = note(Note::Skip).await?.and_then(|end| end.checked_sub(1));
-        self.controls.skip.send_modify(|offsets| offsets.extend(skip));
+        controls.skip.send_modify(|offsets| offsets.extend(skip));
         let letters = settings.letter_box().await?;
         if !outlast(|| pending_redrive(letters, &settings.group, partition)).await?.is_empty() {
-            self.controls.must_redrive.set(true);
-            self.controls.must_end.set(true);
+            if settings.state.is_some() && settings.outputs.is_exactly_once {
+                tracing::warn!("{}", settings.locate(partition, redrive_refusal()));
+            } else {
+                controls.must_redrive.set(true);
+                controls.must_end.set(true);
+            }
         }
         self.last_call = call;
         Ok(())

@@ -8,14 +8,16 @@ use anabranch_core::{Batch, BufferPool, Error, NameKind, Result, Start};
 use tokio::sync::OnceCell;
 
 use super::Hook;
+use crate::companion::Companion;
 use crate::fetcher::Stops;
 use crate::metrics::Labels;
 use crate::outage::outlast;
 use crate::rate::RateLimit;
+use crate::state::StateSettings;
 use crate::stream::SharedStream;
 use crate::switch::Switch;
 use crate::testing::Recorder;
-use crate::{Concurrency, Pattern, Retry, dead_letters};
+use crate::{Concurrency, Pattern, Retry};
 
 const SPARE_BUFFER_BYTES: usize = 16 << 20;
 
@@ -45,6 +47,7 @@ pub(crate) struct Settings {
     /// How long the sink may hold an event on purpose.
     pub(crate) longest_hold: Duration,
 
+    pub(crate) state: Option<StateSettings>,
     pub(crate) outputs: Outputs,
     pub(crate) buffers: BufferPool,
     pub(crate) recorder: Option<Arc<Recorder>>,
@@ -85,6 +88,7 @@ impl Settings {
             letter_box: OnceCell::new(),
             stuck_after: Duration::from_secs(30),
             longest_hold: Duration::ZERO,
+            state: None,
             outputs: Outputs { streams: Vec::new(), is_exactly_once: false, keeps_headers: true },
             buffers: BufferPool::new(SPARE_BUFFER_BYTES),
             recorder: None,
@@ -114,7 +118,22 @@ impl Settings {
         {
             return Err(Error::invalid(format!("exactly_once cannot be kept: {obstacle}")));
         }
+        self.state.iter().try_for_each(|state| self.check_state(state))?;
         self.misuse.clone().map_or(Ok(()), Err)
+    }
+
+    fn check_state(&self, state: &StateSettings) -> Result<()> {
+        let version = state.schema.version;
+        if let Some(other) = state.older_versions.iter().find(|&&other| other >= version) {
+            let fault = format!("migrate_state({other}, ..) needs a state_version above {other}");
+            return Err(Error::invalid(fault));
+        }
+        if self.resume_from.is_some() && !self.is_rehearsal() {
+            return Err(Error::invalid(
+                "a pipeline with state resumes at its checkpoint, so it cannot have resume_from",
+            ));
+        }
+        Ok(())
     }
 
     fn obstacle_to_exactly_once(&self) -> Option<String> {
@@ -145,7 +164,9 @@ impl Settings {
     /// The stream of dead letters, which is created when it is first needed.
     pub(crate) async fn letter_box(&self) -> Result<&Arc<SharedStream>> {
         self.letter_box
-            .get_or_try_init(|| outlast(|| dead_letters::create(&self.stream, &self.group)))
+            .get_or_try_init(|| {
+                outlast(|| Companion::DeadLetters.create(&self.stream, &self.group))
+            })
             .await
     }
 

@@ -48,6 +48,17 @@ pub(crate) const PARTITION_PARKED: Metric =
 pub(crate) const IN_FLIGHT_EVENTS: Metric =
     metric("anabranch_in_flight_events", "Events that are started and not finished.");
 
+pub(crate) const STATE_KEYS: Metric =
+    metric("anabranch_state_keys", "Keys that have state, as of the last checkpoint.");
+pub(crate) const STATE_BYTES: Metric =
+    metric("anabranch_state_bytes", "Bytes that a snapshot of the state takes.");
+pub(crate) const CHECKPOINT_BYTES: Metric =
+    metric("anabranch_checkpoint_bytes", "Bytes of state in the last checkpoint.");
+pub(crate) const CHECKPOINT_SECONDS: Metric =
+    metric("anabranch_checkpoint_seconds", "Time for which a checkpoint held its partition up.");
+pub(crate) const RESTORE_SECONDS: Metric =
+    metric("anabranch_restore_seconds", "Time that the last restore of the state took.");
+
 #[cfg(feature = "rabbitmq")]
 pub(crate) const RECONNECTS: Metric =
     metric("anabranch_reconnects_total", "Connections to the broker that replaced lost ones.");

@@ -104,7 +104,7 @@ impl<T: Send + 'static, K: Sink<T>> Downstream<T> for End<T, K> {
     async fn flush(&mut self, flush: Flush) -> Flow {
         let is_due =
             flush == Flush::All || self.due_at().is_some_and(|due_at| due_at <= Instant::now());
-        let handed = if is_due { self.sink.hand_over().await } else { Ok(()) };
+        let handed = if is_due { self.sink.flush(flush).await } else { Ok(()) };
         if flush == Flush::All {
             self.track.outbox.wait_until_stored().await;
         }

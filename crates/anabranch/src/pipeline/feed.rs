@@ -10,11 +10,14 @@ use super::flow::Stages;
 use super::sinks::Sink;
 use super::{concurrent, ordered};
 use crate::fetcher::{Fetch, Fetcher};
+use crate::state::Restored;
 use crate::track::Track;
 
 pub(crate) struct Feed {
     pub(crate) fetcher: Fetcher,
     pub(crate) track: Arc<Track>,
+    /// For a pipeline with state.
+    pub(crate) restored: Option<Restored>,
 }
 
 impl Feed {

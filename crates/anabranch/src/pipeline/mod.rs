@@ -11,13 +11,12 @@ mod pace;
 mod parallel;
 mod sinks;
 mod source;
+mod stateful;
 mod steps;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-
-use anabranch_core::Error;
 
 pub use self::concurrent::Concurrency;
 pub(crate) use self::feed::Feed;
@@ -25,6 +24,7 @@ pub use self::flow::Stages;
 use self::parallel::Parallel;
 use self::sinks::{BatchSink, Batching, NoSink, PublishSink, Sink};
 pub use self::source::Source;
+pub use self::stateful::{Stateful, Timed, Window, Windowed, Windowing};
 use self::steps::{Chain, Filter, FlatMap, ForEach, Step, Then, TryMap};
 use crate::member::Settings;
 use crate::track::Track;
@@ -161,11 +161,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Vec<Event<S::Item>>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send,
     {
-        if max_events == 0 {
-            self.settings.misuse = Some(Error::invalid("for_each_batch needs max_events above 0"));
-        }
-        self.settings.longest_hold = max_wait;
-        let batching = Arc::new(Batching { handler, max_events, max_wait });
+        let batching = Batching::new(&mut self.settings, max_events, max_wait, handler);
         self.finish(move |track, stages| BatchSink::new(Arc::clone(&batching), track, stages))
     }
 
@@ -186,10 +182,8 @@ impl<S: Stages> Pipeline<S> {
 
     /// As [`publish`](Self::publish), to the streams that `router` chooses.
     pub fn route(mut self, router: Router<S::Item>) -> Relay {
-        self.settings.outputs.streams =
-            router.targets.iter().map(|target| Arc::clone(&target.stream.shared)).collect();
-        let router = Arc::new(router);
-        Relay(self.finish(move |track, _| PublishSink::new(Arc::clone(&router), track)))
+        let new_sink = PublishSink::prepare(&mut self.settings, router);
+        Relay(self.finish(move |track, _| new_sink(track)))
     }
 
     fn finish<K: Sink<S::Item>>(

@@ -99,7 +99,8 @@ impl<T: Send + 'static> Stream<T> {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it has both state and exactly-once output.
     pub async fn redrive(&self, group: &str) -> Result<u64> {
         dead_letters::redrive(&self.shared, group).await
     }

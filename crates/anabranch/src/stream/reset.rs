@@ -10,7 +10,8 @@ use anabranch_core::{Commit, Error, ErrorKind, Result, Start};
 use futures_util::future::join_all;
 
 use super::SharedStream;
-use crate::dead_letters;
+use crate::companion::Companion;
+use crate::state::Pointer;
 
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
@@ -30,6 +31,7 @@ pub struct PartitionReset {
     partition: u32,
     from: Option<u64>,
     to: u64,
+    discards_state: bool,
 }
 
 impl PartitionReset {
@@ -46,6 +48,11 @@ impl PartitionReset {
     /// The offset at which it resumes instead.
     pub fn to(&self) -> u64 {
         self.to
+    }
+
+    /// Whether the group has keyed state or open windows there. They are discarded.
+    pub fn discards_state(&self) -> bool {
+        self.discards_state
     }
 }
 
@@ -79,8 +86,8 @@ impl Reset {
         Ok(moves)
     }
 
-    /// Moves the commits. An exactly-once pipeline then publishes the outputs of whatever it reads,
-    /// also if it has published them before.
+    /// Moves the commits, and discards the partitions' state. An exactly-once pipeline then publishes
+    /// the outputs of whatever it reads, also if it has published them before.
     ///
     /// # Errors
     ///
@@ -96,7 +103,7 @@ impl Reset {
         let outcome = async {
             self.take_all(&mut *membership, &mut leases).await?;
             let moves = self.preview().await?;
-            let letters = dead_letters::open(&self.stream, &self.group).await?;
+            let letters = Companion::DeadLetters.open(&self.stream, &self.group).await?;
             for planned in &moves {
                 let writing = self.write(&*leases[&planned.partition], letters.as_deref(), planned);
                 writing.await.map_err(self.stream.locate(planned.partition))?;
@@ -118,7 +125,8 @@ impl Reset {
             return Err(Error::invalid(format!("offset {to} is past its end, {end}")));
         }
         let from = backend.committed(&self.group, partition).await?.map(|commit| commit.resume_at);
-        Ok(PartitionReset { partition, from, to })
+        let discards_state = Pointer::read(&self.stream, &self.group, partition).await?.is_some();
+        Ok(PartitionReset { partition, from, to, discards_state })
     }
 
     async fn take_all(
@@ -142,7 +150,7 @@ impl Reset {
         &self,
         lease: &dyn Lease,
         letters: Option<&SharedStream>,
-        &PartitionReset { partition, to, .. }: &PartitionReset,
+        &PartitionReset { partition, to, discards_state, .. }: &PartitionReset,
     ) -> Result<()> {
         let (backend, group) = (&self.stream.backend, &self.group);
         for stream in letters.into_iter().chain([&*self.stream]) {
@@ -153,6 +161,9 @@ impl Reset {
         }
         if backend.note(group, partition, Note::Skip).await?.is_some() {
             backend.set_note(group, partition, Note::Skip, 0).await?;
+        }
+        if discards_state {
+            Pointer::clear(&self.stream, group, partition).await?;
         }
         lease.reset(Commit { resume_at: to }).await
     }

@@ -70,7 +70,7 @@ impl<'a> Harness<'a> {
     ///
     /// As for [`Handle::ready`].
     pub async fn start<C: Into<Consumer>>(build: impl Fn() -> C + 'a) -> Result<Self> {
-        let recorder = Arc::new(Recorder::new(false));
+        let recorder = Arc::new(Recorder::new());
         let member = spawn(build().into(), &recorder).await?;
         let settings = Arc::clone(&member.settings);
         Ok(Self {
@@ -202,15 +202,19 @@ impl<'a> Harness<'a> {
     /// Checks what [`exactly_once`](crate::Relay::exactly_once) needs. It settles, runs every event
     /// through a new pipeline that stores nothing, and compares each event's outputs with those of
     /// its first run. Events that failed for good in either run are left out. Stages and hooks
-    /// run as ever, with whatever else they do.
+    /// run as ever, with whatever else they do. State starts empty, so the group must be new.
     ///
     /// # Errors
     ///
     /// [`Mismatch`](ErrorKind::Mismatch), naming the first event whose outputs differ in number,
-    /// order, destination or bytes. Also as for [`settle`](Self::settle).
+    /// order, destination or bytes. [`InvalidInput`](ErrorKind::InvalidInput) with
+    /// [`close_when_idle`](crate::Windowing::close_when_idle). Also as for [`settle`](Self::settle).
     pub async fn check_replay(&self) -> Result<()> {
+        if self.settings.state.as_ref().is_some_and(|state| state.closes_when_idle) {
+            return Err(Error::invalid("close_when_idle follows the clock; check without it"));
+        }
         self.settle().await?;
-        let (mut rehearsal, replayed) = ((self.build)(), Arc::new(Recorder::new(true)));
+        let (mut rehearsal, replayed) = ((self.build)(), Arc::new(self.recorder.rehearsal()));
         let (settings, recorder) = (&mut rehearsal.settings, Arc::clone(&self.recorder));
         let from_first_run = move |gain: crate::Handover| {
             std::future::ready(Ok(Start::Offset(recorder.start_of(gain.partition()))))

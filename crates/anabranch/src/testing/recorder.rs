@@ -21,13 +21,29 @@ pub(crate) struct Recorder {
 #[derive(Default)]
 struct Record {
     starts: BTreeMap<u32, u64>,
-    outputs: BTreeMap<Place, Vec<Output>>,
+    /// With state, an event's outputs come one by one, each with the sequence that follows it.
+    outputs: BTreeMap<Place, BTreeMap<u64, Vec<Output>>>,
     dead_letters: BTreeSet<Place>,
 }
 
 impl Recorder {
-    pub(super) fn new(is_rehearsal: bool) -> Self {
-        Self { is_rehearsal, record: Mutex::default() }
+    pub(super) fn new() -> Self {
+        Self { is_rehearsal: false, record: Mutex::default() }
+    }
+
+    /// For another run over the same events. It leaves out the dead letters, as a replay would.
+    pub(super) fn rehearsal(&self) -> Self {
+        let dead_letters = self.record.lock().dead_letters.clone();
+        Self {
+            is_rehearsal: true,
+            record: Mutex::new(Record { dead_letters, ..Record::default() }),
+        }
+    }
+
+    pub(crate) fn left_out(&self, partition: u32) -> BTreeSet<u64> {
+        let record = self.record.lock();
+        let places = record.dead_letters.range((partition, 0)..=(partition, u64::MAX));
+        places.map(|&(_, position)| position).collect()
     }
 
     pub(crate) fn note_start(&self, track: &Track, position: u64) {
@@ -44,7 +60,8 @@ impl Recorder {
     ) {
         let outputs = outputs.map(|(lane, record, _)| (lane, record.to_vec()));
         self.note(track, |record| {
-            record.outputs.entry((track.partition, position)).or_insert_with(|| outputs.collect());
+            let of_event = record.outputs.entry((track.partition, position)).or_default();
+            of_event.entry(track.lowest_sequence()).or_insert_with(|| outputs.collect());
         });
     }
 
@@ -62,10 +79,15 @@ impl Recorder {
         let (first, second) = (self.record.lock(), replayed.record.lock());
         let places: BTreeSet<_> = first.outputs.keys().chain(second.outputs.keys()).collect();
         for place @ &(partition, offset) in places {
-            let [before, now] =
-                [&first, &second].map(|run| run.outputs.get(place).map_or(&[][..], Vec::as_slice));
-            if let Some(difference) = difference(before, now)
-                && !first.dead_letters.contains(place)
+            let [before, now] = [&first, &second].map(|run| {
+                run.outputs
+                    .get(place)
+                    .into_iter()
+                    .flat_map(BTreeMap::values)
+                    .flatten()
+                    .collect::<Vec<_>>()
+            });
+            if let Some(difference) = difference(&before, &now)
                 && !second.dead_letters.contains(place)
             {
                 let message = format!(
@@ -88,7 +110,7 @@ impl Recorder {
     }
 }
 
-fn difference(before: &[Output], now: &[Output]) -> Option<String> {
+fn difference(before: &[&Output], now: &[&Output]) -> Option<String> {
     if before.len() != now.len() {
         return Some(format!("there were {}, and then {}", before.len(), now.len()));
     }

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::state::Setback;
 use crate::switch::Switch;
 
 /// In an outage every event fails, and the log should stay readable.
@@ -32,6 +33,8 @@ pub(crate) struct Controls {
     pub(crate) skip: watch::Sender<BTreeSet<u64>>,
     /// The failure at which the pipeline waits for that.
     pub(crate) parked: watch::Sender<Option<Error>>,
+    /// Why a pipeline with state has halted, if going back to its last checkpoint will help.
+    pub(crate) setback: Mutex<Option<Setback>>,
     trouble: Mutex<Trouble>,
     pub(crate) allowance: Option<Arc<Allowance>>,
 }
@@ -71,6 +74,18 @@ impl Controls {
     #[inline]
     pub(crate) fn check_not_cut_off(&self) -> Result<()> {
         if self.is_cut_off.is_on() { Err(given_up()) } else { Ok(()) }
+    }
+
+    /// `None` if a stop came first, or has come.
+    pub(crate) async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<Option<T>> {
+        tokio::select! {
+            biased;
+            () = self.must_stop.wait_until(true) => Ok(None),
+            outcome = work => outcome.map(Some),
+        }
     }
 
     /// Waits for a retry. It fails with `cause` as soon as a stop would cut that off anyway.

@@ -33,7 +33,7 @@ impl Track {
         let retry =
             if self.is_redrive() { self.settings.retry.bounded() } else { self.settings.retry };
         let is_allowed = retry.allows_another(origin.attempt, has_dead_letters)
-            || (has_dead_letters && self.has_succeeded_before(origin));
+            || (has_dead_letters && self.has_succeeded_before(origin.position()));
         fault.may_pass() && is_allowed && !self.gives_up_on(origin)
     }
 
@@ -109,18 +109,19 @@ impl Track {
         self.dead_in_a_row.store(0, Ordering::Relaxed);
     }
 
+    /// Going back to a checkpoint must not end a run of dead letters.
+    pub(crate) fn go_on_from(&self, earlier: &Self) {
+        self.dead_in_a_row.store(earlier.dead_in_a_row.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     /// A redriven event that fails again must not hold up the partition.
     fn has_dead_letters(&self) -> bool {
         self.settings.dead_letters.is_some() || self.is_redrive()
     }
 
-    fn has_succeeded_before(&self, origin: &Origin) -> bool {
-        Some(origin.position()) <= self.recall.last_output
-    }
-
     fn objection(&self, origin: &Origin) -> Option<String> {
         let in_a_row = self.dead_in_a_row.load(Ordering::Relaxed);
-        if self.has_succeeded_before(origin) {
+        if self.has_succeeded_before(origin.position()) {
             Some(
                 "some of its outputs may be stored, so it cannot become a dead letter by itself"
                     .into(),

@@ -1,4 +1,4 @@
-//! One track's writer to one partition. A failed append is tried again for as long as it takes,
+//! An owner's writer to one partition. A failed append is tried again for as long as it takes,
 //! since the commit waits for it anyway.
 
 use std::sync::Arc;
@@ -6,20 +6,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anabranch_core::backend::Writer;
-use anabranch_core::{BatchBuilder, Error, ErrorKind, OutgoingBatch, Result};
+use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{LaneId, Track};
+use super::{LaneId, Post, Track};
+use crate::deadline;
 use crate::producer::PublishMetrics;
 use crate::stream::SharedStream;
-use crate::{Retry, deadline};
 
 /// Long, because a backend's own tries make no duplicates, and a new append may.
 const APPEND_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) struct Lane {
+pub(crate) struct Lane {
+    post: Post,
     stream: Arc<SharedStream>,
     partition: u32,
     writer: Mutex<Box<dyn Writer>>,
@@ -28,7 +28,7 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) async fn open(track: &Track, id: LaneId) -> Result<Self> {
+    pub(super) async fn of_track(track: &Track, id: LaneId) -> Result<Self> {
         let (stream, partition, name) = match id {
             LaneId::DeadLetters => (track.settings.letter_box().await?, track.partition, None),
             LaneId::Output { target, partition } => (
@@ -37,8 +37,18 @@ impl Lane {
                 producer_name(track, target).await?,
             ),
         };
-        let writer = stream.backend.writer(partition, name.as_deref()).await;
+        Self::open(track.post(), stream, partition, name.as_deref()).await
+    }
+
+    pub(crate) async fn open(
+        post: Post,
+        stream: &Arc<SharedStream>,
+        partition: u32,
+        producer: Option<&str>,
+    ) -> Result<Self> {
+        let writer = stream.backend.writer(partition, producer).await;
         Ok(Self {
+            post,
             stream: Arc::clone(stream),
             partition,
             writer: Mutex::new(writer.map_err(|error| locate(stream, partition, error))?),
@@ -51,30 +61,17 @@ impl Lane {
         self.writer.lock().await.last_sequence().await.map_err(|error| self.locate(error))
     }
 
-    pub(super) async fn store(&self, track: &Track, batches: Vec<BatchBuilder>) -> Result<()> {
-        let batches: Vec<_> =
-            batches.into_iter().map(|batch| batch.finish(&track.settings.buffers)).collect();
+    pub(crate) async fn store(&self, batches: Vec<BatchBuilder>) -> Result<()> {
+        let buffers = &self.post.settings.buffers;
+        let batches: Vec<_> = batches.into_iter().map(|batch| batch.finish(buffers)).collect();
         let (began, events) =
             (Instant::now(), batches.iter().map(|batch| u64::from(batch.count())).sum());
-        let mut attempt = 0_u32;
-        while let Err(error) = self.append(batches.clone()).await {
-            self.metrics.errors.increment(events);
-            if !matches!(
-                error.kind(),
-                ErrorKind::DiskFull | ErrorKind::TimedOut | ErrorKind::Unavailable
-            ) {
-                return Err(error);
-            }
-            if track.controls.note_trouble(&error) {
-                tracing::warn!(
-                    "{}; trying again",
-                    track.settings.locate(track.partition, error.clone())
-                );
-            }
-            attempt = attempt.saturating_add(1);
-            let pause = Retry::default().max_delay(LONGEST_PAUSE).delay_after(attempt);
-            track.controls.sleep_until(deadline::after(pause), &error).await?;
-        }
+        let appending = || async {
+            self.append(batches.clone())
+                .await
+                .inspect_err(|_| self.metrics.errors.increment(events))
+        };
+        self.post.keep_writing(appending).await?;
         let bytes = batches.iter().map(OutgoingBatch::event_bytes).sum();
         self.metrics.confirm(events, bytes, began.elapsed());
         Ok(())

@@ -6,19 +6,23 @@ mod controls;
 mod judge;
 mod lane;
 mod outbox;
+mod post;
 mod progress;
 mod recall;
 mod screen;
+mod sequence;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use futures_util::future::Either;
 use metrics::Counter;
 use tokio::sync::OnceCell;
 
 pub(crate) use self::controls::{Allowance, Controls};
+pub(crate) use self::lane::Lane;
 pub(crate) use self::outbox::{LaneId, Outbox};
+pub(crate) use self::post::Post;
 pub(crate) use self::progress::{Mark, Point, Progress, Sample};
 use self::recall::Recall;
 pub(crate) use self::screen::Screen;
@@ -40,26 +44,26 @@ pub struct Track {
     recall: Recall,
     /// How many dead letters there have been since an event last succeeded.
     dead_in_a_row: AtomicU32,
+    lowest_sequence: AtomicU64,
     retries: Counter,
     expired: Counter,
+    late: Counter,
     dead_letters: Counter,
 }
 
 impl Track {
     /// It starts where `progress` stands.
     pub(crate) async fn open(
-        settings: &Arc<Settings>,
-        controls: &Arc<Controls>,
+        Post { settings, controls, partition }: Post,
         progress: &Arc<Progress>,
         source: &Arc<SharedStream>,
-        partition: u32,
     ) -> anabranch_core::Result<Arc<Self>> {
         let labels = settings.labels().partition(partition);
         let processed =
             |outcome| labels.with("outcome", outcome).counter(catalog::PROCESSED_EVENTS);
         let mut track = Self {
-            settings: Arc::clone(settings),
-            controls: Arc::clone(controls),
+            settings,
+            controls,
             progress: Arc::clone(progress),
             outbox: Outbox::default(),
             partition,
@@ -67,12 +71,19 @@ impl Track {
             generation: OnceCell::new(),
             recall: Recall::default(),
             dead_in_a_row: AtomicU32::new(0),
+            lowest_sequence: AtomicU64::new(0),
             retries: labels.counter(catalog::RETRIES),
             expired: processed("expired"),
+            late: processed("late"),
             dead_letters: processed("dead_letter"),
         };
         track.recall = track.recall().await?;
         Ok(Arc::new(track))
+    }
+
+    pub(crate) fn post(&self) -> Post {
+        let (settings, controls) = (Arc::clone(&self.settings), Arc::clone(&self.controls));
+        Post { settings, controls, partition: self.partition }
     }
 
     pub(crate) fn is_redrive(&self) -> bool {

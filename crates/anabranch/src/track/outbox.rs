@@ -12,19 +12,6 @@ use super::lane::Lane;
 use super::{Point, Sample, Track};
 use crate::switch::Switch;
 
-/// A sequence is the source's position plus one, followed by this many bits of the output's number.
-const OUTPUT_BITS: u32 = 16;
-
-/// `None` if either is out of range.
-pub(super) fn sequence_of(position: u64, output: u64) -> Option<u64> {
-    let event = position.checked_add(1).filter(|event| event >> (63 - OUTPUT_BITS) == 0)?;
-    (output >> OUTPUT_BITS == 0).then_some(event << OUTPUT_BITS | output)
-}
-
-pub(super) fn position_of_sequence(sequence: u64) -> Option<u64> {
-    (sequence >> OUTPUT_BITS).checked_sub(1)
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum LaneId {
     DeadLetters,
@@ -130,7 +117,7 @@ impl Outbox {
         if let Some(lane) = self.lanes.lock().get(&id) {
             return Ok(Arc::clone(lane));
         }
-        let lane = Arc::new(Lane::open(track, id).await?);
+        let lane = Arc::new(Lane::of_track(track, id).await?);
         self.lanes.lock().insert(id, Arc::clone(&lane));
         Ok(lane)
     }
@@ -141,8 +128,7 @@ impl Outbox {
         track: &Track,
         mut batches: BTreeMap<LaneId, Vec<BatchBuilder>>,
     ) -> Result<()> {
-        let store =
-            |(id, batches)| async move { self.lane(track, id).await?.store(track, batches).await };
+        let store = |(id, batches)| async move { self.lane(track, id).await?.store(batches).await };
         if let Some(letters) = batches.remove_entry(&LaneId::DeadLetters) {
             store(letters).await?;
         }
@@ -165,21 +151,6 @@ impl Track {
 
     fn finish_with_round(&self, point: &Point) {
         let round = &mut *self.outbox.gathering.lock();
-        round.point = Some(*point);
-        point.hold_sample(&mut round.samples);
-    }
-
-    /// An output's sequence, if the pipeline is exactly-once.
-    #[inline]
-    pub(crate) fn sequence_of(
-        &self,
-        position: u64,
-        output: u64,
-    ) -> Result<Option<u64>, &'static str> {
-        if !self.settings.outputs.is_exactly_once {
-            return Ok(None);
-        }
-        let overflow = "exactly_once takes up to 65,536 outputs of an event, at offsets below 2^47";
-        sequence_of(position, output).map(Some).ok_or(overflow)
+        point.hold(&mut round.point, &mut round.samples);
     }
 }

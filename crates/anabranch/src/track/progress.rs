@@ -47,8 +47,8 @@ pub(crate) struct Sample {
     stored_at: Timestamp,
 }
 
-/// A mark, and what became of the events before it. Those that are in neither count have expired or
-/// are dead letters.
+/// A mark, and what became of the events before it. Those that are in neither count have expired, or
+/// are late or dead letters.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Point {
     pub(crate) mark: Mark,
@@ -62,10 +62,12 @@ impl Point {
     /// Events with no output go on being timed while a sink waits, so their samples need a bound.
     const MAX_HELD_SAMPLES: usize = 1024;
 
-    /// Adds its sample, if any, to those that are recorded once the sink has taken the outputs.
+    /// Becomes the point that is reached once the sink has taken the outputs. Its sample, if any,
+    /// joins those that are recorded then.
     #[inline]
-    pub(crate) fn hold_sample(&self, held: &mut Vec<Sample>) {
-        held.extend(self.mark.sample.filter(|_| held.len() < Self::MAX_HELD_SAMPLES));
+    pub(crate) fn hold(&self, latest: &mut Option<Self>, samples: &mut Vec<Sample>) {
+        samples.extend(self.mark.sample.filter(|_| samples.len() < Self::MAX_HELD_SAMPLES));
+        latest.insert(*self).mark.sample = None;
     }
 }
 
@@ -73,6 +75,8 @@ impl Point {
 #[repr(align(128))]
 pub(crate) struct Progress {
     resume_at: AtomicU64,
+    /// Only with state: where its last checkpoint stands.
+    checkpointed: Option<AtomicU64>,
     oldest_unfinished: AtomicU64,
     started: AtomicU64,
     finished: AtomicU64,
@@ -103,6 +107,7 @@ impl Progress {
         });
         Self {
             resume_at: AtomicU64::new(0),
+            checkpointed: settings.state.as_ref().map(|_| AtomicU64::new(0)),
             oldest_unfinished: AtomicU64::new(NO_TIMESTAMP),
             started: AtomicU64::new(0),
             finished: AtomicU64::new(0),
@@ -116,6 +121,17 @@ impl Progress {
 
     pub(crate) fn begin_at(&self, offset: u64) {
         self.resume_at.store(offset, Ordering::Release);
+        self.note_checkpoint(offset);
+        self.set_started(self.finished());
+    }
+
+    pub(crate) fn note_checkpoint(&self, resume_at: u64) {
+        self.checkpointed.iter().for_each(|offset| offset.store(resume_at, Ordering::Release));
+    }
+
+    /// The offset that a next owner may resume at.
+    pub(crate) fn committable(&self) -> u64 {
+        self.checkpointed.as_ref().unwrap_or(&self.resume_at).load(Ordering::Acquire)
     }
 
     /// Every event below this offset is finished, and its outputs and dead letter are confirmed.

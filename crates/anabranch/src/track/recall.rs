@@ -7,7 +7,6 @@ use anabranch_core::Result;
 use anabranch_core::backend::Note;
 use futures_util::future::try_join_all;
 
-use super::outbox::position_of_sequence;
 use super::{LaneId, Track};
 use crate::dead_letters;
 use crate::outage::outlast;
@@ -16,9 +15,8 @@ use crate::outage::outlast;
 pub(super) struct Recall {
     /// The positions that need nothing more.
     pub(super) settled: BTreeSet<u64>,
-    /// With exactly-once: the last position that has an output. Outputs are sent in order, after
-    /// the dead letters before them, so every other event up to it has succeeded once.
-    pub(super) last_output: Option<u64>,
+    /// With exactly-once: the highest that any output stream has.
+    pub(super) last_sequence: Option<u64>,
     highest_dead_letter: AtomicU64,
 }
 
@@ -33,15 +31,15 @@ impl Track {
     pub(super) async fn recall(&self) -> Result<Recall> {
         let (settings, from) = (&self.settings, self.progress.resume_at());
         settings.recorder.iter().for_each(|recorder| recorder.note_start(self, from));
-        if settings.is_rehearsal() {
-            return Ok(Recall::default());
+        if let Some(rehearsal) = settings.recorder.as_ref().filter(|_| settings.is_rehearsal()) {
+            return Ok(Recall { settled: rehearsal.left_out(self.partition), ..Recall::default() });
         }
         let is_skipping = self.controls.skip.borrow().last() >= Some(&from);
         let may_have_letters = self.is_redrive() || settings.dead_letters.is_some() || is_skipping;
         let settled =
             if may_have_letters { self.find_settled(from).await? } else { BTreeSet::new() };
         let highest_dead_letter = settled.last().copied().unwrap_or(0).into();
-        Ok(Recall { settled, last_output: self.last_output().await?, highest_dead_letter })
+        Ok(Recall { settled, last_sequence: self.last_sequence().await?, highest_dead_letter })
     }
 
     async fn find_settled(&self, from: u64) -> Result<BTreeSet<u64>> {
@@ -75,7 +73,7 @@ impl Track {
         self.generation.get_or_try_init(|| outlast(finding)).await.copied()
     }
 
-    async fn last_output(&self) -> Result<Option<u64>> {
+    async fn last_sequence(&self) -> Result<Option<u64>> {
         let outputs = &self.settings.outputs;
         if !outputs.is_exactly_once {
             return Ok(None);
@@ -85,6 +83,6 @@ impl Track {
         });
         let asking =
             lanes.map(|id| async move { self.outbox.lane(self, id).await?.last_sequence().await });
-        Ok(try_join_all(asking).await?.into_iter().flatten().max().and_then(position_of_sequence))
+        Ok(try_join_all(asking).await?.into_iter().flatten().max())
     }
 }

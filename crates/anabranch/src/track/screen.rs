@@ -31,7 +31,7 @@ impl Track {
             |pattern: &crate::Pattern| pattern.matches(batch.key(index), batch.headers(index));
         if self.recall.settled.contains(&position) {
             Screen::Settled
-        } else if self.is_skipped(position) && Some(position) > self.recall.last_output {
+        } else if self.is_skipped(position) && !self.has_succeeded_before(position) {
             Screen::Skipped
         } else if batch.flaw(index).is_none() && !self.settings.patterns.iter().all(matches) {
             Screen::Filtered
@@ -44,6 +44,10 @@ impl Track {
 
     pub(crate) fn count_expired(&self) {
         self.expired.increment(1);
+    }
+
+    pub(crate) fn count_late(&self) {
+        self.late.increment(1);
     }
 
     pub(super) fn is_skipped(&self, position: u64) -> bool {

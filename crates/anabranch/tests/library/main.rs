@@ -13,15 +13,20 @@ mod metrics;
 mod producer;
 mod publishing;
 mod random_runs;
+mod random_windows;
 mod retries;
 mod stages;
+mod state;
+mod state_versions;
 mod steering;
 mod stopping;
+mod windows;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anabranch::{Concurrency, Stream};
+use anabranch::{Concurrency, Event, Start, Stream};
 use anabranch_testkit::{Process, Rig, publish};
+use futures_util::TryStreamExt;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -42,6 +47,25 @@ async fn keyed(rig: &Rig, keys: &str) -> Stream<u64> {
     }
     producer.close().await.unwrap();
     stream
+}
+
+/// All that a stream holds, by partition and offset.
+async fn events_of<T: Send + 'static>(stream: &Stream<T>) -> Vec<Event<T>> {
+    let reader = stream.reader(Start::First).until_end().await.unwrap();
+    let mut events: Vec<_> = reader.try_collect().await.unwrap();
+    events.sort_by_key(Event::partition);
+    events
+}
+
+/// So many seconds after the Unix epoch.
+fn at(seconds: i64) -> SystemTime {
+    let distance = Duration::from_secs(seconds.unsigned_abs());
+    if seconds < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+}
+
+fn seconds_of(time: SystemTime) -> i64 {
+    let signed = |early: std::time::SystemTimeError| -(early.duration().as_secs() as i64);
+    time.duration_since(UNIX_EPOCH).map_or_else(signed, |since| since.as_secs() as i64)
 }
 
 /// The two runtimes.

@@ -1,5 +1,6 @@
 //! The task that owns one lease: start, run the pipeline, commit, drain, hand over.
 
+mod state;
 mod work;
 
 use std::pin::pin;
@@ -21,7 +22,7 @@ use super::run::{Member, Status};
 use super::{Handover, Hook, Settings};
 use crate::deadline;
 use crate::metrics::Labels;
-use crate::track::{Controls, Progress, Track};
+use crate::track::{Controls, Post, Progress, Track};
 
 const COMMIT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -126,10 +127,10 @@ impl Owner {
     async fn serve(&mut self) {
         let (controls, progress) = (Arc::clone(&self.controls), Arc::clone(&self.progress));
         let mut lag = Lag::open(&self.settings.stream, self.partition, &self.labels);
-        let mut orders = Orders::new(&self.settings, &controls, self.partition);
+        let mut orders = Orders::new(self.post());
         let mut started = self.start().await;
         if started.is_ok() {
-            started = self.unless_stopped(orders.look()).await.map(drop);
+            started = self.controls.unless_stopped(orders.look()).await.map(drop);
         }
         let serving = async {
             let outcome = if started.is_ok() && self.committed.is_some() {
@@ -229,7 +230,7 @@ impl Owner {
     }
 
     async fn commit(&mut self) -> Result<()> {
-        let commit = Commit { resume_at: self.progress.resume_at() };
+        let commit = Commit { resume_at: self.progress.committable() };
         if self.committed.is_some_and(|committed| committed < commit) {
             let committing = async {
                 self.prepare_commit(self.track.as_deref()).await?;
@@ -243,7 +244,7 @@ impl Owner {
 
     async fn commit_redrive(&mut self) -> Result<()> {
         let Some(Redrive { track, committed }) = &self.redrive else { return Ok(()) };
-        let position = track.progress.resume_at();
+        let position = track.progress.committable();
         if position > *committed {
             self.prepare_commit(Some(track)).await?;
             track
@@ -361,7 +362,7 @@ impl Owner {
 
     fn cut_off(&self) -> Error {
         let limit = Age::from(self.settings.drain_time_limit);
-        let offset = self.progress.resume_at();
+        let offset = self.progress.committable();
         let message =
             format!("the drain time limit of {limit} cut off the work from offset {offset}");
         Error::new(ErrorKind::TimedOut, message).with_offset(offset)
@@ -374,6 +375,11 @@ impl Owner {
             resume_at,
             is_exclusive: !self.is_lost() && !self.controls.is_cut_off.is_on(),
         }
+    }
+
+    fn post(&self) -> Post {
+        let (settings, controls) = (Arc::clone(&self.settings), Arc::clone(&self.controls));
+        Post { settings, controls, partition: self.partition }
     }
 
     fn is_lost(&self) -> bool {

@@ -14,6 +14,7 @@ use crate::member::Hook;
 use crate::member::run::Status;
 use crate::outage::outlast;
 use crate::pipeline::Feed;
+use crate::state::{Condemned, Restored};
 use crate::track::{Progress, Track};
 
 impl Owner {
@@ -24,7 +25,9 @@ impl Owner {
             Some(commit) => commit,
             None => {
                 let resolving = outlast(|| self.member.start_of(self.partition));
-                let Some(resume_at) = self.unless_stopped(resolving).await? else { return Ok(()) };
+                let Some(resume_at) = self.controls.unless_stopped(resolving).await? else {
+                    return Ok(());
+                };
                 let commit = Commit { resume_at };
                 self.lease
                     .commit(commit)
@@ -41,9 +44,9 @@ impl Owner {
 
     pub(super) async fn work(&mut self) -> Result<()> {
         self.set_status(Status::Busy);
-        let Some(track) = self.prepare().await? else { return Ok(()) };
+        self.prepare().await?;
         let mut end = self.member.goal.as_ref().and_then(|goal| goal.end_of(self.partition));
-        let controls = Arc::clone(&self.controls);
+        let (controls, mut condemned) = (Arc::clone(&self.controls), None);
         while !controls.must_stop.is_on() {
             controls.must_end.set(false);
             if controls.must_redrive.is_on() {
@@ -51,8 +54,11 @@ impl Owner {
                 self.redrive().await?;
                 continue;
             }
-            let reader = self.lease.reader(self.progress.resume_at()).await?;
-            self.run_pipeline(&track, reader, end, self.settings.stops).await?;
+            let Some(feed) = self.open_feed(end, condemned.take()).await? else { break };
+            if let Err(halt) = self.run_task((self.member.work)(feed)).await {
+                condemned = self.go_back(halt).await?;
+                continue;
+            }
             if controls.must_end.is_on() {
                 continue;
             }
@@ -68,8 +74,7 @@ impl Owner {
         Ok(())
     }
 
-    /// `None` if a stop came first.
-    async fn prepare(&mut self) -> Result<Option<Arc<Track>>> {
+    async fn prepare(&mut self) -> Result<()> {
         let (settings, partition) = (Arc::clone(&self.settings), self.partition);
         if let Some(hook) = &settings.on_gain {
             self.run_hook(hook).await?;
@@ -78,37 +83,69 @@ impl Owner {
         if let Some(hook) = &settings.resume_from {
             let start = self.run_hook(hook).await?;
             let resolving = outlast(|| settings.stream.backend.resolve(partition, start));
-            let Some(offset) = self.unless_stopped(resolving).await? else { return Ok(None) };
-            self.progress.begin_at(offset);
+            self.controls
+                .unless_stopped(resolving)
+                .await?
+                .inspect(|&offset| self.progress.begin_at(offset));
         }
-        let opening =
-            Track::open(&settings, &self.controls, &self.progress, &settings.stream, partition);
-        self.track = self.unless_stopped(opening).await?;
-        Ok(self.track.clone())
+        Ok(())
     }
 
-    async fn redrive(&mut self) -> Result<()> {
-        let (settings, partition) = (Arc::clone(&self.settings), self.partition);
+    /// `None` if a stop came first.
+    async fn open_feed(
+        &mut self,
+        end: Option<u64>,
+        condemned: Option<Condemned>,
+    ) -> Result<Option<Feed>> {
+        let restored = self.restore(condemned).await?;
+        let opening = async {
+            let track = match &self.track {
+                Some(track) if restored.is_none() => Arc::clone(track),
+                _ => Track::open(self.post(), &self.progress, &self.settings.stream).await?,
+            };
+            self.track.iter().for_each(|earlier| track.go_on_from(earlier));
+            let reader = self.lease.reader(self.progress.resume_at()).await?;
+            Ok(self.feed(track, restored, reader, end, self.settings.stops))
+        };
+        let feed = self.controls.unless_stopped(opening).await?;
+        feed.iter().for_each(|feed| self.track = Some(Arc::clone(&feed.track)));
+        Ok(feed)
+    }
+
+    /// `None` if a stop came first.
+    async fn open_redrive(&mut self, condemned: Option<Condemned>) -> Result<Option<Feed>> {
+        let restored = self.restore(condemned).await?;
+        let (settings, partition) = (&self.settings, self.partition);
         let opening = async {
             let letters = settings.letter_box().await?;
             let offsets = outlast(|| pending_redrive(letters, &settings.group, partition)).await?;
-            let progress = Arc::new(Progress::new(&settings, partition));
-            progress.begin_at(offsets.start);
-            let track =
-                Track::open(&settings, &self.controls, &progress, letters, partition).await?;
-            Ok((letters.backend.reader(partition, offsets.start).await?, track, offsets))
+            // The state may have more of them than the note says.
+            let applied = restored.as_ref().map_or(0, |restored| restored.standing.redriven);
+            let progress = Arc::new(Progress::new(settings, partition));
+            progress.begin_at(offsets.start.max(applied.min(offsets.end)));
+            let track = Track::open(self.post(), &progress, letters).await?;
+            let reader =
+                RedriveReader(letters.backend.reader(partition, progress.resume_at()).await?);
+            let redrive = Redrive { track: Arc::clone(&track), committed: offsets.start };
+            Ok((
+                self.feed(track, restored, Box::new(reader), Some(offsets.end), Stops::default()),
+                redrive,
+            ))
         };
-        let Some((reader, track, offsets)) = self.unless_stopped(opening).await? else {
-            return Ok(());
+        let feed;
+        (feed, self.redrive) = self.controls.unless_stopped(opening).await?.unzip();
+        Ok(feed)
+    }
+
+    async fn redrive(&mut self) -> Result<()> {
+        let (settings, mut condemned) = (Arc::clone(&self.settings), None);
+        let progress = loop {
+            let Some(feed) = self.open_redrive(condemned).await? else { return Ok(()) };
+            let progress = Arc::clone(&feed.track.progress);
+            let Err(halt) = self.run_task((self.member.work)(feed)).await else { break progress };
+            progress.report_counts();
+            condemned = self.go_back(halt).await?;
         };
-        self.redrive = Some(Redrive { track: Arc::clone(&track), committed: offsets.start });
-        self.run_pipeline(
-            &track,
-            Box::new(RedriveReader(reader)),
-            Some(offsets.end),
-            Stops::default(),
-        )
-        .await?;
         // At a stop, the hand-over commits it.
         while self.redrive.is_some() && !self.controls.must_stop.is_on() {
             match self.commit_by(deadline::after(settings.drain_time_limit)).await {
@@ -120,17 +157,18 @@ impl Owner {
                 }
             }
         }
-        track.progress.report_counts();
+        progress.report_counts();
         Ok(())
     }
 
-    async fn run_pipeline(
-        &mut self,
-        track: &Arc<Track>,
+    fn feed(
+        &self,
+        track: Arc<Track>,
+        restored: Option<Restored>,
         reader: Box<dyn Reader>,
         end: Option<u64>,
         stops: Stops,
-    ) -> Result<()> {
+    ) -> Feed {
         let fetcher = Fetcher {
             stream: Arc::clone(&track.source),
             partition: self.partition,
@@ -140,29 +178,24 @@ impl Owner {
             stops,
             labels: self.labels.clone(),
         };
-        self.run_task((self.member.work)(Feed { fetcher, track: Arc::clone(track) })).await
+        Feed { fetcher, track, restored }
     }
 
     async fn run_hook<T: Send + 'static>(&mut self, hook: &Hook<T>) -> Result<T> {
-        let (settings, controls) = (Arc::clone(&self.settings), Arc::clone(&self.controls));
-        let (hook, handover, (answer, answered)) =
-            (hook.clone(), self.handover(), oneshot::channel());
+        let (hook, handover, post) = (hook.clone(), self.handover(), self.post());
+        self.run_for_answer(async move { hook.call_with_retries(handover, &post).await }).await
+    }
+
+    pub(super) async fn run_for_answer<T: Send + 'static>(
+        &mut self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        let (answer, answered) = oneshot::channel();
         self.run_task(async move {
-            let _ = answer.send(hook.call_with_retries(handover, &settings, &controls).await?);
+            let _ = answer.send(work.await?);
             Ok(())
         })
         .await?;
         answered.await.map_err(super::ended_early)
-    }
-
-    pub(super) async fn unless_stopped<T>(
-        &self,
-        work: impl Future<Output = Result<T>>,
-    ) -> Result<Option<T>> {
-        tokio::select! {
-            biased;
-            outcome = work => outcome.map(Some),
-            () = self.controls.must_stop.wait_until(true) => Ok(None),
-        }
     }
 }

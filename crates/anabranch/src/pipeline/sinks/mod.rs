@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 pub(super) use self::batch::{BatchSink, Batching};
 pub(super) use self::publish::PublishSink;
-use super::flow::{Flow, Outcome};
+use super::flow::{Flow, Flush, Outcome};
 use crate::Event;
 use crate::event::Origin;
 use crate::track::{Point, Track};
@@ -33,6 +33,11 @@ pub(super) trait Sink<T>: Send + 'static {
     /// Finishes the outputs that it holds.
     fn hand_over(&mut self) -> impl Future<Output = Flow> + Send {
         std::future::ready(Ok(()))
+    }
+
+    /// Called when it is due, and at the end.
+    fn flush(&mut self, _flush: Flush) -> impl Future<Output = Flow> + Send {
+        self.hand_over()
     }
 
     /// When held outputs have waited long enough.

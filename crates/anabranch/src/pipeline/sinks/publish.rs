@@ -8,6 +8,7 @@ use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
 use super::Sink;
 use crate::event::Origin;
 use crate::failure::{Fault, guard};
+use crate::member::Settings;
 use crate::outage::outlast;
 use crate::pipeline::flow::{Flow, Outcome};
 use crate::routing::Unroutable;
@@ -16,10 +17,13 @@ use crate::{Event, Failure, Payload, Router};
 
 pub(in crate::pipeline) struct PublishSink<T> {
     router: Arc<Router<T>>,
+    /// Where the router's streams begin among the member's.
+    first_target: usize,
     track: Arc<Track>,
     records: BatchBuilder,
     staged: Vec<Staged>,
-    /// How many outputs the current event has had.
+    /// The current event's, and how many outputs it has had.
+    position: u64,
     outputs: u64,
     key: Vec<u8>,
 }
@@ -34,23 +38,55 @@ struct Staged {
 }
 
 impl<T: Send + 'static> PublishSink<T> {
-    pub(in crate::pipeline) fn new(router: Arc<Router<T>>, track: Arc<Track>) -> Self {
-        Self {
-            router,
+    /// Adds the router's streams to the member's, and returns what makes a partition's sink.
+    pub(in crate::pipeline) fn prepare(
+        settings: &mut Settings,
+        router: Router<T>,
+    ) -> impl Fn(Arc<Track>) -> Self + Send + Sync + use<T> {
+        let (streams, router) = (&mut settings.outputs.streams, Arc::new(router));
+        let first_target = streams.len();
+        streams.extend(router.targets.iter().map(|target| Arc::clone(&target.stream.shared)));
+        move |track| Self {
+            router: Arc::clone(&router),
+            first_target,
             track,
             records: BatchBuilder::new(Vec::new()),
             staged: Vec::new(),
+            position: 0,
             outputs: 0,
             key: Vec::new(),
         }
     }
 
+    /// Lets what is staged go.
+    #[inline]
+    pub(in crate::pipeline) fn send(&mut self) {
+        let (track, records) = (&*self.track, self.records.records());
+        if !self.staged.is_empty() {
+            let copies =
+                self.staged.iter().map(|Staged { target, partition, record, sequence }| {
+                    let lane =
+                        LaneId::Output { target: *target, partition: partition.unwrap_or(0) };
+                    (lane, &records[record.clone()], *sequence)
+                });
+            if let Some(recorder) = &track.settings.recorder {
+                recorder.note_outputs(track, self.position, copies.clone());
+            }
+            if !track.settings.is_rehearsal() {
+                track.outbox.add(track, copies);
+            }
+            track.note_success();
+        }
+        self.clear();
+    }
+
     #[inline]
     fn stage(&mut self, event: &Event<T>) -> Flow {
-        let Self { router, track, records, staged, outputs, key } = self;
+        let Self { router, first_target, track, records, staged, position, outputs, key } = self;
+        *position = event.origin.position();
         let failed = |failure: Failure| failure.of_stage("publish", event.offset());
         let sequence = track
-            .sequence_of(event.origin.position(), *outputs)
+            .take_sequence(*position, *outputs)
             .map_err(|overflow| failed(Failure::reject(overflow)))?;
         let key = match &router.write_key {
             None => event.key(),
@@ -84,7 +120,7 @@ impl<T: Send + 'static> PublishSink<T> {
                 None => Some(track.partition % count),
             };
             staged.push(Staged {
-                target,
+                target: *first_target + target,
                 partition,
                 record: start..records.records().len(),
                 sequence,
@@ -154,23 +190,7 @@ impl<T: Send + 'static> Sink<T> for PublishSink<T> {
 
     #[inline]
     fn mark(&mut self, point: &Point, _: Outcome) {
-        let (track, records) = (&*self.track, self.records.records());
-        if !self.staged.is_empty() {
-            let copies =
-                self.staged.iter().map(|Staged { target, partition, record, sequence }| {
-                    let lane =
-                        LaneId::Output { target: *target, partition: partition.unwrap_or(0) };
-                    (lane, &records[record.clone()], *sequence)
-                });
-            if let Some(recorder) = &track.settings.recorder {
-                recorder.note_outputs(track, point.mark.resume_at - 1, copies.clone());
-            }
-            if !track.settings.is_rehearsal() {
-                track.outbox.add(track, copies);
-            }
-            track.note_success();
-        }
-        track.finish_up_to(point);
-        self.clear();
+        self.send();
+        self.track.finish_up_to(point);
     }
 }

@@ -53,12 +53,7 @@ where
 
     /// `origins` has one entry for each event that the handler got.
     pub(super) fn blame(&self, mut origins: Vec<Origin>, failure: Failure) -> Vec<Failed> {
-        let failure = match failure.parts().iter().find(|(index, _)| *index >= origins.len()) {
-            Some((index, _)) => {
-                Failure::reject(format!("it named event {index} of a batch of {}", origins.len()))
-            }
-            None => failure,
-        };
+        let failure = failure.within_batch_of(origins.len());
         let alone = |origin: &Origin, failure: Failure| Failed {
             fault: failure.of_stage(STAGE, origin.offset()),
             origin: origin.clone(),

@@ -5,12 +5,13 @@ mod mend;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::Batch;
+use anabranch_core::{Batch, Error};
 use tokio::time::Instant;
 
 use self::mend::Mender;
 use super::Sink;
 use crate::event::Origin;
+use crate::member::Settings;
 use crate::pipeline::attempt::Attempt;
 use crate::pipeline::flow::{Flow, Outcome};
 use crate::track::{Point, Sample, Track};
@@ -18,8 +19,27 @@ use crate::{Event, Failure, deadline};
 
 pub(in crate::pipeline) struct Batching<F> {
     pub(in crate::pipeline) handler: F,
-    pub(in crate::pipeline) max_events: usize,
+    max_events: usize,
     pub(in crate::pipeline) max_wait: Duration,
+}
+
+impl<F> Batching<F> {
+    pub(in crate::pipeline) fn new(
+        settings: &mut Settings,
+        max_events: usize,
+        max_wait: Duration,
+        handler: F,
+    ) -> Arc<Self> {
+        if max_events == 0 {
+            settings.misuse = Some(Error::invalid("for_each_batch needs max_events above 0"));
+        }
+        settings.longest_hold = max_wait;
+        Arc::new(Self { handler, max_events, max_wait })
+    }
+
+    pub(in crate::pipeline) fn is_full(&self, events: usize, bytes: usize, track: &Track) -> bool {
+        events >= self.max_events || bytes >= track.settings.buffer_bytes
+    }
 }
 
 pub(in crate::pipeline) struct BatchSink<T, F> {
@@ -114,9 +134,7 @@ where
         });
         held.bytes += held.origins.push(&event.origin) + size_of::<Event<T>>();
         held.events.push(event);
-        if held.events.len() >= self.batching.max_events
-            || held.bytes >= self.track.settings.buffer_bytes
-        {
+        if self.batching.is_full(held.events.len(), held.bytes, &self.track) {
             self.hand_over().await?;
         }
         Ok(true)
@@ -136,8 +154,7 @@ where
 
     fn mark(&mut self, point: &Point, _: Outcome) {
         let Some(held) = &mut self.held else { return self.pass_on(point) };
-        point.hold_sample(&mut held.samples);
-        held.point.insert(*point).mark.sample = None;
+        point.hold(&mut held.point, &mut held.samples);
     }
 
     async fn hand_over(&mut self) -> Flow {

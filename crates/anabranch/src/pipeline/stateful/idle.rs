@@ -1,0 +1,71 @@
+//! Letting event time run on with the clock while a partition is silent.
+
+use std::time::Duration;
+
+use anabranch_core::Timestamp;
+use tokio::time::Instant;
+
+use super::clock::millis;
+use crate::deadline;
+use crate::state::Standing;
+use crate::track::Track;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct Idleness {
+    silence: Duration,
+    pub(super) look_at: Instant,
+    /// No event has been applied since the last look.
+    is_quiet: bool,
+    /// A time, and the partition's end just after it. Events that earlier stages filter out may keep
+    /// the pipeline from ever being at the very end.
+    sighting: Option<(Timestamp, u64)>,
+}
+
+impl Idleness {
+    pub(super) fn new(silence: Duration) -> Self {
+        Self { silence, look_at: Instant::now(), is_quiet: false, sighting: None }
+    }
+
+    #[inline]
+    pub(super) fn note_event(&mut self) {
+        (self.is_quiet, self.sighting) = (false, None);
+    }
+
+    /// `standing` with its time moved on, if that reaches `next_closing`.
+    ///
+    /// All that the partition held must have been read. So no event is made late by a backlog, and
+    /// no earlier owner has stored outputs of events that are still to come.
+    pub(super) async fn look(
+        &mut self,
+        track: &Track,
+        standing: Standing,
+        next_closing: Option<i64>,
+        is_last_look: bool,
+    ) -> Option<Standing> {
+        self.look_at = deadline::after(LOOK_INTERVAL);
+        let was_quiet = std::mem::replace(&mut self.is_quiet, true);
+        if track.is_paused() || !(was_quiet || is_last_look) {
+            return None;
+        }
+        let (silence, next_closing) = (self.silence, next_closing?);
+        let advanced_by = |now: Timestamp| {
+            let passed = millis(now.since(standing.heard_at).saturating_sub(silence));
+            let heard_at = Timestamp(standing.heard_at.0 + passed as u64);
+            let time = standing.time.saturating_add(passed);
+            (time >= next_closing).then_some(Standing { time, heard_at, ..standing })
+        };
+        if self.sighting.is_none() {
+            let now = track.source.now();
+            advanced_by(now)?;
+            // Whatever is wrong with the partition, the fetcher meets it too and says so.
+            let bounds = tokio::select! {
+                biased;
+                () = track.controls.must_end.wait_until(true) => return None,
+                bounds = track.source.bounds(track.partition) => bounds.ok()?,
+            };
+            self.sighting = Some((now, bounds.stored().map_or(0, |_| bounds.end)));
+        }
+        advanced_by(self.sighting.take_if(|(_, end)| standing.resume_at >= *end)?.0)
+    }
+}

@@ -1,0 +1,180 @@
+//! Which records count. Fed a state stream from any point, this keeps the last whole snapshot and
+//! the whole checkpoints that build on it.
+
+use super::format::{Place, Record, Stamp, Summary};
+
+/// A record's place, and how much of its stream had been read before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Spot {
+    pub(super) place: Place,
+    pub(super) bytes_before: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Chain {
+    /// The offset of the latest claim that is known of.
+    claim: u64,
+    /// `None` if that claim lies before what has been read.
+    next_serial: Option<u64>,
+    entries: Vec<u8>,
+    /// How much of `entries` is of whole checkpoints.
+    whole: usize,
+    /// The first record of the checkpoint that is under way.
+    open: Option<Spot>,
+    /// The snapshot's first record, and the last checkpoint.
+    last: Option<(Spot, Summary)>,
+}
+
+impl Chain {
+    pub(super) fn last(&self) -> Option<(Spot, Summary)> {
+        self.last
+    }
+
+    /// Later entries replace earlier ones of their keys.
+    pub(super) fn into_entries(mut self) -> Vec<u8> {
+        self.entries.truncate(self.whole);
+        self.entries
+    }
+
+    /// Says where to read on, if not here.
+    pub(super) fn take(&mut self, spot: Spot, record: &Record<'_>) -> Option<Place> {
+        match *record {
+            Record::Claim(_) => self.change_owner(spot.place.offset, Some(0)),
+            Record::Part { stamp, index, summary, entries } if self.admit(stamp) => {
+                if index == 0 {
+                    self.begin(Some(spot));
+                }
+                let first = self.open?;
+                self.entries.extend_from_slice(entries);
+                summary.into_iter().for_each(|summary| self.end(first, summary));
+            }
+            Record::Move { stamp, to }
+                if self.admit(stamp) && self.last.is_some() && to.tier > spot.place.tier =>
+            {
+                self.change_owner(to.offset, None);
+                return Some(to);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// It turns away an older owner's records, and the copies that a second try has left.
+    fn admit(&mut self, Stamp { claim, serial }: Stamp) -> bool {
+        if claim > self.claim {
+            self.change_owner(claim, None);
+        }
+        if claim < self.claim || self.next_serial.is_some_and(|next| serial < next) {
+            return false;
+        }
+        if self.next_serial.is_some_and(|next| serial > next) {
+            self.forget();
+        }
+        self.next_serial = Some(serial.saturating_add(1));
+        true
+    }
+
+    fn change_owner(&mut self, claim: u64, next_serial: Option<u64>) {
+        (self.claim, self.next_serial) = (claim, next_serial);
+        self.begin(None);
+    }
+
+    fn begin(&mut self, first: Option<Spot>) {
+        self.entries.truncate(self.whole);
+        self.open = first;
+    }
+
+    fn end(&mut self, first: Spot, summary: Summary) {
+        let snapshot = match (summary.base, self.last) {
+            (None, _) => {
+                self.entries.drain(..self.whole);
+                first
+            }
+            (Some(base), Some((snapshot, _))) if base == snapshot.place => snapshot,
+            _ => return self.forget(),
+        };
+        (self.whole, self.open, self.last) = (self.entries.len(), None, Some((snapshot, summary)));
+    }
+
+    /// Something is missing, so only a later snapshot can help.
+    fn forget(&mut self) {
+        (self.whole, self.last) = (0, None);
+        self.begin(None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::{Encoding, Kind, Schema, Standing};
+
+    const CLAIM: Record<'_> = Record::Claim(0);
+
+    fn part(claim: u64, serial: u64, index: u32, text: &str) -> Record<'_> {
+        Record::Part {
+            stamp: Stamp { claim, serial },
+            index,
+            summary: None,
+            entries: text.as_bytes(),
+        }
+    }
+
+    /// The last part of a snapshot, or of a checkpoint on the snapshot at `base`.
+    fn end(claim: u64, serial: u64, index: u32, base: Option<u64>, text: &str) -> Record<'_> {
+        let summary = Some(Summary {
+            base: base.map(|offset| Place { tier: 0, offset }),
+            schema: Schema { version: 1, encoding: Encoding::MessagePack, kind: Kind::Keyed },
+            keys: 0,
+            standing: Standing::at(0),
+        });
+        Record::Part { stamp: Stamp { claim, serial }, index, summary, entries: text.as_bytes() }
+    }
+
+    /// A record's offset is its index.
+    fn read(records: &[Record<'_>], from: usize) -> Option<String> {
+        let mut chain = Chain::default();
+        for (offset, record) in (0..).zip(records).skip(from) {
+            chain.take(Spot { place: Place { tier: 0, offset }, bytes_before: 0 }, record);
+        }
+        chain.last().map(|_| String::from_utf8(chain.into_entries()).unwrap())
+    }
+
+    #[test]
+    fn only_whole_checkpoints_of_the_latest_claim_count() {
+        let records = [
+            CLAIM,
+            end(0, 0, 0, None, "a"),
+            part(0, 1, 0, "cut off"),
+            CLAIM,
+            end(0, 2, 1, Some(1), "too late"),
+            end(3, 0, 0, Some(1), "b"),
+            end(0, 3, 0, None, "too late"),
+            part(3, 1, 0, "unfinished"),
+        ];
+        assert_eq!([0, 1].map(|from| read(&records, from).unwrap()), ["ab", "ab"]);
+        assert_eq!(read(&records, 4), None);
+    }
+
+    #[test]
+    fn a_snapshot_replaces_all_before_it_and_copies_change_nothing() {
+        let (first, second) = (part(0, 1, 0, "b"), end(0, 2, 1, None, "c"));
+        let records = [
+            CLAIM,
+            end(0, 0, 0, None, "a"),
+            first,
+            first,
+            second,
+            first,
+            end(0, 3, 0, Some(2), "d"),
+        ];
+        assert_eq!([0, 2].map(|from| read(&records, from).unwrap()), ["bcd", "bcd"]);
+    }
+
+    #[test]
+    fn a_missing_record_or_base_leaves_no_state() {
+        let snapshot = end(0, 0, 0, None, "a");
+        assert_eq!(read(&[CLAIM, snapshot, end(0, 2, 0, Some(1), "b")], 0), None);
+        assert_eq!(read(&[CLAIM, snapshot, end(0, 1, 0, Some(0), "b")], 0), None);
+        assert_eq!(read(&[CLAIM, part(0, 0, 0, "a"), end(0, 1, 1, None, "b")], 2), None);
+    }
+}

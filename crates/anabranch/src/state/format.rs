@@ -1,0 +1,316 @@
+//! The bytes of the state stream, with no I/O. This is a stored format; numbers are little-endian.
+//!
+//! ```text
+//! claim  | 1 | 0 | random: u64 |
+//! part   | 1 | 1 | claim: u64 | serial: u64 | index: u32 | entries...
+//! end    | 1 | 2 | claim: u64 | serial: u64 | index: u32 | summary | entries...
+//! move   | 1 | 3 | claim: u64 | serial: u64 | tier: u8 | offset: u64 |
+//!
+//! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
+//!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
+//!         | heard at: u64 |
+//! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
+//! cell    | start: i64 | end: i64 | value length: u32 | value |
+//! ```
+
+use anabranch_core::{Error, ErrorKind, Result, Timestamp};
+use bytes::{Buf, BufMut, TryGetError};
+
+const FORMAT_VERSION: u8 = 1;
+const NO_BASE: u8 = u8::MAX;
+
+/// It holds 512 GiB of each partition.
+pub(super) const LAST_TIER: u8 = 7;
+
+/// Where a record lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Place {
+    pub(super) tier: u8,
+    pub(super) offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    MessagePack,
+    Bincode,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Keyed,
+    FixedWindows,
+    Sessions,
+}
+
+/// How to read the values. A snapshot and the checkpoints that build on it share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Schema {
+    pub(crate) version: u32,
+    pub(crate) encoding: Encoding,
+    pub(crate) kind: Kind,
+}
+
+/// How far the partition had got when its state was as stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Standing {
+    pub(crate) resume_at: u64,
+    /// The same among the dead letters during a redrive, and otherwise 0.
+    pub(crate) redriven: u64,
+    /// No later output has a lower sequence.
+    pub(crate) sequence: u64,
+    /// The partition's event time, in milliseconds since the Unix epoch.
+    pub(crate) time: i64,
+    /// When the silence began that `time` does not yet account for.
+    pub(crate) heard_at: Timestamp,
+}
+
+impl Standing {
+    pub(super) fn at(resume_at: u64) -> Self {
+        Self { resume_at, redriven: 0, sequence: 0, time: i64::MIN, heard_at: Timestamp(0) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Summary {
+    /// The first record of the snapshot that this builds on; `None` if it is one.
+    pub(super) base: Option<Place>,
+    pub(super) schema: Schema,
+    pub(super) keys: u64,
+    pub(super) standing: Standing,
+}
+
+/// Who wrote a record: the offset of its claim, and how many records it had written under that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub(super) claim: u64,
+    pub(super) serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Record<'a> {
+    /// What earlier owners write after this does not count.
+    Claim(u64),
+    /// A checkpoint's entries are cut into parts at any byte. The last has the summary.
+    Part { stamp: Stamp, index: u32, summary: Option<Summary>, entries: &'a [u8] },
+    /// The records go on in a larger stream.
+    Move { stamp: Stamp, to: Place },
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        match *self {
+            Self::Claim(_) => None,
+            Self::Part { stamp, .. } | Self::Move { stamp, .. } => Some(stamp),
+        }
+    }
+
+    /// Its first bytes, and the rest.
+    pub(super) fn encode(&self) -> (Vec<u8>, &'a [u8]) {
+        let kind = match self {
+            Self::Claim(_) => 0,
+            Self::Part { summary: None, .. } => 1,
+            Self::Part { .. } => 2,
+            Self::Move { .. } => 3,
+        };
+        let mut lead = vec![FORMAT_VERSION, kind];
+        if let Some(Stamp { claim, serial }) = self.stamp() {
+            lead.put_u64_le(claim);
+            lead.put_u64_le(serial);
+        }
+        match *self {
+            Self::Claim(random) => lead.put_u64_le(random),
+            Self::Move { to, .. } => put_place(&mut lead, Some(to)),
+            Self::Part { index, summary, entries, .. } => {
+                lead.put_u32_le(index);
+                summary.inspect(|summary| summary.encode(&mut lead));
+                return (lead, entries);
+            }
+        }
+        (lead, &[])
+    }
+
+    pub(super) fn decode(mut body: &'a [u8]) -> Result<Self, Unreadable> {
+        match body.try_get_u8()? {
+            FORMAT_VERSION => {}
+            version => return Err(Unreadable::Newer("format version", version)),
+        }
+        let kind = match body.try_get_u8()? {
+            0 => return Ok(Self::Claim(body.try_get_u64_le()?)),
+            kind @ 1..=3 => kind,
+            kind => return Err(Unreadable::Newer("record type", kind)),
+        };
+        let stamp = Stamp { claim: body.try_get_u64_le()?, serial: body.try_get_u64_le()? };
+        if kind == 3 {
+            return Ok(Self::Move { stamp, to: get_place(&mut body)?.ok_or(Unreadable::Broken)? });
+        }
+        let index = body.try_get_u32_le()?;
+        let summary = (kind == 2).then(|| Summary::decode(&mut body)).transpose()?;
+        Ok(Self::Part { stamp, index, summary, entries: body })
+    }
+}
+
+impl Summary {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let (Schema { version, encoding, kind }, standing) = (self.schema, self.standing);
+        put_place(out, self.base);
+        out.put_u32_le(version);
+        out.put_u8(encoding as u8);
+        out.put_u8(kind as u8);
+        for number in [self.keys, standing.resume_at, standing.redriven, standing.sequence] {
+            out.put_u64_le(number);
+        }
+        out.put_i64_le(standing.time);
+        out.put_u64_le(standing.heard_at.0);
+    }
+
+    fn decode(body: &mut &[u8]) -> Result<Self, Unreadable> {
+        let base = get_place(body)?;
+        let schema = Schema {
+            version: body.try_get_u32_le()?,
+            encoding: match body.try_get_u8()? {
+                0 => Encoding::MessagePack,
+                1 => Encoding::Bincode,
+                code => return Err(Unreadable::Newer("encoding", code)),
+            },
+            kind: match body.try_get_u8()? {
+                0 => Kind::Keyed,
+                1 => Kind::FixedWindows,
+                2 => Kind::Sessions,
+                code => return Err(Unreadable::Newer("kind of state", code)),
+            },
+        };
+        let keys = body.try_get_u64_le()?;
+        let standing = Standing {
+            resume_at: body.try_get_u64_le()?,
+            redriven: body.try_get_u64_le()?,
+            sequence: body.try_get_u64_le()?,
+            time: body.try_get_i64_le()?,
+            heard_at: Timestamp(body.try_get_u64_le()?),
+        };
+        Ok(Self { base, schema, keys, standing })
+    }
+}
+
+fn put_place(out: &mut Vec<u8>, place: Option<Place>) {
+    out.put_u8(place.map_or(NO_BASE, |place| place.tier));
+    out.put_u64_le(place.map_or(0, |place| place.offset));
+}
+
+fn get_place(body: &mut &[u8]) -> Result<Option<Place>, Unreadable> {
+    match (body.try_get_u8()?, body.try_get_u64_le()?) {
+        (NO_BASE, _) => Ok(None),
+        (tier @ ..=LAST_TIER, offset) => Ok(Some(Place { tier, offset })),
+        (tier, _) => Err(Unreadable::Newer("tier", tier)),
+    }
+}
+
+/// What an entry with one cell takes beside its key and its value.
+pub(super) const ENTRY_OVERHEAD_BYTES: usize = 28;
+
+/// Its cells follow.
+pub(super) fn put_entry(out: &mut Vec<u8>, key: &[u8], cells: usize) {
+    out.put_u32_le(key.len() as u32);
+    out.put_slice(key);
+    out.put_u32_le(cells as u32);
+}
+
+/// `write_value` must keep within the range of a `u32`.
+pub(super) fn put_cell<E>(
+    out: &mut Vec<u8>,
+    (start, end): (i64, i64),
+    write_value: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+) -> Result<(), E> {
+    out.put_i64_le(start);
+    out.put_i64_le(end);
+    out.put_u32_le(0);
+    let value_at = out.len();
+    write_value(out)?;
+    let length = (out.len() - value_at) as u32;
+    out[value_at - 4..value_at].copy_from_slice(&length.to_le_bytes());
+    Ok(())
+}
+
+/// The key, and how many cells follow.
+pub(super) fn get_entry<'a>(entries: &mut &'a [u8]) -> Result<(&'a [u8], u32), Unreadable> {
+    Ok((get_sized(entries)?, entries.try_get_u32_le()?))
+}
+
+/// The start, the end and the value.
+pub(super) fn get_cell<'a>(entries: &mut &'a [u8]) -> Result<(i64, i64, &'a [u8]), Unreadable> {
+    Ok((entries.try_get_i64_le()?, entries.try_get_i64_le()?, get_sized(entries)?))
+}
+
+fn get_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Unreadable> {
+    let length = bytes.try_get_u32_le()? as usize;
+    bytes.split_off(..length).ok_or(Unreadable::Broken)
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unreadable {
+    Broken,
+    /// What is unknown to this release, and its code.
+    Newer(&'static str, u8),
+}
+
+impl From<TryGetError> for Unreadable {
+    fn from(_: TryGetError) -> Self {
+        Self::Broken
+    }
+}
+
+impl From<Unreadable> for Error {
+    fn from(unreadable: Unreadable) -> Self {
+        match unreadable {
+            Unreadable::Broken => Self::new(ErrorKind::Damaged, "a checkpoint is malformed"),
+            Unreadable::Newer(what, code) => Self::new(
+                ErrorKind::NewerFormat,
+                format!("a checkpoint has the {what} {code}, which needs a newer anabranch"),
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bytes_of(record: &Record<'_>) -> Vec<u8> {
+        let (lead, rest) = record.encode();
+        [&lead, rest].concat()
+    }
+
+    #[test]
+    fn records_come_back_whole_and_are_refused_when_cut() {
+        let (stamp, to) = (Stamp { claim: 7, serial: 9 }, Place { tier: 2, offset: 11 });
+        let summary = Some(Summary {
+            base: Some(to),
+            schema: Schema { version: 3, encoding: Encoding::Bincode, kind: Kind::Sessions },
+            keys: 4,
+            standing: Standing {
+                resume_at: 5,
+                redriven: 6,
+                sequence: 8,
+                time: -1,
+                heard_at: Timestamp(10),
+            },
+        });
+        for record in [
+            Record::Claim(5),
+            Record::Move { stamp, to },
+            Record::Part { stamp, index: 1, summary: None, entries: b"some" },
+            Record::Part { stamp, index: 2, summary, entries: b"more" },
+        ] {
+            let bytes = bytes_of(&record);
+            assert_eq!(Record::decode(&bytes), Ok(record));
+            for length in 0..record.encode().0.len() {
+                assert_eq!(Record::decode(&bytes[..length]), Err(Unreadable::Broken));
+            }
+        }
+    }
+
+    #[test]
+    fn what_a_newer_release_may_write_is_refused_by_name() {
+        assert_eq!(Record::decode(&[2, 0]), Err(Unreadable::Newer("format version", 2)));
+        assert_eq!(Record::decode(&[1, 4]), Err(Unreadable::Newer("record type", 4)));
+    }
+}

@@ -1,0 +1,191 @@
+//! A partition's state while its pipeline runs: decoding it, and deciding what a checkpoint holds.
+
+use std::sync::Arc;
+
+use anabranch_core::{BoxError, ErrorKind, Result};
+use metrics::{Gauge, Histogram};
+use tokio::time::Instant;
+
+use super::format::{self, ENTRY_OVERHEAD_BYTES, Standing, Summary};
+use super::journal::Journal;
+use super::table::{KeyId, Table};
+use super::{Cell, Cells, Restored, Values};
+use crate::failure::guard;
+use crate::metrics::catalog;
+use crate::track::Track;
+
+/// How much is encoded or decoded before other tasks get the thread.
+const TURN_BYTES: usize = 256 << 10;
+
+pub(crate) struct Keeper<A> {
+    pub(crate) table: Table<A>,
+    /// As of the last checkpoint.
+    pub(crate) stored: Standing,
+    values: Arc<Values<A>>,
+    journal: Option<Journal>,
+    keys: Gauge,
+    bytes: Gauge,
+    checkpoint_bytes: Gauge,
+    checkpoint_seconds: Histogram,
+}
+
+impl<A: Send + 'static> Keeper<A> {
+    /// `None` if a stop came first. New or migrated state is stored before any event meets it, so
+    /// that no older program takes up what this one has begun.
+    pub(crate) async fn load(
+        restored: Restored,
+        values: &Arc<Values<A>>,
+        do_cells_end: bool,
+        track: &Track,
+    ) -> Result<Option<Self>> {
+        let Restored { journal, last, entries, began_at, standing, .. } = restored;
+        let keys =
+            last.map_or(0, |last| last.keys as usize).min(entries.len() / ENTRY_OVERHEAD_BYTES);
+        let (mut table, mut rest) = (Table::new(keys, do_cells_end), &entries[..]);
+        let stored_schema = last.map_or(values.schema, |last| last.schema);
+        while !rest.is_empty() {
+            if track.controls.must_stop.is_on() {
+                return Ok(None);
+            }
+            decode_some(&mut table, &mut rest, &values.decoder(stored_schema))
+                .map_err(|error| error.context("cannot restore its state"))?;
+            tokio::task::yield_now().await;
+        }
+        drop(entries);
+
+        let group = track.settings.labels();
+        let labels = group.partition(track.partition);
+        labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
+        let mut keeper = Self {
+            table,
+            stored: standing,
+            values: Arc::clone(values),
+            journal,
+            keys: labels.gauge(catalog::STATE_KEYS),
+            bytes: labels.gauge(catalog::STATE_BYTES),
+            checkpoint_bytes: labels.gauge(catalog::CHECKPOINT_BYTES),
+            checkpoint_seconds: group.histogram(catalog::CHECKPOINT_SECONDS),
+        };
+        match &mut keeper.journal {
+            Some(journal) if journal.base_for(values.schema).is_some() => {
+                journal.update_pointer().await?;
+            }
+            _ => keeper.checkpoint(standing, Instant::now()).await?,
+        }
+        keeper.report_size();
+        Ok(Some(keeper))
+    }
+
+    /// After a failure, the table must not be stored again.
+    pub(crate) async fn checkpoint(&mut self, standing: Standing, began_at: Instant) -> Result<()> {
+        let storing = self.store(standing).await;
+        storing.map_err(|error| error.context("cannot store a checkpoint"))?;
+        self.stored = standing;
+        self.checkpoint_seconds.record(began_at.elapsed());
+        self.report_size();
+        Ok(())
+    }
+
+    async fn store(&mut self, standing: Standing) -> Result<()> {
+        let Self { table, values, journal, .. } = self;
+        let changed = table.take_changed();
+        let is_everything = changed.len() == table.keys();
+        let mut entries = encode(table, values, changed).await?;
+        // Some types encode and never decode. That must show before the state is all there is.
+        if !entries.is_empty() {
+            decode_entry(&mut &entries[..], &values.decoder(values.schema))?;
+        }
+        let Some(journal) = journal else { return Ok(()) };
+        let base = journal
+            .base_for(values.schema)
+            .filter(|_| journal.has_room_for_changes(entries.len(), table.stored_bytes()));
+        if base.is_none() && !is_everything {
+            drop(entries);
+            let all = table.all();
+            entries = encode(table, values, all).await?;
+        }
+        self.checkpoint_bytes.set(entries.len() as f64);
+        let summary = Summary { base, schema: values.schema, keys: table.keys() as u64, standing };
+        journal.write(&entries, summary).await
+    }
+
+    fn report_size(&self) {
+        self.keys.set(self.table.keys() as f64);
+        self.bytes.set(self.table.stored_bytes() as f64);
+    }
+}
+
+impl<A> Drop for Keeper<A> {
+    /// The next owner reports from here on, perhaps from another process.
+    fn drop(&mut self) {
+        for gauge in [&self.keys, &self.bytes, &self.checkpoint_bytes] {
+            gauge.set(0);
+        }
+    }
+}
+
+async fn encode<A: 'static>(
+    table: &mut Table<A>,
+    values: &Values<A>,
+    ids: Vec<KeyId>,
+) -> Result<Vec<u8>> {
+    let (mut entries, mut turn_ends_at) = (Vec::new(), TURN_BYTES);
+    for id in ids {
+        let before = entries.len();
+        if table.is_worth_storing(id) {
+            encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
+        }
+        table.note_stored(id, entries.len() - before);
+        if entries.len() >= turn_ends_at {
+            turn_ends_at = entries.len() + TURN_BYTES;
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(entries)
+}
+
+fn encode_entry<A: 'static>(
+    out: &mut Vec<u8>,
+    key: &[u8],
+    cells: &[Cell<A>],
+    values: &Values<A>,
+) -> Result<()> {
+    format::put_entry(out, key, cells.len());
+    for Cell { start, end, value } in cells {
+        format::put_cell(out, (*start, *end), |out| guard(|| Ok(values.encode(value, out)?)))
+            .map_err(|failure| failure.into_error(ErrorKind::Encode, "encoding", state_of(key)))?;
+    }
+    Ok(())
+}
+
+fn decode_some<A>(
+    table: &mut Table<A>,
+    rest: &mut &[u8],
+    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
+) -> Result<()> {
+    let turn_ends_at = rest.len().saturating_sub(TURN_BYTES);
+    while rest.len() > turn_ends_at {
+        let before = rest.len();
+        let (key, cells) = decode_entry(rest, decode)?;
+        table.restore(key, cells, before - rest.len());
+    }
+    Ok(())
+}
+
+fn decode_entry<'a, A>(
+    rest: &mut &'a [u8],
+    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
+) -> Result<(&'a [u8], Cells<A>)> {
+    let ((key, count), mut cells) = (format::get_entry(rest)?, Cells::new());
+    for _ in 0..count {
+        let (start, end, bytes) = format::get_cell(rest)?;
+        let value = guard(|| Ok(decode(bytes)?))
+            .map_err(|failure| failure.into_error(ErrorKind::Decode, "decoding", state_of(key)))?;
+        cells.push(Cell { start, end, value });
+    }
+    Ok((key, cells))
+}
+
+fn state_of(key: &[u8]) -> String {
+    format!("the state of {}", crate::event::describe_key(key))
+}

@@ -1,0 +1,85 @@
+//! Between users' state and its bytes, across versions.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::BoxError;
+use bincode::config::{Config, standard};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Encoding, Schema};
+use crate::codec::decode_all_as_bincode;
+
+const MAX_VALUE_BYTES: usize = 64 << 20;
+
+type Encode<A> = fn(&A, Encoding, &mut Vec<u8>) -> Result<(), BoxError>;
+type Decode<A> = Box<dyn Fn(&[u8], Encoding) -> Result<A, BoxError> + Send + Sync>;
+
+pub(crate) struct Values<A> {
+    pub(crate) schema: Schema,
+    encode: Encode<A>,
+    decode: Decode<A>,
+    migrations: BTreeMap<u32, Decode<A>>,
+}
+
+impl<A: 'static> Values<A> {
+    pub(crate) fn new(schema: Schema) -> Self
+    where
+        A: Serialize + DeserializeOwned,
+    {
+        Self { schema, encode, decode: Box::new(decode), migrations: BTreeMap::new() }
+    }
+
+    pub(crate) fn add_migration<Old: DeserializeOwned>(
+        &mut self,
+        version: u32,
+        migrate: impl Fn(Old) -> A + Send + Sync + 'static,
+    ) {
+        let migration = move |bytes: &[u8], encoding| decode(bytes, encoding).map(&migrate);
+        self.migrations.insert(version, Box::new(migration));
+    }
+
+    pub(crate) fn older_versions(&self) -> Vec<u32> {
+        self.migrations.keys().copied().collect()
+    }
+
+    pub(super) fn encode(&self, value: &A, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        let before = out.len();
+        (self.encode)(value, self.schema.encoding, out)?;
+        match out.len() - before {
+            ..=MAX_VALUE_BYTES => Ok(()),
+            size => {
+                Err(format!("it takes {size} bytes, and the limit is {MAX_VALUE_BYTES}").into())
+            }
+        }
+    }
+
+    /// Reads values of `stored`, which is this version or one that it migrates.
+    pub(super) fn decoder(&self, stored: Schema) -> impl Fn(&[u8]) -> Result<A, BoxError> {
+        let decode = self.migrations.get(&stored.version).unwrap_or(&self.decode);
+        move |bytes| decode(bytes, stored.encoding)
+    }
+}
+
+/// Bincode counts decoded sizes, in which one byte can become 16.
+fn bincode_config() -> impl Config {
+    standard().with_limit::<{ 16 * MAX_VALUE_BYTES }>()
+}
+
+fn encode<A: Serialize>(value: &A, encoding: Encoding, out: &mut Vec<u8>) -> Result<(), BoxError> {
+    match encoding {
+        // With the fields' names, so that a release can add and remove some.
+        Encoding::MessagePack => rmp_serde::encode::write_named(out, value)?,
+        Encoding::Bincode => {
+            bincode::serde::encode_into_std_write(value, out, bincode_config())?;
+        }
+    }
+    Ok(())
+}
+
+fn decode<A: DeserializeOwned>(bytes: &[u8], encoding: Encoding) -> Result<A, BoxError> {
+    match encoding {
+        Encoding::MessagePack => Ok(rmp_serde::from_slice(bytes)?),
+        Encoding::Bincode => decode_all_as_bincode(bytes, bincode_config()),
+    }
+}
