@@ -1,7 +1,7 @@
 //! What a test can make go wrong between a client and its backend.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use anabranch_core::backend::Lease;
@@ -45,6 +45,7 @@ pub struct Faults {
     delays: Mutex<Option<fastrand::Rng>>,
     killed: CancellationToken,
     pub(crate) deposed: CancellationToken,
+    pub(crate) is_deaf: AtomicBool,
     pub(crate) fetched_bytes: AtomicUsize,
 }
 
@@ -88,11 +89,16 @@ impl Faults {
         self.depose();
     }
 
-    /// Drops its leases and memberships without telling it, as a network partition may. All else
-    /// goes on.
+    /// Drops its leases and memberships as a network partition may, while all else goes on. A
+    /// broker's leases notice that unless it is [deaf](Self::deafen).
     pub fn depose(&self) {
         self.deposed.cancel();
         self.leases.lock().iter().filter_map(Weak::upgrade).for_each(|cell| *cell.lock() = None);
+    }
+
+    /// The leases that it gets from now on never tell it that they have ended.
+    pub fn deafen(&self) {
+        self.is_deaf.store(true, Ordering::Relaxed);
     }
 
     /// How much its readers have been given.

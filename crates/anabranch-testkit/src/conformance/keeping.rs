@@ -91,6 +91,7 @@ pub async fn what_a_deposed_owner_writes_does_not_count(rig: &Rig) {
     let (source, dest, [old, new]) =
         (rig.create(1).await, rig.sibling(), [(); 2].map(|()| rig.process()));
     publish(&source, 0..100).await;
+    old.faults.deafen();
     // Its state stands out by its size.
     let _deposed = adder(&old, &dest, 1000).await.spawn();
     let records = async || {

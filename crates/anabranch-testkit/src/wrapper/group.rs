@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anabranch_core::backend::{Lease, LeaseState, Membership, Reader};
 use anabranch_core::{Commit, Result};
@@ -20,7 +21,10 @@ struct Killable {
 
 impl Tap {
     fn wrap_lease(&self, lease: Box<dyn Lease>) -> Box<dyn Lease> {
-        let (partition, state) = (lease.partition(), lease.state());
+        let (partition, mut state) = (lease.partition(), lease.state());
+        if self.faults.is_deaf.load(Ordering::Relaxed) {
+            state = watch::channel(LeaseState::Held).1;
+        }
         Box::new(self.wrap(Killable { partition, state, cell: self.faults.track(lease) }))
     }
 }

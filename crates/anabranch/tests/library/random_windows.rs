@@ -10,6 +10,7 @@ use anabranch_testkit::*;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use crate::{at, events_of, seconds_of};
@@ -328,16 +329,17 @@ fn by_key(outputs: impl Iterator<Item = (u8, Closed)>) -> BTreeMap<u8, Vec<Close
     all
 }
 
-#[tokio::test(start_paused = true)]
-async fn windows_and_state_match_a_model_through_anything() {
+#[test]
+fn windows_and_state_match_a_model_through_anything() {
     let scars = Arc::<Scars>::default();
     for seed in 0..SEEDS {
         println!("seed {seed}");
-        run(seed, &scars).await;
+        // A runtime of its own, since killed members leave tasks behind.
+        let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
+        runtime.unwrap().block_on(run(seed, &scars));
     }
     let Scars { torn_checkpoints, records_of_deposed_owners, moves } = &*scars;
     let counts = [torn_checkpoints, records_of_deposed_owners, moves]
         .map(|scar| scar.load(Ordering::Relaxed));
-    println!("{counts:?}");
     assert!(!counts.contains(&0), "{counts:?}");
 }
