@@ -77,6 +77,11 @@ impl Bounds {
         (self.first < self.end).then(|| (self.first, self.end - 1))
     }
 
+    /// A reader that is at this position or beyond has nothing left to read.
+    pub fn end_of_reading(self) -> u64 {
+        self.stored().map_or(0, |_| self.end)
+    }
+
     /// How many stored events lie at or after `position`: an upper bound where offsets have gaps.
     pub fn lag_from(self, position: u64) -> u64 {
         self.end.saturating_sub(position.max(self.first))

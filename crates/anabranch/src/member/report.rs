@@ -55,6 +55,7 @@ impl Report {
     ) -> Status {
         let position = progress.resume_at();
         let has_moved = std::mem::replace(&mut self.position, position) != position;
+        let has_moved = controls.take_restore_step() || has_moved;
         let has_work = is_starting || progress.in_flight() > 0;
         if has_moved || !has_work || settings.paused.is_on() {
             self.waiting_since = Instant::now();

@@ -54,6 +54,7 @@ impl Chain {
                 self.change_owner(to.offset, None);
                 return Some(to);
             }
+            Record::Probe { stamp } => _ = self.admit(stamp),
             _ => {}
         }
         None

@@ -5,6 +5,7 @@
 //! part   | 1 | 1 | claim: u64 | serial: u64 | index: u32 | entries...
 //! end    | 1 | 2 | claim: u64 | serial: u64 | index: u32 | summary | entries...
 //! move   | 1 | 3 | claim: u64 | serial: u64 | tier: u8 | offset: u64 |
+//! probe  | 1 | 4 | claim: u64 | serial: u64 |
 //!
 //! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
 //!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
@@ -94,13 +95,17 @@ pub(super) enum Record<'a> {
     Part { stamp: Stamp, index: u32, summary: Option<Summary>, entries: &'a [u8] },
     /// The records go on in a larger stream.
     Move { stamp: Stamp, to: Place },
+    /// Its writer wanted to know whether its claim still holds.
+    Probe { stamp: Stamp },
 }
 
 impl<'a> Record<'a> {
     pub(super) fn stamp(&self) -> Option<Stamp> {
         match *self {
             Self::Claim(_) => None,
-            Self::Part { stamp, .. } | Self::Move { stamp, .. } => Some(stamp),
+            Self::Part { stamp, .. } | Self::Move { stamp, .. } | Self::Probe { stamp } => {
+                Some(stamp)
+            }
         }
     }
 
@@ -111,6 +116,7 @@ impl<'a> Record<'a> {
             Self::Part { summary: None, .. } => 1,
             Self::Part { .. } => 2,
             Self::Move { .. } => 3,
+            Self::Probe { .. } => 4,
         };
         let mut lead = vec![FORMAT_VERSION, kind];
         if let Some(Stamp { claim, serial }) = self.stamp() {
@@ -120,6 +126,7 @@ impl<'a> Record<'a> {
         match *self {
             Self::Claim(random) => lead.put_u64_le(random),
             Self::Move { to, .. } => put_place(&mut lead, Some(to)),
+            Self::Probe { .. } => {}
             Self::Part { index, summary, entries, .. } => {
                 lead.put_u32_le(index);
                 summary.inspect(|summary| summary.encode(&mut lead));
@@ -136,12 +143,15 @@ impl<'a> Record<'a> {
         }
         let kind = match body.try_get_u8()? {
             0 => return Ok(Self::Claim(body.try_get_u64_le()?)),
-            kind @ 1..=3 => kind,
+            kind @ 1..=4 => kind,
             kind => return Err(Unreadable::Newer("record type", kind)),
         };
         let stamp = Stamp { claim: body.try_get_u64_le()?, serial: body.try_get_u64_le()? };
         if kind == 3 {
             return Ok(Self::Move { stamp, to: get_place(&mut body)?.ok_or(Unreadable::Broken)? });
+        }
+        if kind == 4 {
+            return Ok(Self::Probe { stamp });
         }
         let index = body.try_get_u32_le()?;
         let summary = (kind == 2).then(|| Summary::decode(&mut body)).transpose()?;
@@ -297,6 +307,7 @@ mod tests {
         for record in [
             Record::Claim(5),
             Record::Move { stamp, to },
+            Record::Probe { stamp },
             Record::Part { stamp, index: 1, summary: None, entries: b"some" },
             Record::Part { stamp, index: 2, summary, entries: b"more" },
         ] {
@@ -311,6 +322,6 @@ mod tests {
     #[test]
     fn what_a_newer_release_may_write_is_refused_by_name() {
         assert_eq!(Record::decode(&[2, 0]), Err(Unreadable::Newer("format version", 2)));
-        assert_eq!(Record::decode(&[1, 4]), Err(Unreadable::Newer("record type", 4)));
+        assert_eq!(Record::decode(&[1, 5]), Err(Unreadable::Newer("record type", 5)));
     }
 }

@@ -21,7 +21,9 @@ pub(super) struct Journal {
     volume: Volume,
     /// Of the next record.
     stamp: Stamp,
-    snapshot: Option<(Spot, Schema)>,
+    snapshot: Option<(Place, Schema)>,
+    /// How much of the volume lies before what retention must not touch.
+    spare_bytes: u64,
     pointer: Option<Pointer>,
 }
 
@@ -33,13 +35,37 @@ impl Journal {
         last: Option<(Spot, Summary)>,
         pointer: Option<Pointer>,
     ) -> Self {
-        let snapshot = last.map(|(spot, summary)| (spot, summary.schema));
-        Self { post: post.clone(), volume, stamp: Stamp { claim, serial: 0 }, snapshot, pointer }
+        let snapshot = last.map(|(spot, summary)| (spot.place, summary.schema));
+        let here = last.filter(|(spot, _)| spot.place.tier == volume.tier);
+        let (stamp, spare_bytes) =
+            (Stamp { claim, serial: 0 }, here.map_or(0, |(spot, _)| spot.bytes_before));
+        Self { post: post.clone(), volume, stamp, snapshot, spare_bytes, pointer }
+    }
+
+    /// A broker's policy wins over the limits that the stream was created with. While the state is
+    /// in memory, a new snapshot mends that.
+    pub(super) async fn check_snapshot(&mut self) -> Result<()> {
+        if let Some((Place { tier, offset }, _)) = self.snapshot
+            && tier == self.volume.tier
+            && self.volume.has_lost(offset).await?
+        {
+            let loss = "the last snapshot of the state was removed, perhaps by a policy on its \
+                        stream; a crash at such a moment loses the state";
+            let loss = Error::new(ErrorKind::Overtaken, loss);
+            tracing::error!("{}", self.post.settings.locate(self.post.partition, loss));
+            (self.snapshot, self.spare_bytes) = (None, self.volume.bytes_read);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn confirm_claim(&mut self) -> Result<()> {
+        let stamp = self.next_stamp();
+        self.append(&[Record::Probe { stamp }]).await.map(drop)
     }
 
     /// The snapshot that a checkpoint of this schema can build on.
     pub(super) fn base_for(&self, schema: Schema) -> Option<Place> {
-        let (Spot { place, .. }, _) = self.snapshot.filter(|(_, stored)| *stored == schema)?;
+        let (place, _) = self.snapshot.filter(|(_, stored)| *stored == schema)?;
         (place.tier == self.volume.tier).then_some(place)
     }
 
@@ -67,8 +93,9 @@ impl Journal {
             let spot = self.append(&records).await?;
             first.get_or_insert(spot);
         }
-        if summary.base.is_none() {
-            self.snapshot = first.map(|first| (first, summary.schema));
+        if let Some(first) = first.filter(|_| summary.base.is_none()) {
+            (self.snapshot, self.spare_bytes) =
+                (Some((first.place, summary.schema)), first.bytes_before);
         }
         self.update_pointer().await
     }
@@ -76,8 +103,7 @@ impl Journal {
     pub(super) async fn update_pointer(&mut self) -> Result<()> {
         let Post { settings, partition, .. } = &self.post;
         let is_exactly_once = settings.outputs.is_exactly_once;
-        let wanted =
-            self.snapshot.map(|(spot, _)| Pointer { snapshot: spot.place, is_exactly_once });
+        let wanted = self.snapshot.map(|(snapshot, _)| Pointer { snapshot, is_exactly_once });
         if let Some(pointer) = wanted.filter(|_| wanted != self.pointer) {
             let writing = || pointer.write(&settings.stream, &settings.group, *partition);
             self.post.keep_writing(writing).await?;
@@ -86,14 +112,8 @@ impl Journal {
         Ok(())
     }
 
-    /// The space in this volume that retention must not touch.
     fn used(&self) -> u64 {
-        match self.snapshot {
-            Some((spot, _)) if spot.place.tier == self.volume.tier => {
-                self.volume.bytes_read - spot.bytes_before
-            }
-            _ => self.volume.bytes_read,
-        }
+        self.volume.bytes_read - self.spare_bytes
     }
 
     /// A broker's limit on a stream is fixed, so a state that outgrows one moves to a larger.
@@ -112,7 +132,7 @@ impl Journal {
             let stamp = self.next_stamp();
             self.append(&[Record::Move { stamp, to: larger.position() }]).await?;
             let claim = claim_unopposed(&mut larger).await?.ok_or_else(|| self.fenced())?;
-            (self.volume, self.stamp) = (larger, Stamp { claim, serial: 0 });
+            (self.volume, self.stamp, self.spare_bytes) = (larger, Stamp { claim, serial: 0 }, 0);
         }
         Ok(())
     }

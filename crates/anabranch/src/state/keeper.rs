@@ -49,6 +49,7 @@ impl<A: Send + 'static> Keeper<A> {
             }
             decode_some(&mut table, &mut rest, &values.decoder(stored_schema))
                 .map_err(|error| error.context("cannot restore its state"))?;
+            track.controls.note_restore_step();
             tokio::task::yield_now().await;
         }
         drop(entries);
@@ -86,16 +87,20 @@ impl<A: Send + 'static> Keeper<A> {
         Ok(())
     }
 
+    /// Fails if another member has claimed the state. Says whether the next checkpoint can wait.
+    pub(crate) async fn confirm_claim(&mut self) -> Result<bool> {
+        let Some(journal) = &mut self.journal else { return Ok(true) };
+        journal.confirm_claim().await?;
+        Ok(journal.has_room_for_changes(0, self.table.stored_bytes()))
+    }
+
     async fn store(&mut self, standing: Standing) -> Result<()> {
         let Self { table, values, journal, .. } = self;
         let changed = table.take_changed();
         let is_everything = changed.len() == table.keys();
         let mut entries = encode(table, values, changed).await?;
-        // Some types encode and never decode. That must show before the state is all there is.
-        if !entries.is_empty() {
-            decode_entry(&mut &entries[..], &values.decoder(values.schema))?;
-        }
         let Some(journal) = journal else { return Ok(()) };
+        journal.check_snapshot().await?;
         let base = journal
             .base_for(values.schema)
             .filter(|_| journal.has_room_for_changes(entries.len(), table.stored_bytes()));
@@ -130,10 +135,13 @@ async fn encode<A: 'static>(
     ids: Vec<KeyId>,
 ) -> Result<Vec<u8>> {
     let (mut entries, mut turn_ends_at) = (Vec::new(), TURN_BYTES);
+    let decode = values.decoder(values.schema);
     for id in ids {
         let before = entries.len();
         if table.is_worth_storing(id) {
             encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
+            // Some values encode and never decode. That must show before the bytes are all there is.
+            decode_entry(&mut &entries[before..], &decode)?;
         }
         table.note_stored(id, entries.len() - before);
         if entries.len() >= turn_ends_at {

@@ -34,7 +34,7 @@ impl Pointer {
         }))
     }
 
-    pub(super) async fn write(
+    pub(crate) async fn write(
         self,
         source: &SharedStream,
         group: &str,

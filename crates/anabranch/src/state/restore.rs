@@ -1,6 +1,7 @@
 //! Taking a partition's state over: read it, claim it, and read on up to the claim.
 
 use std::cmp::Ordering;
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result, random_u64};
 use tokio::time::Instant;
@@ -11,8 +12,12 @@ use super::journal::Journal;
 use super::volume::Volume;
 use super::{Condemned, Pointer, StateSettings};
 use crate::companion::Companion;
+use crate::deadline;
 use crate::outage::outlast;
 use crate::track::Post;
+
+/// A replica that stands in for the leader may not have the snapshot yet.
+const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);
 
 /// A partition's state, still encoded.
 pub(crate) struct Restored {
@@ -77,10 +82,16 @@ async fn read_and_claim(post: &Post, from: Place) -> Result<(Volume, u64, Chain)
     let open =
         async |from: Place| Volume::open(post, from).await?.ok_or_else(|| missing(post, from.tier));
     let (mut volume, mut chain) = (open(from).await?, Chain::default());
+    let gives_up_at = deadline::after(WAIT_FOR_REPLICA);
     'volume: loop {
         let (end, mut claim) = (volume.end().await?, None);
         loop {
+            post.controls.note_restore_step();
             if claim.is_none() && volume.position().offset >= end {
+                if chain.last().is_none() && Instant::now() < gives_up_at {
+                    tokio::time::sleep(WAIT_FOR_REPLICA / 10).await;
+                    continue 'volume;
+                }
                 check(post, &chain, volume.tier)?;
                 volume.append(&[*claim.insert(Record::Claim(random_u64()))]).await?;
             }

@@ -141,6 +141,11 @@ impl<A> Table<A> {
         slot.stored_bytes > 0 || !slot.cells.is_empty()
     }
 
+    #[inline]
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     /// The caller [notes](Self::note_stored) each as stored.
     pub(super) fn take_changed(&mut self) -> Vec<KeyId> {
         std::mem::take(&mut self.changed)

@@ -69,8 +69,12 @@ impl Volume {
 
     /// The position at which all that is stored now has been read.
     pub(super) async fn end(&mut self) -> Result<u64> {
-        let bounds = outlast(|| self.stream.bounds(self.partition)).await?;
-        Ok(bounds.stored().map_or(0, |_| bounds.end))
+        Ok(outlast(|| self.stream.bounds(self.partition)).await?.end_of_reading())
+    }
+
+    pub(super) async fn has_lost(&mut self, offset: u64) -> Result<bool> {
+        let first = outlast(|| self.stream.backend.first_offset(self.partition)).await;
+        Ok(first.map_err(self.stream.locate(self.partition))? > offset)
     }
 
     /// How much may follow a snapshot's start with no risk from retention. The last quarter is for

@@ -1,7 +1,7 @@
 //! How a partition's owner steers its pipeline, and learns why it does not move.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -35,6 +35,8 @@ pub(crate) struct Controls {
     pub(crate) parked: watch::Sender<Option<Error>>,
     /// Why a pipeline with state has halted, if going back to its last checkpoint will help.
     pub(crate) setback: Mutex<Option<Setback>>,
+    /// A restore moves no offset, however long it takes, and is not stuck for that.
+    has_restore_moved: AtomicBool,
     trouble: Mutex<Trouble>,
     pub(crate) allowance: Option<Arc<Allowance>>,
 }
@@ -114,6 +116,15 @@ impl Controls {
             trouble.warned_at = Some(now);
         }
         is_due
+    }
+
+    pub(crate) fn note_restore_step(&self) {
+        self.has_restore_moved.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether there has been one since the last call.
+    pub(crate) fn take_restore_step(&self) -> bool {
+        self.has_restore_moved.swap(false, Ordering::Relaxed)
     }
 
     pub(crate) fn trouble_since(&self, time: Instant) -> Option<Error> {

@@ -279,8 +279,7 @@ async fn run(seed: u64, scars: &Arc<Scars>) {
                 ),
                 Ok(()) => {}
             },
-            // Two owners at once may disagree on what the clock has closed.
-            4 | 5 if !is_idle => deposed.push_mut(members.swap_remove(chosen)).0.faults.depose(),
+            4 | 5 => deposed.push_mut(members.swap_remove(chosen)).0.faults.depose(),
             _ => {}
         }
         if members.is_empty() || (members.len() < 3 && dice.bool()) {

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anabranch::testing::Harness;
 use anabranch::{ErrorKind, Event, Failure, Pipeline, Retry, Stages, Start, Stateful};
+use anabranch_core::{StorageSettings, StreamOptions};
 use anabranch_testkit::*;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -101,6 +103,10 @@ async fn a_panic_leaves_no_trace_in_the_state_and_a_skip_gets_past_it() {
         caught_up(&stream, "g").await;
         assert_eq!(stored(&dest).await.values(), [0, 1, 4]);
         assert_fails(stream.redrive("g").await, ErrorKind::InvalidInput, &["cannot redrive"]);
+
+        member.shutdown().await.unwrap();
+        stream.group("g").dead_letters().publish(&dest).run_to_end().await.unwrap();
+        assert_eq!(stream.redrive("g").await.unwrap(), 1);
     }
 }
 
@@ -198,6 +204,43 @@ async fn a_handler_after_the_stage_gets_its_output_again_until_it_rejects_it() {
     assert_fails(consumer.run_to_end().await, ErrorKind::Handler, &["set aside", "too much"]);
     assert_eq!(*calls.lock(), [&[0][..], &[1; 12], &[3, 6]].concat());
     assert!(committed(&stream, "g").await < Some(3) && dead_letters(&stream, "g").await.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_handler_after_the_stage_holds_up_neither_commits_nor_a_stop() {
+    for concurrency in both() {
+        let ((stream, _), seen) = (filled(1, 2000).await, Seen::default());
+        let record = seen.handler();
+        let slow = summed(stream.group("g").concurrency(concurrency)).for_each(move |sum| {
+            let recorded = record(sum);
+            async move { sleep(SECOND / 5).then(|()| recorded).await }
+        });
+        let member = slow.spawn();
+        sleep(10 * SECOND).await;
+        assert!(committed(&stream, "g").await > Some(30));
+        member.shutdown().await.unwrap();
+        assert_eq!(committed(&stream, "g").await, Some(seen.values().len() as u64 - 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owner_replaces_a_snapshot_that_retention_has_removed() {
+    let (rig, seen) = (Rig::in_memory(), Seen::default());
+    let stream = keyed(&rig, "a").await;
+    let storage = StorageSettings { max_age: Some(60 * SECOND), ..StorageSettings::default() };
+    let options = StreamOptions { partitions: 1, partitioner: None, storage };
+    rig.process().backend.create(&format!("{}~state-0~g", rig.name()), &options).await.unwrap();
+    let producer = stream.producer().await.unwrap();
+    let member = summed(stream.group("g")).for_each(seen.handler()).spawn();
+    for (pause, key, value) in [(5, "a", 5), (200, "b", 1)] {
+        sleep(pause * SECOND).await;
+        producer.send(key, &value).await.unwrap();
+    }
+    seen.wait_for(3).await;
+    member.shutdown().await.unwrap();
+    producer.send("a", &10).await.unwrap().confirmed().await.unwrap();
+    summed(stream.group("g")).for_each(seen.handler()).run_to_end().await.unwrap();
+    assert_eq!(seen.values(), [0, 5, 1, 15]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -18,7 +18,11 @@ struct Streams {
 
 impl Streams {
     async fn new() -> Self {
-        let process = Rig::in_memory().process();
+        Self::on(&Rig::in_memory()).await
+    }
+
+    async fn on(rig: &Rig) -> Self {
+        let process = rig.process();
         let named = |name| process.client.stream(name).partitions(1);
         let (source, late) = (named("source").json().create(), named("late").json().create());
         let (source, late) = (source.await.unwrap(), late.await.unwrap());
@@ -168,6 +172,37 @@ async fn a_run_to_the_end_closes_what_silence_has_passed() {
     sleep(600 * SECOND).await;
     streams.collector(window, Some(SECOND)).run_to_end().await.unwrap();
     assert_eq!(streams.outputs().await, ["a 0..60 [10]"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_silence_has_closed_does_not_come_again_after_a_stop() {
+    let (streams, seen) = (Streams::new().await, Seen::default());
+    streams.send("a0").await;
+    sleep(600 * SECOND).await;
+    for _ in 0..2 {
+        let windows = streams.source.group("g").window(Window::tumbling(SECOND));
+        let counts = windows.close_when_idle(SECOND).fold(0, |count, _| *count += 1);
+        counts.map(|window| window.value).for_each(seen.handler()).run_to_end().await.unwrap();
+    }
+    assert_eq!(seen.values(), [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deposed_owner_cannot_contradict_what_silence_has_closed() {
+    let (rig, window) = (Rig::in_memory(), Window::tumbling(10 * SECOND));
+    let (old, new) = (Streams::on(&rig).await, Streams::on(&rig).await);
+    let _deposed = old.collector(window, Some(Duration::MAX)).spawn();
+    new.send("a1").await;
+    sleep(5 * SECOND).await;
+    old.process.faults.depose();
+    let member = new.collector(window, Some(SECOND)).spawn();
+    sleep(10 * SECOND).await;
+    member.pause();
+    new.send("b11 c21").await;
+    sleep(5 * SECOND).await;
+    member.resume();
+    sleep(2 * SECOND).await;
+    assert_eq!(new.outputs().await, ["a 0..10 [1]", "b 10..20 [11]"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,9 @@ use anabranch_core::{Error, Result};
 
 use super::Owner;
 use crate::Retry;
-use crate::state::{self, Condemned, Restored, Setback};
+use crate::member::Settings;
+use crate::outage::outlast;
+use crate::state::{self, Condemned, Pointer, Restored, Setback};
 
 /// Gives a rival time to learn that its lease is gone.
 const PAUSE_AFTER_FENCING: Duration = Duration::from_millis(500);
@@ -27,6 +29,17 @@ impl Owner {
         self.progress.begin_at(restored.standing.resume_at);
         restored.condemned = condemned;
         Ok(Some(restored))
+    }
+
+    /// A group that has given up its state, with exactly-once output, can be redriven again.
+    pub(super) async fn allow_redrives(&self) -> Result<()> {
+        let (Settings { stream, group, .. }, partition) = (&*self.settings, self.partition);
+        let pointer = outlast(|| Pointer::read(stream, group, partition)).await?;
+        let Some(mut pointer) = pointer.filter(|pointer| pointer.is_exactly_once) else {
+            return Ok(());
+        };
+        pointer.is_exactly_once = false;
+        outlast(|| pointer.write(stream, group, partition)).await
     }
 
     /// Fails with `halt`, unless another start from the last checkpoint gets past it.

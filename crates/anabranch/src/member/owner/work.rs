@@ -80,6 +80,9 @@ impl Owner {
             self.run_hook(hook).await?;
         }
         self.is_gained = true;
+        if settings.state.is_none() && settings.dead_letters.is_some() {
+            self.controls.unless_stopped(self.allow_redrives()).await?;
+        }
         if let Some(hook) = &settings.resume_from {
             let start = self.run_hook(hook).await?;
             let resolving = outlast(|| settings.stream.backend.resolve(partition, start));

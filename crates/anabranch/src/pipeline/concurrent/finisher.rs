@@ -16,7 +16,7 @@ pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
     mut finished: UnboundedReceiver<Finished<T>>,
     releases: UnboundedSender<Released>,
 ) -> Flow {
-    let (mut mark, mut freed_bytes) = (track.progress.point().mark, 0);
+    let (mut mark, mut freed) = (track.progress.point().mark, Released::default());
     let finishing = async {
         loop {
             // What is at hand joins a batch, whether that is due or not.
@@ -35,17 +35,16 @@ pub(super) async fn run<T: Send + 'static, K: Sink<T>>(
                 }
                 Some(Finished::Event(entry)) => {
                     let key = entry.key;
-                    freed_bytes += entry.bytes;
+                    (freed.events, freed.bytes) = (freed.events + 1, freed.bytes + entry.bytes);
                     finish(track, &mut end, &mut mark, entry).await?;
                     if key.is_some() {
-                        let _ = releases.send(Released { bytes: 0, key });
+                        let _ = releases.send(Released { key, ..Released::default() });
                     }
                 }
             }
             end.mark(&mark);
-            if freed_bytes > 0 && finished.is_empty() {
-                let _ =
-                    releases.send(Released { bytes: std::mem::take(&mut freed_bytes), key: None });
+            if freed.events > 0 && finished.is_empty() {
+                let _ = releases.send(std::mem::take(&mut freed));
             }
         }
     };

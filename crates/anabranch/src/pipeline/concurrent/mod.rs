@@ -71,7 +71,9 @@ enum Finished<T> {
 }
 
 /// What the finisher has let go of.
+#[derive(Default)]
 struct Released {
+    events: usize,
     bytes: usize,
     key: Option<Key>,
 }

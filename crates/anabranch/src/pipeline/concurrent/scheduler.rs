@@ -39,6 +39,8 @@ pub(super) struct Scheduler<'a, T> {
     /// Fetched events that have not joined the ring, and the bytes that each counts for.
     fetched: Option<(Batch, Range<usize>, usize)>,
     held_bytes: usize,
+    /// How many events the finisher has.
+    finishing: usize,
     /// How many events the track had finished before.
     finished_before: u64,
     /// One above the highest ticket that has run.
@@ -74,6 +76,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             retrying: BTreeSet::new(),
             fetched: None,
             held_bytes: 0,
+            finishing: 0,
             finished_before: track.progress.finished(),
             started_end: 0,
             unstarted: 0,
@@ -99,6 +102,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             let (is_paused, is_parked) = (track.is_paused(), parked.borrow_and_update().is_some());
             let is_hungry = !is_paused && !is_parked && self.start_all();
             while let Some(entry) = self.ring.pop_finished() {
+                self.finishing += 1;
                 let _ = self.finished.send(Finished::Event(entry));
             }
             let position = self.feed.position();
@@ -143,11 +147,13 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
     }
 
     fn has_room(&self) -> bool {
-        self.held_bytes < self.track.settings.buffer_bytes
+        // After a stateful stage the sink takes events one by one, and a stop has to wait for it.
+        let is_sink_behind = self.track.settings.state.is_some() && self.finishing > self.at_once;
+        self.held_bytes < self.track.settings.buffer_bytes && !is_sink_behind
     }
 
-    fn release(&mut self, &Released { bytes, key }: &Released) {
-        self.held_bytes -= bytes;
+    fn release(&mut self, &Released { events, bytes, key }: &Released) {
+        (self.finishing, self.held_bytes) = (self.finishing - events, self.held_bytes - bytes);
         key.into_iter().for_each(|key| self.ring.free(key));
     }
 

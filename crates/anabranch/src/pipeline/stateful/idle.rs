@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::Timestamp;
+use anabranch_core::{Bounds, Timestamp};
 use tokio::time::Instant;
 
 use super::clock::millis;
@@ -20,16 +20,33 @@ pub(super) struct Idleness {
     /// A time, and the partition's end just after it. Events that earlier stages filter out may keep
     /// the pipeline from ever being at the very end.
     sighting: Option<(Timestamp, u64)>,
+    /// Any later owner finds the events below this before it finds the partition idle.
+    pub(super) confirmed_end: u64,
 }
 
 impl Idleness {
-    pub(super) fn new(silence: Duration) -> Self {
-        Self { silence, look_at: Instant::now(), is_quiet: false, sighting: None }
+    pub(super) fn new(silence: Duration, resume_at: u64) -> Self {
+        Self {
+            silence,
+            look_at: Instant::now(),
+            is_quiet: false,
+            sighting: None,
+            confirmed_end: resume_at,
+        }
     }
 
     #[inline]
     pub(super) fn note_event(&mut self) {
         (self.is_quiet, self.sighting) = (false, None);
+    }
+
+    /// A successor may have advanced by the clock before the event at `position` came, and would number
+    /// other outputs alike. So the claim has to be confirmed first, which covers all up to this end.
+    pub(super) async fn unconfirmed_end(&self, track: &Track, position: u64) -> Option<u64> {
+        if position < self.confirmed_end || !track.settings.outputs.is_exactly_once {
+            return None;
+        }
+        Some(end_of(track).await.unwrap_or(0).max(position + 1))
     }
 
     /// `standing` with its time moved on, if that reaches `next_closing`.
@@ -58,14 +75,17 @@ impl Idleness {
         if self.sighting.is_none() {
             let now = track.source.now();
             advanced_by(now)?;
-            // Whatever is wrong with the partition, the fetcher meets it too and says so.
-            let bounds = tokio::select! {
-                biased;
-                () = track.controls.must_end.wait_until(true) => return None,
-                bounds = track.source.bounds(track.partition) => bounds.ok()?,
-            };
-            self.sighting = Some((now, bounds.stored().map_or(0, |_| bounds.end)));
+            self.sighting = Some((now, end_of(track).await?));
         }
         advanced_by(self.sighting.take_if(|(_, end)| standing.resume_at >= *end)?.0)
+    }
+}
+
+/// Whatever is wrong with the partition, the fetcher meets it too and says so.
+async fn end_of(track: &Track) -> Option<u64> {
+    tokio::select! {
+        biased;
+        () = track.controls.must_end.wait_until(true) => None,
+        bounds = track.source.bounds(track.partition) => bounds.ok().map(Bounds::end_of_reading),
     }
 }

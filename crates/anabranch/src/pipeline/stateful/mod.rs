@@ -36,9 +36,10 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 /// [commit interval](Pipeline::commit_interval), stop and hand-over. After a crash the next owner
 /// goes back to the last checkpoint, so each event changes the state once.
 ///
-/// An event cannot be taken out of the state again, so from here on nothing becomes a dead letter.
-/// A handler's error is retried with a clone of the output. Any other failure parks the partition
-/// until the member restarts.
+/// An event cannot be taken out of the state again, so a sink's failure makes no dead letter. A
+/// handler's error is retried with a clone of the output, and any other parks the partition until the
+/// member restarts. So does a panic in a stage after a window; one after
+/// [`stateful`](Pipeline::stateful) counts as the handler's.
 #[must_use = "a pipeline needs a sink, such as publish, and then a call that runs it"]
 pub struct Stateful<S: Stages, A, U> {
     pipeline: Pipeline<S>,

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::{Batch, ErrorKind, Timestamp};
 use futures_util::future::Either;
@@ -18,6 +19,7 @@ use super::logic::Moment;
 use crate::event::{Origin, describe_key};
 use crate::failure::{Fault, guard};
 use crate::pipeline::flow::{Flow, Flush, Outcome};
+use crate::pipeline::pace;
 use crate::pipeline::sinks::{PublishSink, Sink};
 use crate::state::{Condemned, Keeper, Setback, Standing};
 use crate::track::{Point, Sample, Track};
@@ -26,7 +28,8 @@ use crate::{Event, Failure, deadline};
 /// How many windows close before other tasks get the thread.
 const CLOSINGS_PER_TURN: usize = 1024;
 
-/// How many outputs may gather before they are sent.
+/// A stop has to wait for the backlog, so it is kept to what the sink takes in this time.
+const BACKLOG_TIME: Duration = Duration::from_millis(5);
 const MOST_BACKLOG: usize = 256;
 
 const STAGE: &str = "the stateful stage";
@@ -43,6 +46,7 @@ pub(super) struct StateSink<T, A, U, K> {
     time: i64,
     heard_at: Timestamp,
     backlog: Option<Backlog>,
+    backlog_limit: usize,
     outputs: VecDeque<Event<U>>,
     late_events: VecDeque<Event<T>>,
     /// The last point that was passed on.
@@ -83,12 +87,17 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
             heard_at,
             // The checkpoint may be that of an idle advance, whose windows are still to close.
             backlog: Some(Backlog::before(resume_at)),
+            backlog_limit: 1,
             outputs: VecDeque::new(),
             late_events: VecDeque::new(),
             passed: track.progress.point(),
             late_count: 0,
             samples: Vec::new(),
-            idleness: plan.rules.idle_after.filter(|_| !track.is_redrive()).map(Idleness::new),
+            idleness: plan
+                .rules
+                .idle_after
+                .filter(|_| !track.is_redrive())
+                .map(|silence| Idleness::new(silence, resume_at)),
             began_at: Instant::now(),
             checkpoint_at: deadline::after(track.settings.commit_interval),
             halt: None,
@@ -113,6 +122,10 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
 
     async fn make_way_and_stage(&mut self, event: Event<T>) -> Flow<bool> {
         self.work_off().await?;
+        // With concurrency, there may be no pause for as long as the sink is the slower.
+        if self.checkpoint_at <= Instant::now() {
+            self.checkpoint().await?;
+        }
         let position = event.origin.position();
         let Some(Condemned { fault, .. }) = self.condemned.take_if(|one| one.position == position)
         else {
@@ -162,7 +175,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         let is_closing = self.keeper.table.next_end().is_some_and(|end| end <= self.ended_by());
         let waiting = self.outputs.len() + self.late_events.len();
         if is_closing || waiting > 0 {
-            let is_urgent = is_closing || waiting >= MOST_BACKLOG;
+            let is_urgent = is_closing || waiting >= self.backlog_limit;
             self.backlog = Some(Backlog { position, point: None, is_urgent });
         }
     }
@@ -184,14 +197,28 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
     async fn work_off(&mut self) -> Flow {
         self.halt.clone().map_or(Ok(()), Err)?;
         let Some(Backlog { position, point, .. }) = self.backlog.take() else { return Ok(()) };
+        let (began_at, count) = (Instant::now(), self.outputs.len() + self.late_events.len());
         let sending = self.send_backlog(position).await;
         self.halt_unless(sending)?;
+        let took = began_at.elapsed();
+        // A short backlog says nothing about a longer one, unless it was slow.
+        if count >= self.backlog_limit || (count > 0 && took > BACKLOG_TIME) {
+            self.backlog_limit = pace::resize(count, took, BACKLOG_TIME).clamp(1, MOST_BACKLOG);
+        }
         point.inspect(|point| self.pass_on(point));
         self.samples.drain(..).for_each(|sample| self.track.progress.record(sample));
         Ok(())
     }
 
     async fn send_backlog(&mut self, position: u64) -> Flow {
+        if let Some(idleness) = &mut self.idleness
+            && let Some(end) = idleness.unconfirmed_end(&self.track, position).await
+        {
+            if !self.keeper.confirm_claim().await? {
+                self.checkpoint_at = self.began_at;
+            }
+            idleness.confirmed_end = end;
+        }
         while let Some((sink, late)) = self.late_sink.as_mut().zip(self.late_events.pop_front()) {
             sink.push(late).await?;
             sink.send();
@@ -243,12 +270,17 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         Standing { resume_at, redriven, sequence, time: self.time, heard_at: self.heard_at }
     }
 
+    #[inline]
+    fn needs_checkpoint(&self) -> bool {
+        self.keeper.table.has_changes() || self.standing() != self.keeper.stored
+    }
+
     /// A checkpoint must not get ahead of its outputs, since they would never be made again.
     async fn checkpoint(&mut self) -> Flow {
         let (track, began_at) = (Arc::clone(&self.track), Instant::now());
         let storing = async {
             self.next.hand_over().await?;
-            if self.standing() != self.keeper.stored {
+            if self.needs_checkpoint() {
                 track.outbox.wait_until_stored().await;
                 track.post().keep_writing(|| track.outbox.sync()).await?;
                 self.keeper.checkpoint(self.standing(), began_at).await?;
@@ -349,7 +381,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> Sink<T
         if self.backlog.is_some() || self.halt.is_some() {
             return Some(self.began_at);
         }
-        let checkpoint_at = (self.standing() != self.keeper.stored).then_some(self.checkpoint_at);
+        let checkpoint_at = self.needs_checkpoint().then_some(self.checkpoint_at);
         let look_at = self.idleness.as_ref().map(|idleness| idleness.look_at);
         [checkpoint_at, look_at, self.next.due_at()].into_iter().flatten().min()
     }
