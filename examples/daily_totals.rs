@@ -56,7 +56,7 @@ async fn main() -> Result<(), BoxError> {
 
 fn time(row: &Object, field: &str) -> Result<SystemTime, Failure> {
     let time = row.get(field).and_then(|value| value.as_str()?.trim().parse::<Timestamp>().ok());
-    time.map(SystemTime::from)
+    time.and_then(|time| SystemTime::try_from(time).ok())
         .ok_or_else(|| Failure::reject(format!("{field} is no RFC 3339 time")))
 }
 

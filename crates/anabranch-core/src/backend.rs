@@ -11,8 +11,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::{
-    Batch, Bounds, Commit, Error, ErrorKind, OutgoingBatch, Result, Start, StreamLayout,
-    StreamOptions, Timestamp,
+    Batch, Bounds, Commit, Error, ErrorKind, Inspection, OutgoingBatch, Result, Start,
+    StorageSettings, StreamLayout, StreamOptions, Timestamp,
 };
 
 /// A place that keeps streams.
@@ -77,6 +77,28 @@ pub trait OpenStream: Send + Sync + 'static {
     /// Stores a value up to [`Note::MAX`], as durably as a commit. It needs no lease.
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()>;
 
+    /// Makes a group's commits and notes those of a new one. The caller holds all its leases.
+    async fn delete_group(&self, group: &str) -> Result<()>;
+
+    /// A random number that tells this stream from any other of its name, anywhere.
+    async fn identity(&self) -> Result<u64>;
+
+    /// The settings as they are now. Those in the [`layout`](Self::layout) are as of its opening.
+    async fn storage(&self) -> Result<StorageSettings> {
+        Ok(self.layout().storage)
+    }
+
+    /// Replaces the limits on size and age, and the segment size.
+    async fn set_retention(&self, wanted: StorageSettings) -> Result<()>;
+
+    /// Checks all that a partition holds.
+    async fn verify(&self, partition: u32) -> Result<Inspection> {
+        Inspection::by_reading(self, partition).await
+    }
+
+    /// Gives up what [`verify`](Self::verify) finds, so that the rest can be read.
+    async fn repair(&self, partition: u32) -> Result<Inspection>;
+
     /// How many producer names a partition remembers, if there is a limit.
     fn remembered_producers(&self) -> Option<u32> {
         None
@@ -133,6 +155,9 @@ impl Note {
     /// The highest value.
     pub const MAX: u64 = u64::MAX >> 1;
 
+    /// Those that are not kept on the dead letters.
+    pub const OF_A_SOURCE: [Self; 4] = [Self::Generation, Self::Call, Self::Skip, Self::State];
+
     /// A random value that a note can hold.
     pub fn random_value() -> u64 {
         crate::random_u64() & Self::MAX
@@ -181,7 +206,7 @@ pub trait Writer: Send + 'static {
 pub enum Fetched {
     /// At least one event.
     Batch(Batch),
-    /// Retention removed events that were still to be read. Reading goes on at `resumed_at`.
+    /// Retention or a repair removed events that were still to be read. Reading goes on at `resumed_at`.
     Overtaken {
         /// The offset that was due.
         wanted: u64,

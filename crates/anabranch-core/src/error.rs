@@ -27,7 +27,7 @@ pub enum ErrorKind {
     Decode,
     /// A stage or a hook failed or panicked.
     Handler,
-    /// Retention removed events before they were read.
+    /// Retention or a repair removed events before they were read.
     Overtaken,
     /// The disk is full, or below its free-space floor.
     DiskFull,
@@ -42,7 +42,7 @@ pub enum ErrorKind {
     /// The broker refused the login or the operation, or one side did not trust the other's
     /// certificate.
     AccessDenied,
-    /// The other side is not a broker that this release can work with.
+    /// The backend cannot do this, or is not a broker that this release can work with.
     Unsupported,
     /// The broker no longer knows a named producer's last sequence.
     Forgotten,

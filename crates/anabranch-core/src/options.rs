@@ -100,13 +100,16 @@ pub struct StorageSettings {
 }
 
 impl StorageSettings {
+    /// The segment size that goes with a size limit, if the backend allows it.
+    pub fn usual_segment_bytes(max_bytes: u64) -> u64 {
+        (max_bytes / SEGMENTS_PER_LIMIT).min(DEFAULT_SEGMENT_BYTES)
+    }
+
     /// Checks retention against the segment sizes that a backend allows, and gives the size to use.
     pub fn check_retention(&self, allowed: RangeInclusive<u64>) -> Result<u64> {
         let (min, max, size) = (*allowed.start(), *allowed.end(), ByteSize::from);
-        let segment_bytes = self.segment_bytes.unwrap_or_else(|| {
-            let share = self.max_bytes.map_or(u64::MAX, |limit| limit / SEGMENTS_PER_LIMIT);
-            share.clamp(min, DEFAULT_SEGMENT_BYTES)
-        });
+        let usual = Self::usual_segment_bytes(self.max_bytes.unwrap_or(u64::MAX));
+        let segment_bytes = self.segment_bytes.unwrap_or(usual.max(min));
         if !allowed.contains(&segment_bytes) {
             return Err(Error::invalid(format!(
                 "a segment size of {} is outside the limits of {} to {}",

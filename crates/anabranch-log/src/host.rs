@@ -13,6 +13,7 @@ use crate::fs::{FileSystem, OpenMode};
 use crate::job::Job;
 
 const SPARE_READ_BUFFER_BYTES: usize = 16 << 20;
+const DELETED_PREFIX: &str = ".deleted-";
 
 pub(crate) struct Host {
     pub(crate) fs: Arc<dyn FileSystem>,
@@ -67,6 +68,14 @@ impl Host {
         let file = self.open_or_create(path)?;
         file.write_at(&[contents], 0)?;
         file.sync()
+    }
+
+    /// Makes `contents` the file's, whole and durably, or changes nothing.
+    pub(crate) fn replace(&self, draft_dir: &Path, path: &Path, contents: &[u8]) -> Result<()> {
+        let draft = draft_dir.join(format!(".draft-{:016x}", random_u64()));
+        let placed = self.write_new(&draft, contents).and_then(|()| self.rename(&draft, path));
+        placed.inspect_err(|_| drop(self.remove_file(&draft)))?;
+        self.sync_dir(path.parent().unwrap_or(draft_dir))
     }
 
     pub(crate) fn exists(&self, path: &Path) -> Result<bool> {
@@ -140,6 +149,17 @@ impl Host {
             }
         }
         self.sync_dir(parent)
+    }
+
+    /// Makes the directory `parent/name` vanish at once, and then frees its space.
+    pub(crate) fn remove_dir_whole(&self, parent: &Path, name: &str) -> Result<()> {
+        let hidden = parent.join(format!("{DELETED_PREFIX}{:016x}", random_u64()));
+        self.rename(&parent.join(name), &hidden)?;
+        self.sync_dir(parent)?;
+        // This also finishes removals that were cut off.
+        let names = self.list(parent)?;
+        let mut deleted = names.iter().filter(|name| name.starts_with(DELETED_PREFIX));
+        deleted.try_for_each(|name| self.remove_dir_all(&parent.join(name)))
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -14,17 +14,15 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use crate::clock::Clock;
-use crate::format::manifest::{self, Manifest};
+use crate::format::manifest::Manifest;
 use crate::fs::{DiskFs, FileSystem, MemoryFs};
 use crate::host::Host;
 use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::stream::{LogStream, WeakStream};
-use crate::stream_dir::StreamDir;
+use crate::stream_dir::{MANIFEST_FILE, StreamDir, data_path, load_manifest};
 
 const STREAMS_DIR: &str = "streams";
-const MANIFEST_FILE: &str = "manifest";
-const DELETED_PREFIX: &str = ".deleted-";
 
 /// The embedded backend. Any number of these, in any number of processes, may share a directory.
 pub struct Log {
@@ -100,14 +98,13 @@ impl Backend for Log {
             self.host.run(move |host| read_manifest(host, &streams_dir, &dir_name)).await?;
         let manifest = manifest.ok_or_else(|| no_such_stream(name))?;
 
-        let path = data_path(&path, &manifest);
+        let (home, path) = (path.clone(), data_path(&path, &manifest));
         let mut open_streams = self.open_streams.lock();
         if let Some(stream) = open_streams.get(&path).and_then(WeakStream::upgrade) {
             return Ok(Arc::new(stream));
         }
-        let (host, name, settings) = (Arc::clone(&self.host), name.to_owned(), manifest.settings);
-        let stream =
-            LogStream::new(StreamDir { host, name, path: path.clone(), settings }, manifest);
+        let dir = StreamDir::new(Arc::clone(&self.host), name, home, &manifest);
+        let stream = LogStream::new(dir, manifest);
         open_streams.retain(|_, stream| stream.upgrade().is_some());
         open_streams.insert(path, stream.downgrade());
         Ok(Arc::new(stream))
@@ -121,15 +118,7 @@ impl Backend for Log {
             if !host.has_entry(&streams_dir, &name)? || !host.exists(&path.join(MANIFEST_FILE))? {
                 return Err(no_such_stream(&name));
             }
-            host.rename(
-                &path,
-                &streams_dir.join(format!("{DELETED_PREFIX}{:016x}", random_u64())),
-            )?;
-            host.sync_dir(&streams_dir)?;
-            // This also finishes deletions that were cut off.
-            let names = host.list(&streams_dir)?;
-            let mut deleted = names.iter().filter(|name| name.starts_with(DELETED_PREFIX));
-            deleted.try_for_each(|name| host.remove_dir_all(&streams_dir.join(name)))
+            host.remove_dir_whole(&streams_dir, &name)
         });
         deleted.await
     }
@@ -155,10 +144,6 @@ impl Backend for Log {
     }
 }
 
-fn data_path(stream_path: &Path, manifest: &Manifest) -> PathBuf {
-    stream_path.join(format!("{:016x}", manifest.id))
-}
-
 fn write_stream(host: &Host, path: &Path, manifest: &Manifest) -> Result<()> {
     let data = data_path(path, manifest);
     host.create_dir(&data)?;
@@ -176,12 +161,8 @@ fn read_manifest(host: &Host, streams_dir: &Path, name: &str) -> Result<Option<M
     // The stream's creator may have been cut off before it made these entries durable.
     streams_dir.ancestors().take(2).try_for_each(|dir| host.sync_dir(dir))?;
     let stream_path = &streams_dir.join(name);
-    let file = match host.open(&stream_path.join(MANIFEST_FILE)) {
-        Err(error) if error.kind() == ErrorKind::Damaged && !host.exists(stream_path)? => {
-            return Ok(None);
-        }
-        opened => opened?,
-    };
-    let manifest = Manifest::decode(&file.read_vec(0, manifest::MAX_BYTES)?);
-    manifest.map(Some).map_err(|fault| file.faulty("the manifest", fault))
+    match load_manifest(host, stream_path) {
+        Err(error) if error.kind() == ErrorKind::Damaged && !host.exists(stream_path)? => Ok(None),
+        loaded => loaded.map(Some),
+    }
 }

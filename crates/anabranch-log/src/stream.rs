@@ -4,13 +4,16 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
-use anabranch_core::{Bounds, Commit, NameKind, Result, StreamLayout, Timestamp};
+use anabranch_core::{
+    Bounds, Commit, Inspection, NameKind, Result, StorageSettings, StreamLayout, Timestamp,
+};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use crate::format::manifest::Manifest;
 use crate::group::{self, LogMembership, notes};
 use crate::partition::{LogReader, LogWriter, Partition};
+use crate::settings::Settings;
 use crate::stream_dir::StreamDir;
 
 /// There is no daemon, so every process that has a stream open applies its limits this often.
@@ -45,9 +48,7 @@ impl LogStream {
         };
         let partitions = (0..manifest.partitions).map(|_| OnceCell::new()).collect();
         let stream = Self(Arc::new(Shared { dir: Arc::new(dir), layout, partitions }));
-        if manifest.settings.has_retention() {
-            tokio::spawn(keep_applying_retention(stream.downgrade()));
-        }
+        tokio::spawn(keep_applying_retention(stream.downgrade()));
         stream
     }
 
@@ -65,7 +66,7 @@ impl LogStream {
             let partition = self.dir().run(move |dir| Partition::open(dir, number)).await?;
             // A short-lived process must not show events that have expired.
             self.apply_retention(&partition, Duration::ZERO).await;
-            if self.dir().settings.is_buffered() {
+            if self.dir().settings().is_buffered() {
                 // The last writer may have been killed before its sync.
                 partition.schedule_sync();
             }
@@ -85,7 +86,7 @@ impl LogStream {
     }
 
     async fn apply_retention(&self, partition: &Arc<Partition>, patience: Duration) {
-        if self.dir().settings.has_retention()
+        if self.dir().settings().has_retention()
             && let Err(error) = partition.apply_retention(patience).await
         {
             partition.warn_of_failed_retention(&error);
@@ -97,6 +98,11 @@ async fn keep_applying_retention(stream: WeakStream) {
     loop {
         tokio::time::sleep(RETENTION_INTERVAL).await;
         let Some(stream) = stream.upgrade() else { return };
+        // Whoever opens the stream next is told of a damaged manifest.
+        let settings = stream.dir().run(|dir| dir.reload_settings()).await;
+        if !settings.is_ok_and(|settings| settings.has_retention()) {
+            continue;
+        }
         for number in 0..stream.layout().partitions {
             // Whoever needs a partition that does not open gets the error.
             if let Ok(partition) = stream.partition(number).await {
@@ -153,5 +159,35 @@ impl OpenStream for LogStream {
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
         self.in_group(group, move |dir, group| notes::write(dir, group, partition, note, value))
             .await
+    }
+
+    async fn delete_group(&self, group: &str) -> Result<()> {
+        self.in_group(group, group::delete).await
+    }
+
+    async fn identity(&self) -> Result<u64> {
+        Ok(self.dir().id)
+    }
+
+    async fn storage(&self) -> Result<StorageSettings> {
+        Ok(self.dir().run(|dir| dir.reload_settings()).await?.into())
+    }
+
+    async fn set_retention(&self, wanted: StorageSettings) -> Result<()> {
+        let Settings { durability, compression, .. } = self.dir().settings();
+        let settings = Settings { durability, compression, ..Settings::resolve(wanted)? };
+        self.dir().run(move |dir| dir.store_settings(settings)).await?;
+        for number in 0..self.layout().partitions {
+            self.apply_retention(&self.partition(number).await?, RETENTION_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    async fn verify(&self, partition: u32) -> Result<Inspection> {
+        self.partition(partition).await?.verify().await
+    }
+
+    async fn repair(&self, partition: u32) -> Result<Inspection> {
+        self.partition(partition).await?.repair().await
     }
 }

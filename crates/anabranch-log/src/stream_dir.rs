@@ -1,10 +1,12 @@
 //! The directory of one stream's partitions and groups.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 
+use crate::format::manifest::{self, Manifest};
 use crate::host::Host;
 use crate::job::Job;
 use crate::settings::Settings;
@@ -15,12 +17,55 @@ pub(crate) struct StreamDir {
     pub(crate) host: Arc<Host>,
     pub(crate) name: String,
     pub(crate) path: PathBuf,
-    pub(crate) settings: Settings,
+    /// Where the manifest is.
+    home: PathBuf,
+    pub(crate) id: u64,
+    settings: Mutex<Settings>,
 }
 
+pub(crate) const MANIFEST_FILE: &str = "manifest";
 const GROUPS_DIR: &str = "groups";
 
+pub(crate) fn data_path(home: &Path, manifest: &Manifest) -> PathBuf {
+    home.join(format!("{:016x}", manifest.id))
+}
+
+pub(crate) fn load_manifest(host: &Host, home: &Path) -> Result<Manifest> {
+    let file = host.open(&home.join(MANIFEST_FILE))?;
+    let manifest = Manifest::decode(&file.read_vec(0, manifest::MAX_BYTES)?);
+    manifest.map_err(|fault| file.faulty("the manifest", fault))
+}
+
 impl StreamDir {
+    pub(crate) fn new(host: Arc<Host>, name: &str, home: PathBuf, manifest: &Manifest) -> Self {
+        let (path, settings) = (data_path(&home, manifest), Mutex::new(manifest.settings));
+        Self { host, name: name.into(), path, home, id: manifest.id, settings }
+    }
+
+    /// As they were last read.
+    pub(crate) fn settings(&self) -> Settings {
+        *self.settings.lock()
+    }
+
+    pub(crate) fn reload_settings(&self) -> Result<Settings> {
+        let settings = self.manifest()?.settings;
+        *self.settings.lock() = settings;
+        Ok(settings)
+    }
+
+    pub(crate) fn store_settings(&self, settings: Settings) -> Result<()> {
+        // Drafted among the stream's data, so that it cannot land in a later stream of this name.
+        let manifest = Manifest { settings, ..self.manifest()? };
+        self.host.replace(&self.path, &self.home.join(MANIFEST_FILE), &manifest.encode())?;
+        self.reload_settings().map(drop)
+    }
+
+    fn manifest(&self) -> Result<Manifest> {
+        Some(load_manifest(&self.host, &self.home)?)
+            .filter(|found| found.id == self.id)
+            .ok_or_else(deleted)
+    }
+
     /// Starts file work. If it fails because the stream is gone, the error says that instead.
     pub(crate) fn run<T: Send + 'static>(
         self: &Arc<Self>,

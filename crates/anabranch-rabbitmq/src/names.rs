@@ -11,6 +11,7 @@ pub(crate) const CATALOG: &str = "anabranch~catalog";
 
 /// The notes on a super stream's first partition.
 pub(crate) const BIRTH_NOTE: &str = "anabranch~birth";
+pub(crate) const IDENTITY_NOTE: &str = "anabranch~identity";
 pub(crate) const SETTING_NOTES: [&str; 3] =
     ["anabranch~max-bytes", "anabranch~max-age", "anabranch~segment-bytes"];
 

@@ -10,7 +10,7 @@ use anabranch_log::Log;
 use futures_util::future::BoxFuture;
 
 use crate::url::Location;
-use crate::{Metrics, StreamBuilder, companion};
+use crate::{Metrics, Monitor, StreamBuilder, companion};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
 #[derive(Clone)]
@@ -86,17 +86,13 @@ impl Client {
             return deleted;
         }
         // Also if it is gone already, to finish a deletion that was cut off.
-        let listed = match self.backend.list().await {
-            Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
-            listed => listed?,
-        };
-        for companion in listed.iter().filter(|listed| companion::source_of(listed) == Some(name)) {
-            match self.backend.delete(companion).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
-            }
-        }
+        companion::delete(&*self.backend, companion::list(&*self.backend, name).await?).await?;
         deleted
+    }
+
+    /// Begins to watch all streams and groups from outside.
+    pub fn monitor(&self) -> Monitor {
+        Monitor::new(self.clone())
     }
 
     /// The metrics of this client's producers, readers and members.

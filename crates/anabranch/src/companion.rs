@@ -3,10 +3,13 @@
 
 use std::sync::Arc;
 
-use anabranch_core::backend::OpenStream;
+use anabranch_core::backend::{Backend, OpenStream};
 use anabranch_core::{Error, ErrorKind, Result, StorageSettings, StreamOptions};
 
 use crate::stream::SharedStream;
+
+/// It holds 512 GiB of each partition.
+pub(crate) const LAST_TIER: u8 = 7;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Companion {
@@ -22,6 +25,32 @@ pub(crate) fn source_of(name: &str) -> Option<&str> {
     let (source, role) = name.rsplit_once('~')?.0.rsplit_once('~')?;
     let is_state = role.strip_prefix("state-").is_some_and(|tier| tier.parse::<u8>().is_ok());
     (is_state || role == "dead-letters").then_some(source)
+}
+
+/// The companions of a stream, as far as the backend can list them.
+pub(crate) async fn list(backend: &dyn Backend, source: &str) -> Result<Vec<String>> {
+    let mut names = match backend.list().await {
+        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
+        listed => listed?,
+    };
+    names.retain(|name| source_of(name) == Some(source));
+    Ok(names)
+}
+
+pub(crate) async fn delete(backend: &dyn Backend, names: Vec<String>) -> Result<()> {
+    for name in names {
+        match backend.delete(&name).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// By name, since a broker's list is only a hint, and a later group must not inherit them.
+pub(crate) async fn delete_those_of(source: &SharedStream, group: &str) -> Result<()> {
+    let all = (0..=LAST_TIER).map(|tier| Companion::State { tier }).chain([Companion::DeadLetters]);
+    delete(&*source.client.backend, all.map(|one| one.name(source, group)).collect()).await
 }
 
 impl Companion {

@@ -125,8 +125,8 @@ impl Fetcher {
 
     fn skip(&mut self, wanted: u64, resumed_at: u64) -> Result<Fetch> {
         let gap = format!(
-            "retention removed events before they were read: offset {wanted} was due, and the \
-             partition now starts at {resumed_at}"
+            "retention or a repair removed events before they were read: offset {wanted} was due, \
+             and the next is {resumed_at}"
         );
         if self.stops.if_overtaken {
             return Err(Error::new(ErrorKind::Overtaken, gap).with_offset(wanted));

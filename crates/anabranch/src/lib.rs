@@ -52,6 +52,7 @@ mod fetcher;
 mod health;
 mod member;
 mod metrics;
+mod monitor;
 mod outage;
 mod pipeline;
 mod producer;
@@ -82,6 +83,7 @@ pub use crate::failure::Failure;
 pub use crate::health::Health;
 pub use crate::member::{Consumer, Handle, Handover, Relay};
 pub use crate::metrics::Metrics;
+pub use crate::monitor::{GroupSurvey, Monitor, StreamSurvey, Survey};
 pub use crate::pipeline::{
     Concurrency, Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing,
 };
@@ -91,7 +93,8 @@ pub use crate::retry::Retry;
 pub use crate::routing::{Pattern, Router};
 pub use crate::signal::shutdown_signal;
 pub use crate::stream::{
-    GroupPartition, PartitionInfo, PartitionReset, Reset, Stream, StreamBuilder, StreamInfo,
+    Damage, GroupPartition, PartitionInfo, PartitionReset, Reset, RetentionChange, Stream,
+    StreamBuilder, StreamInfo, Verification,
 };
 
 #[cfg(doctest)]

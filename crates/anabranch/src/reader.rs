@@ -59,11 +59,8 @@ impl<T: Send + 'static> ReaderBuilder<T> {
 
     async fn open(self) -> Result<Reader<T>> {
         let stream = &self.stream.shared;
-        self.partition
-            .iter()
-            .try_for_each(|&only| stream.backend.layout().check_partition(only))?;
         let fetches = FuturesUnordered::new();
-        for partition in self.partition.map_or(0..stream.partitions(), |only| only..only + 1) {
+        for partition in stream.one_or_all(self.partition)? {
             let position = stream.resolve(partition, self.start).await?;
             let end = match self.stops.at_end {
                 true => Some(stream.bounds(partition).await?.end),

@@ -7,6 +7,9 @@
 //! 34  with flag 1: the last event's sequence: u64, and the producer's name
 //!     then the records, compressed or not
 //! ```
+//!
+//! With flag 2 it is a *filler*, which a repair has put in the place of damage. It has no events, its
+//! first offset is the one above all that were lost, and zeros make up its size.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -22,6 +25,7 @@ pub(crate) const HEADER_BYTES: usize = 34;
 pub(crate) const MAX_BYTES: usize = 4 << 20;
 
 const SEQUENCED: u8 = 1;
+const FILLER: u8 = 2;
 
 /// What a chunk says of itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +42,10 @@ pub(crate) struct Header {
 impl Header {
     pub(crate) fn end_offset(&self) -> u64 {
         self.first_offset + u64::from(self.count)
+    }
+
+    pub(crate) fn is_filler(&self) -> bool {
+        self.count == 0
     }
 }
 
@@ -74,21 +82,45 @@ pub(crate) fn encode<'a>(
         compression,
         is_sequenced: lead.len() > HEADER_BYTES,
     };
+    seal(&header, &mut lead, &payload);
+    Encoded { header, lead, payload }
+}
 
+/// `size` is at least [`HEADER_BYTES`].
+pub(crate) fn filler(size: u32, end_offset: u64, timestamp: Timestamp) -> Vec<u8> {
+    let header = Header {
+        size,
+        first_offset: end_offset,
+        timestamp,
+        count: 0,
+        record_bytes: 0,
+        compression: Compression::None,
+        is_sequenced: false,
+    };
+    let mut bytes = vec![0; size as usize];
+    seal(&header, &mut bytes, &[]);
+    bytes
+}
+
+/// Writes the header, and the checksum of `lead` and `payload`, over the start of `lead`.
+fn seal(header: &Header, lead: &mut [u8], payload: &[u8]) {
     let mut fields = &mut lead[4..];
     fields.put_u32_le(header.size);
-    fields.put_u64_le(first_offset);
-    fields.put_u64_le(timestamp.0);
+    fields.put_u64_le(header.first_offset);
+    fields.put_u64_le(header.timestamp.0);
     fields.put_u32_le(header.count);
     fields.put_u32_le(header.record_bytes);
-    fields.put_u8(compression::code(compression));
-    fields.put_u8(if header.is_sequenced { SEQUENCED } else { 0 });
+    fields.put_u8(compression::code(header.compression));
+    fields.put_u8(match header {
+        Header { count: 0, .. } => FILLER,
+        Header { is_sequenced: true, .. } => SEQUENCED,
+        _ => 0,
+    });
 
     let mut crc = crc32fast::Hasher::new();
     crc.update(&lead[4..]);
-    crc.update(&payload);
+    crc.update(payload);
     lead[..4].copy_from_slice(&crc.finalize().to_le_bytes());
-    Encoded { header, lead, payload }
 }
 
 /// The size that the chunk at the start of `bytes` claims to have.
@@ -99,6 +131,13 @@ pub(crate) fn claimed_size(bytes: &[u8]) -> Result<usize, Fault> {
     } else {
         Err(Fault::Damaged("has an impossible size"))
     }
+}
+
+/// The first offset and the timestamp, if `bytes` may be the start of a chunk.
+pub(crate) fn claimed_place(bytes: &[u8]) -> Option<(u64, Timestamp)> {
+    claimed_size(bytes).ok()?;
+    let mut fields = bytes.get(8..)?;
+    Some((fields.try_get_u64_le().ok()?, Timestamp(fields.try_get_u64_le().ok()?)))
 }
 
 /// A chunk that passed its checks.
@@ -116,6 +155,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Decoded<'_>, Fault> {
     if rest.try_get_u32_le()? != crc32fast::hash(rest) {
         return Err(Fault::BAD_CHECKSUM);
     }
+    let flags;
     let header = Header {
         size: rest.try_get_u32_le()?,
         first_offset: rest.try_get_u64_le()?,
@@ -123,12 +163,18 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Decoded<'_>, Fault> {
         count: rest.try_get_u32_le()?,
         record_bytes: rest.try_get_u32_le()?,
         compression: compression::from_code(rest.try_get_u8()?)?,
-        is_sequenced: match rest.try_get_u8()? {
-            0 => false,
-            SEQUENCED => true,
-            flags => return Err(Fault::Newer(format!("the flags {flags:#04x}"))),
+        is_sequenced: {
+            flags = rest.try_get_u8()?;
+            flags == SEQUENCED
         },
     };
+    match flags {
+        FILLER if header.is_filler() => {
+            return Ok(Decoded { header, sequence: None, payload_bytes: 0 });
+        }
+        0 | SEQUENCED => {}
+        _ => return Err(Fault::Newer(format!("the flags {flags:#04x}"))),
+    }
     let mut sequence = None;
     if header.is_sequenced {
         let last = rest.try_get_u64_le()?;

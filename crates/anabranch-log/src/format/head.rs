@@ -17,8 +17,8 @@ const MAGIC: frame::Magic = b"ANBRhead";
 pub(crate) const LIVE_POSITION: u64 = 2 * SLOT_BYTES as u64;
 pub(crate) const FILE_BYTES: usize = 3 * SLOT_BYTES;
 
-/// Stands in for the boot id once a sync has failed, so that the next user recovers.
-pub(crate) const SYNC_FAILED: u64 = 0;
+/// Stands in for the boot id after a failed sync or a repair, so that the next user recovers.
+pub(crate) const NEEDS_RECOVERY: u64 = 0;
 
 /// A partition's state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

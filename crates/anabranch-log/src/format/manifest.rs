@@ -1,4 +1,4 @@
-//! A stream's manifest: one frame, written once.
+//! A stream's manifest: one frame, replaced whole when its retention changes.
 //!
 //! ```text
 //! | id: u64 | partitions: u32 | partitioner: u8 | its name | durability: u8 | compression: u8 |

@@ -19,6 +19,9 @@ const SEQUENCES_MAGIC: frame::Magic = b"ANBRseqs";
 
 pub(crate) const HEADER_BYTES: usize = frame::OVERHEAD_BYTES + 48;
 
+/// The start of a segment that knows no producer.
+pub(crate) const EMPTY_BYTES: usize = HEADER_BYTES + frame::OVERHEAD_BYTES;
+
 /// Each named producer's last sequence.
 pub(crate) type Sequences = BTreeMap<String, u64>;
 
@@ -52,13 +55,23 @@ impl From<&Tail> for Previous {
 
 /// A new segment's header, and all its bytes.
 pub(crate) fn encode(number: u64, previous: Previous, sequences: &Sequences) -> (Header, Vec<u8>) {
+    encode_from(number, previous, sequences, 0)
+}
+
+/// The same, with padding if that is needed for the chunks to begin at `first_chunk_at`.
+pub(crate) fn encode_from(
+    number: u64,
+    previous: Previous,
+    sequences: &Sequences,
+    first_chunk_at: u64,
+) -> (Header, Vec<u8>) {
     let sequences = frame::encode(SEQUENCES_MAGIC, |body| {
         for (producer, &last) in sequences {
             body.put_u64_le(last);
             put_name(body, producer);
         }
     });
-    let first_chunk_at = (HEADER_BYTES + sequences.len()) as u64;
+    let first_chunk_at = first_chunk_at.max((HEADER_BYTES + sequences.len()) as u64);
     let mut bytes = frame::encode(HEADER_MAGIC, |body| {
         body.put_u64_le(number);
         body.put_u64_le(first_chunk_at);
@@ -68,6 +81,7 @@ pub(crate) fn encode(number: u64, previous: Previous, sequences: &Sequences) -> 
         body.put_u64_le(previous.total_bytes);
     });
     bytes.extend(sequences);
+    bytes.resize(first_chunk_at as usize, 0);
     (Header { number, first_chunk_at, previous }, bytes)
 }
 

@@ -58,6 +58,12 @@ pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// The notes go first. With the old generation, a new group's outputs would be dropped as duplicates.
+pub(crate) fn delete(stream: &StreamDir, group: &str) -> Result<()> {
+    notes::remove_all(stream, group)?;
+    stream.host.remove_dir_whole(&stream.groups_path(), group)
+}
+
 /// A suspended member counts too, since it keeps its partitions.
 pub(crate) fn has_members(stream: &StreamDir, group: &str) -> Result<bool> {
     let dir = stream.groups_path().join(group).join(MEMBERS_DIR);

@@ -1,17 +1,15 @@
 //! A group's notes. Any process may write one, so each is a file that is replaced whole.
 
-use std::path::PathBuf;
-
+use anabranch_core::Result;
 use anabranch_core::backend::Note;
-use anabranch_core::{Result, random_u64};
 
 use crate::format::{RECORD_READ_BYTES, note};
 use crate::stream_dir::StreamDir;
 
 const NOTES_DIR: &str = "notes";
 
-fn path(stream: &StreamDir, group: &str, partition: u32, note: Note) -> PathBuf {
-    stream.path.join(NOTES_DIR).join(format!("{group}~{partition}~{}", note.name()))
+fn name(group: &str, partition: u32, note: Note) -> String {
+    format!("{group}~{partition}~{}", note.name())
 }
 
 pub(crate) fn read(
@@ -20,7 +18,8 @@ pub(crate) fn read(
     partition: u32,
     note: Note,
 ) -> Result<Option<u64>> {
-    let Some(file) = stream.host.open_if_present(&path(stream, group, partition, note))? else {
+    let path = stream.path.join(NOTES_DIR).join(name(group, partition, note));
+    let Some(file) = stream.host.open_if_present(&path)? else {
         return stream.check_not_deleted().map(|()| None);
     };
     let value = note::decode(&file.read_vec(0, RECORD_READ_BYTES)?);
@@ -37,10 +36,13 @@ pub(crate) fn write(
     let (host, dir) = (&stream.host, stream.path.join(NOTES_DIR));
     host.create_dir_if_absent(&dir)?;
     host.sync_dir(&stream.path)?;
-    let draft = dir.join(format!(".draft-{:016x}", random_u64()));
-    let placed = host
-        .write_new(&draft, &note::encode(value))
-        .and_then(|()| host.rename(&draft, &path(stream, group, partition, note)));
-    placed.inspect_err(|_| drop(host.remove_file(&draft)))?;
-    host.sync_dir(&dir)
+    host.replace(&dir, &dir.join(name(group, partition, note)), &note::encode(value))
+}
+
+pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
+    let (host, dir, prefix) = (&stream.host, stream.path.join(NOTES_DIR), format!("{group}~"));
+    let mut names = host.list(&dir)?;
+    names.retain(|name| name.starts_with(&prefix));
+    names.iter().try_for_each(|name| host.remove_file(&dir.join(name)))?;
+    if names.is_empty() { Ok(()) } else { host.sync_dir(&dir) }
 }

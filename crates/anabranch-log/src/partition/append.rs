@@ -101,7 +101,7 @@ impl Locked {
 
     fn write(&mut self, producer: Option<&str>, batches: &[OutgoingBatch]) -> Result<()> {
         let partition = Arc::clone(&self.lock.partition);
-        let settings = &partition.stream.settings;
+        let settings = partition.stream.settings();
         // Never earlier than the last, so that times stay sorted when the clock steps back.
         let timestamp = partition.host().clock.now().max(self.head.tail.last_timestamp);
         for batch in batches {

@@ -5,7 +5,7 @@ use anabranch_core::{Batch, Result};
 
 use super::Partition;
 use super::seek::{Place, Target};
-use super::walk::{ChunkWalk, chunk_error};
+use super::walk::{Chunk, ChunkWalk, chunk_error};
 use crate::format::chunk;
 use crate::format::head::Head;
 
@@ -48,7 +48,7 @@ impl Cursor {
                 let wanted = std::mem::replace(&mut self.wanted, head.removed_offsets);
                 Some(Fetched::Overtaken { wanted, resumed_at: self.wanted })
             } else if self.wanted < head.tail.end_offset {
-                self.fetch_if_current(partition, &head)?.map(Fetched::Batch)
+                self.fetch_if_current(partition, &head)?
             } else {
                 partition.stream.check_not_deleted()?;
                 return Ok(Step::CaughtUp);
@@ -61,18 +61,18 @@ impl Cursor {
 
     /// `None` also if `head` went out of date meanwhile. After a recovery, other events may lie
     /// where the cursor was.
-    fn fetch_if_current(&mut self, partition: &Partition, head: &Head) -> Result<Option<Batch>> {
+    fn fetch_if_current(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
         let wanted = self.wanted;
-        let batch = partition.unless_overtaken(head, self.fetch(partition, head))?.flatten();
+        let fetched = partition.unless_overtaken(head, self.fetch(partition, head))?.flatten();
         if partition.live_head()?.is_some_and(|now| now.epoch == head.epoch) {
-            return Ok(batch);
+            return Ok(fetched);
         }
         *self = Self::new(wanted);
         Ok(None)
     }
 
     /// Reads the next chunks. `None` if all their events lie before the wanted one.
-    fn fetch(&mut self, partition: &Partition, head: &Head) -> Result<Option<Batch>> {
+    fn fetch(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
         let (_, place) = match &mut self.place {
             Some(place) => place,
             none => none.insert((head.epoch, partition.seek(head, Target::Offset(self.wanted))?)),
@@ -88,6 +88,16 @@ impl Cursor {
         let (mut chunks, mut record_bytes) = (Vec::new(), 0);
         loop {
             match walk.next() {
+                Ok(Some(chunk)) if chunk.header.is_filler() && !chunks.is_empty() => break,
+                Ok(Some(Chunk { header, position, .. })) if header.is_filler() => {
+                    (place.position, place.end_offset) =
+                        (position + u64::from(header.size), header.end_offset());
+                    let (wanted, resumed_at) = (self.wanted, place.end_offset);
+                    self.wanted = wanted.max(resumed_at);
+                    return Ok(
+                        (wanted < resumed_at).then_some(Fetched::Overtaken { wanted, resumed_at })
+                    );
+                }
                 Ok(Some(chunk)) => {
                     record_bytes += chunk.header.record_bytes as usize;
                     chunks.push((chunk.position, chunk.header, chunk.payload));
@@ -117,6 +127,6 @@ impl Cursor {
         self.wanted = self.wanted.max(place.end_offset);
 
         let data = if is_pooled { pool.share(buffer) } else { buffer.into() };
-        Ok((!spans.is_empty()).then(|| Batch::new(partition.number, data, spans)))
+        Ok((!spans.is_empty()).then(|| Fetched::Batch(Batch::new(partition.number, data, spans))))
     }
 }

@@ -6,11 +6,13 @@ mod index;
 mod lock;
 mod reader;
 mod recovery;
+mod repair;
 mod retention;
 mod seek;
 mod segment;
 mod sequences;
 mod sync;
+mod verify;
 mod walk;
 mod writer;
 

@@ -16,6 +16,13 @@ use crate::format::segment::Previous;
 
 impl Lock {
     pub(super) fn catch_up(self) -> Result<Locked> {
+        let (mut locked, live) = self.read_head()?;
+        locked.reconcile(live).inspect_err(|_| locked.forget())?;
+        Ok(locked)
+    }
+
+    /// With the newest head, which may not agree with the files yet, and the live one if it is whole.
+    pub(super) fn read_head(self) -> Result<(Locked, Option<Head>)> {
         let file = &self.partition.head_file;
         let (checkpoint, live) = Head::decode_file(&file.read_vec(0, head::FILE_BYTES)?)
             .map_err(|fault| file.faulty("the head", fault))?;
@@ -26,13 +33,12 @@ impl Lock {
         if locked.lock.cache.epoch != head.epoch {
             locked.forget();
         }
-        locked.reconcile(live).inspect_err(|_| locked.forget())?;
-        Ok(locked)
+        Ok((locked, live))
     }
 }
 
 impl Locked {
-    fn reconcile(&mut self, live: Option<Head>) -> Result<()> {
+    pub(super) fn reconcile(&mut self, live: Option<Head>) -> Result<()> {
         if live.is_some_and(|live| live.revision < self.head.revision) {
             // Its writer was cut off, perhaps before the sync, and we are about to rely on it.
             self.finish_checkpoint()?;
@@ -71,7 +77,8 @@ impl Locked {
             }
             return Err(error);
         }
-        let has_cut = self.adopt_and_cut([boot_id, head::SYNC_FAILED].contains(&before.boot_id))?;
+        let has_cut =
+            self.adopt_and_cut([boot_id, head::NEEDS_RECOVERY].contains(&before.boot_id))?;
 
         let (stream, partition) = (&self.lock.partition.stream, self.lock.partition.number);
         let (end, published_end) = (self.head.tail.end_offset, before.tail.end_offset);
@@ -83,7 +90,7 @@ impl Locked {
             tracing::warn!(stream = stream.name, partition, "removed a torn write at offset {end}");
         }
         // In a `synced` stream only damage takes back what readers saw, and that looks like a cut.
-        if has_cut || stream.settings.is_buffered() {
+        if has_cut || stream.settings().is_buffered() {
             self.skip_reserved_offsets();
         }
         self.checkpoint()

@@ -52,18 +52,18 @@ impl Partition {
 
     fn is_due_for_sealing(&self, head: &Head) -> bool {
         let age = self.host().clock.now().since(head.tail.segment_since);
-        let max_age = self.stream.settings.max_age;
+        let max_age = self.stream.settings().max_age;
         head.tail.segment_bytes > 0
             && max_age.is_some_and(|limit| age > limit / SEGMENTS_PER_AGE_LIMIT)
     }
 
     fn is_over_size(&self, head: &Head) -> bool {
-        self.stream.settings.max_bytes.is_some_and(|limit| head.retained_bytes() > limit)
+        self.stream.settings().max_bytes.is_some_and(|limit| head.retained_bytes() > limit)
     }
 
     /// The segment that comes first once the oldest is gone, if that is sealed and due to go.
     fn next_first(&self, head: &Head) -> Result<Option<Header>> {
-        let max_age = self.stream.settings.max_age;
+        let max_age = self.stream.settings().max_age;
         let is_over_size = self.is_over_size(head);
         if head.first_segment >= head.tail.segment || !(is_over_size || max_age.is_some()) {
             return Ok(None);
@@ -83,6 +83,11 @@ impl Locked {
 
     pub(super) fn remove_expired(&mut self) -> Result<()> {
         let first_before = self.head.first_segment;
+        if self.partition().next_first(&self.head)?.is_none() {
+            return Ok(());
+        }
+        // Another process may have raised the limits just now.
+        self.partition().stream.reload_settings()?;
         // Recovery starts in the segment with the synced end, so that one stays.
         while self.head.first_segment < self.head.synced.segment
             && let Some(next) = self.partition().next_first(&self.head)?

@@ -37,7 +37,7 @@ impl Segment {
     }
 
     pub(super) fn index_path(&self) -> PathBuf {
-        self.file.path().with_extension(INDEX_ENDING)
+        index_path_of(self.file.path())
     }
 
     /// How far this segment may be read while the log ends at `tail`.
@@ -55,8 +55,12 @@ impl Segment {
 }
 
 impl Partition {
+    pub(super) fn segment_path(&self, number: u64) -> PathBuf {
+        segment_path(&self.path, number)
+    }
+
     pub(super) fn open_segment(&self, number: u64) -> Result<Segment> {
-        let file = self.host().open(&segment_path(&self.path, number))?;
+        let file = self.host().open(&self.segment_path(number))?;
         let header = segment::decode_header(&file.read_vec(0, RECORD_READ_BYTES)?)
             .map_err(|fault| file.faulty("the header", fault))?;
         if header.number != number {
@@ -75,7 +79,7 @@ impl Partition {
     }
 
     pub(super) fn has_segment(&self, number: u64) -> Result<bool> {
-        self.host().exists(&segment_path(&self.path, number))
+        self.host().exists(&self.segment_path(number))
     }
 
     /// Removes all other segments and their indexes.
@@ -90,6 +94,10 @@ impl Partition {
         }
         Ok(())
     }
+}
+
+pub(super) fn index_path_of(segment: &Path) -> PathBuf {
+    segment.with_extension(INDEX_ENDING)
 }
 
 fn segment_path(dir: &Path, number: u64) -> PathBuf {

@@ -105,7 +105,7 @@ impl Locked {
     /// After a failed sync a second one can succeed without writing anything. So this tells every
     /// process to recover from the synced end before it goes on.
     pub(super) fn distrust_unsynced(&mut self) {
-        self.head.boot_id = head::SYNC_FAILED;
+        self.head.boot_id = head::NEEDS_RECOVERY;
         if let Err(error) = self.publish() {
             tracing::error!(%error, "cannot record a failed sync");
         }

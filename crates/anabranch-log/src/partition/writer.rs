@@ -43,7 +43,7 @@ impl LogWriter {
 /// The partition's lock and, for a `buffered` append, a core. It never waits for the lock with a
 /// core in hand, since the holder may be suspended.
 async fn take_turn(partition: &Arc<Partition>) -> Result<(Lock, Option<SemaphorePermit<'_>>)> {
-    if partition.stream.settings.is_buffered() {
+    if partition.stream.settings().is_buffered() {
         let core = partition.host().spare_cores.acquire().await.ok();
         if let Some(lock) = partition.try_lock()? {
             return Ok((lock, core));
@@ -76,7 +76,7 @@ impl Writer for LogWriter {
             locked.append(producer.as_deref(), batches).map(|()| locked.head.losses)
         });
         let losses = appending.await?;
-        if self.partition.stream.settings.is_buffered() {
+        if self.partition.stream.settings().is_buffered() {
             self.losses_seen = Some(losses);
             self.partition.schedule_sync();
         }

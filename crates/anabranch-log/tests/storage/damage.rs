@@ -1,21 +1,14 @@
 //! Files that change or vanish behind the log's back.
 
-use anabranch::Durability::Synced;
 use anabranch::{ErrorKind, Start};
 use anabranch_log::fs::FileSystem;
 use anabranch_testkit::{assert_fails, numbers, publish, run_to_end};
 
 use crate::Disk;
 
-async fn three_segments() -> Disk {
-    let disk = Disk::with_small_segments(Synced).await;
-    disk.append(100..160).await.close().await.unwrap();
-    disk
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_flipped_bit_or_a_cut_in_a_sealed_segment_is_named_and_nothing_is_skipped() {
-    let disk = three_segments().await;
+    let disk = Disk::with_three_segments().await;
     let (middle, whole) = (&disk.segments()[1], disk.fs.read(&disk.segments()[1]));
     // Readers have no use for the list of producer sequences.
     for at in (0..whole.len()).filter(|at| !(68..88).contains(at)) {
@@ -32,7 +25,7 @@ async fn a_flipped_bit_or_a_cut_in_a_sealed_segment_is_named_and_nothing_is_skip
 
 #[tokio::test(start_paused = true)]
 async fn a_missing_segment_stops_only_those_who_need_it() {
-    let disk = three_segments().await;
+    let disk = Disk::with_three_segments().await;
     disk.fs.files.remove_file(&disk.segments()[1]).unwrap();
     let (values, outcome) = disk.read_from(Start::First).await;
     assert_eq!(values, numbers(100..120));
@@ -44,7 +37,7 @@ async fn a_missing_segment_stops_only_those_who_need_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_writer_refuses_a_tail_that_lost_synced_events() {
-    let whole = three_segments().await;
+    let whole = Disk::with_three_segments().await;
     for disk in [whole.fork(), whole.rebooted()] {
         disk.fs.edit(&disk.file(".segment"), |bytes| bytes.truncate(bytes.len() - 60));
         let producer = disk.open().await.producer().await.unwrap();
@@ -94,7 +87,7 @@ async fn a_torn_commit_falls_back_to_the_one_before_and_never_to_none() {
 
 #[tokio::test(start_paused = true)]
 async fn a_later_release_s_files_are_refused_by_name_even_if_their_records_are_longer() {
-    let whole = three_segments().await;
+    let whole = Disk::with_three_segments().await;
     for (ending, at) in [("manifest", 0), ("head", 8192), ("000000.segment", 0)] {
         let disk = whole.fork();
         disk.fs.edit(&disk.file(ending), |bytes| {

@@ -7,6 +7,7 @@ mod directory;
 mod failing_disk;
 mod model;
 mod recovery;
+mod repair;
 mod retention;
 
 use std::ops::Range;
@@ -32,6 +33,13 @@ impl Disk {
     /// Its segments hold 20 events of one chunk each, if they are numbers of three digits.
     async fn with_small_segments(durability: Durability) -> Self {
         Self::with(|stream| stream.durability(durability).segment_bytes(1024)).await
+    }
+
+    /// The numbers from 100 to 159, all synced.
+    async fn with_three_segments() -> Self {
+        let disk = Self::with_small_segments(Durability::Synced).await;
+        disk.append(100..160).await.close().await.unwrap();
+        disk
     }
 
     /// Opens the stream as a new process would.

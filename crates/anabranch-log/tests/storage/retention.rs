@@ -93,3 +93,27 @@ async fn a_removal_that_was_cut_off_is_finished_by_the_next_to_open() {
     assert_eq!(disk.segments().len(), 2);
     assert_eq!((disk.read_from(Start::First).await.0, disk.segments().len()), (vec![120], 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_process_that_has_the_stream_open_follows_new_limits() {
+    let disk = Disk::with_three_segments().await;
+    let (running, second) = (disk.append(160..161).await, Duration::from_secs(1));
+    let change = async |max_bytes: Option<u64>| {
+        let change = disk.open().await.change_retention().max_bytes(max_bytes.map(Into::into));
+        change.apply().await.unwrap();
+    };
+    change(Some(2200)).await;
+    assert_eq!(disk.values().await, numbers(120..161));
+    sleep(2 * second).await;
+    for value in 161..181 {
+        crate::send(&running, value).await.unwrap();
+    }
+    assert_eq!(disk.segments().len(), 3);
+
+    // With no time to notice, it must still remove nothing by the old limit.
+    change(None).await;
+    for value in 181..300 {
+        crate::send(&running, value).await.unwrap();
+    }
+    assert_eq!(disk.rebooted().values().await, numbers(140..300));
+}

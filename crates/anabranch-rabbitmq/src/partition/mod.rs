@@ -8,6 +8,7 @@ mod writer;
 
 use std::sync::Arc;
 
+use anabranch_core::backend::Note;
 use anabranch_core::{Commit, Error, Result};
 use parking_lot::Mutex;
 
@@ -16,6 +17,7 @@ pub(crate) use self::offsets::{MAX_NOTE, Offsets};
 pub(crate) use self::publisher::Publishers;
 use crate::config::Address;
 use crate::connection::{Connection, Role, Slot, unavailable};
+use crate::names;
 use crate::retry::Attempts;
 use crate::stream::Topology;
 
@@ -40,6 +42,23 @@ impl Partition {
             Offsets::new(&*self.connect(Role::Control).await?, self.name()).committed(group).await
         };
         self.topology.patiently(asking).await
+    }
+
+    /// The generation goes first. With the old one, a new group's outputs would be dropped.
+    pub(crate) async fn delete_group(&self, group: &str) -> Result<()> {
+        for note in Note::OF_A_SOURCE {
+            let name = names::group_note(group, note);
+            if self.note(&name).await?.is_some() {
+                let fresh = if note == Note::Generation { Note::random_value() } else { 0 };
+                self.keep_note(&name, fresh).await?;
+            }
+        }
+        let deleting = || async {
+            Offsets::new(&*self.connect(Role::Control).await?, self.name())
+                .delete_commit(group)
+                .await
+        };
+        self.topology.patiently(deleting).await
     }
 
     pub(crate) async fn note(&self, name: &str) -> Result<Option<u64>> {

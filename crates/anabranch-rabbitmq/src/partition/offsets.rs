@@ -15,6 +15,9 @@ use crate::wire::{Code, Command, Request};
 
 pub(crate) const MAX_NOTE: u64 = Note::MAX;
 
+/// No command removes a stored offset. With this in its note, one that is before the first is none.
+const DELETED: u64 = MAX_NOTE;
+
 const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(50);
 
 /// A chunk's id is its first offset. Each is `None` in a stream that has no chunk.
@@ -64,8 +67,11 @@ impl<'a> Offsets<'a> {
     /// note is for when retention has dropped it.
     pub(crate) async fn committed(self, group: &str) -> Result<Option<Commit>> {
         let resume_at = match self.query(group).await? {
-            Some(last_finished) => Some(last_finished.wrapping_add(1)),
-            None => self.note(&names::commit_note(group)).await?,
+            Some(last_finished) if last_finished < u64::MAX => Some(last_finished + 1),
+            stored => match self.note(&names::commit_note(group)).await? {
+                Some(DELETED) => None,
+                noted => stored.map(|_| 0).or(noted),
+            },
         };
         Ok(resume_at.map(|resume_at| Commit { resume_at }))
     }
@@ -90,6 +96,12 @@ impl<'a> Offsets<'a> {
             )));
         }
         self.wait_until_replicated().await
+    }
+
+    /// Another client's consumer of this name then starts at the first event.
+    pub(crate) async fn delete_commit(self, group: &str) -> Result<()> {
+        self.store(group, u64::MAX);
+        self.keep_note(&names::commit_note(group), DELETED).await
     }
 
     pub(crate) async fn chunks(self) -> Result<Chunks> {

@@ -9,7 +9,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
-use anabranch_core::{Bounds, Commit, Error, Result, StreamLayout, Timestamp};
+use anabranch_core::{
+    Bounds, Commit, Error, ErrorKind, Inspection, Result, StorageSettings, StreamLayout, Timestamp,
+};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
@@ -19,6 +21,7 @@ pub(crate) use self::find::find;
 pub(crate) use self::topology::Topology;
 use crate::catalog::Catalog;
 use crate::config::MAX_NAME_BYTES;
+use crate::names::IDENTITY_NOTE;
 use crate::partition::Partition;
 use crate::{group, names};
 
@@ -132,6 +135,35 @@ impl OpenStream for RabbitStream {
 
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
         self.partition(partition).keep_note(&names::group_note(group, note), value).await
+    }
+
+    async fn delete_group(&self, group: &str) -> Result<()> {
+        for partition in &self.partitions {
+            partition.delete_group(group).await?;
+        }
+        Ok(())
+    }
+
+    /// Other clients' streams have no birth note, so this is a note of its own.
+    async fn identity(&self) -> Result<u64> {
+        let first = self.partition(0);
+        if let Some(identity) = first.note(IDENTITY_NOTE).await? {
+            return Ok(identity);
+        }
+        let _turn = self.catalog().lock(&[&self.topology.name], group::LONGEST_TURN).await;
+        let identity = first.note(IDENTITY_NOTE).await?.unwrap_or_else(Note::random_value);
+        first.keep_note(IDENTITY_NOTE, identity).await.map(|()| identity)
+    }
+
+    async fn set_retention(&self, _: StorageSettings) -> Result<()> {
+        let advice = "on RabbitMQ, a policy with max-length-bytes or max-age changes retention";
+        Err(Error::new(ErrorKind::Unsupported, advice))
+    }
+
+    async fn repair(&self, _: u32) -> Result<Inspection> {
+        let advice = "on RabbitMQ, replace a damaged replica with rabbitmq-streams delete_replica \
+                      and add_replica";
+        Err(Error::new(ErrorKind::Unsupported, advice))
     }
 
     fn remembered_producers(&self) -> Option<u32> {

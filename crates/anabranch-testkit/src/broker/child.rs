@@ -25,16 +25,19 @@ pub enum Signal {
     Kill,
 }
 
-pub(super) struct Child(std::process::Child);
+/// Dropping it kills it.
+pub struct Child(std::process::Child);
 
 impl Child {
-    pub(super) fn command(program: &Path, scratch: &Path) -> Command {
+    /// The command for [`spawn`](Self::spawn). The output goes to a file in `scratch`.
+    pub fn command(program: &Path, scratch: &Path) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", GUARD, "guard"]).arg(program).env("SCRATCH", scratch);
         command
     }
 
-    pub(super) fn spawn(mut command: Command) -> Self {
+    /// Starts it.
+    pub fn spawn(mut command: Command) -> Self {
         Self(
             command
                 .stdin(Stdio::piped())

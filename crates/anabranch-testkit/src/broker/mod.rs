@@ -12,8 +12,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use self::child::Child;
-pub use self::child::Signal;
+pub use self::child::{Child, Signal};
 pub(crate) use self::endpoint::Endpoint;
 pub use self::node::Node;
 

@@ -7,6 +7,7 @@ pub mod churn;
 pub mod groups;
 pub mod keeping;
 pub mod leases;
+pub mod operating;
 pub mod producing;
 pub mod reading;
 pub mod relaying;
@@ -92,6 +93,12 @@ macro_rules! conformance_suite {
                 what_a_deposed_owner_writes_does_not_count,
                 state_outlasts_retention_and_outgrows_its_stream,
                 lost_state_is_an_error_until_a_reset_builds_it_anew,
+            }
+            operating {
+                a_deleted_group_leaves_nothing_to_its_name,
+                a_monitor_follows_a_group_that_has_no_members,
+                a_whole_stream_verifies,
+                a_mirror_goes_on_where_it_stopped_and_starts_anew_for_a_new_stream,
             }
             churn {
                 joins_and_stops_repeat_nothing,

@@ -177,7 +177,7 @@ pub async fn a_group_that_retention_overtakes_can_stop(rig: &Rig) {
     let start = overflow(&stream).await;
 
     let outcome = stream.group("g").stop_if_overtaken().for_each(seen.handler()).run_to_end().await;
-    let offsets = [&format!("offset {due} was due"), &*format!("starts at {start}")];
+    let offsets = [&format!("offset {due} was due"), &*format!("the next is {start}")];
     assert_fails(outcome, ErrorKind::Overtaken, &offsets);
     assert_eq!((seen.values(), committed(&stream, "g").await), (vec![], Some(due - 1)));
 }

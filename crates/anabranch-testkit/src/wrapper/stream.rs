@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 
 use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
-    Batch, Bounds, Commit, Error, OutgoingBatch, Result, Span, StreamLayout, Timestamp,
+    Batch, Bounds, Commit, Error, Inspection, OutgoingBatch, Result, Span, StorageSettings,
+    StreamLayout, Timestamp,
 };
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -64,6 +65,30 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
 
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
         self.tap.faults.pass(Call::Commit, self.inner.set_note(group, partition, note, value)).await
+    }
+
+    async fn delete_group(&self, group: &str) -> Result<()> {
+        self.tap.faults.pass(Call::Commit, self.inner.delete_group(group)).await
+    }
+
+    async fn identity(&self) -> Result<u64> {
+        self.inner.identity().await
+    }
+
+    async fn storage(&self) -> Result<StorageSettings> {
+        self.inner.storage().await
+    }
+
+    async fn set_retention(&self, wanted: StorageSettings) -> Result<()> {
+        self.inner.set_retention(wanted).await
+    }
+
+    async fn verify(&self, partition: u32) -> Result<Inspection> {
+        self.inner.verify(partition).await
+    }
+
+    async fn repair(&self, partition: u32) -> Result<Inspection> {
+        self.inner.repair(partition).await
     }
 
     fn remembered_producers(&self) -> Option<u32> {

@@ -36,6 +36,17 @@ impl Relay {
         self
     }
 
+    /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
+    pub fn until_end(mut self) -> Self {
+        self.0.settings.stops.at_end = true;
+        self
+    }
+
+    /// The name of its group.
+    pub fn group(&self) -> &str {
+        &self.0.settings.group
+    }
+
     /// See [`Consumer::run_until`].
     ///
     /// # Errors

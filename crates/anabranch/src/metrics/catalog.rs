@@ -1,9 +1,21 @@
 //! Every metric's name and help text. Dashboards depend on the names, so they never change.
 
+use metrics::Unit;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Metric {
     pub(super) name: &'static str,
     pub(super) help: &'static str,
+}
+
+impl Metric {
+    pub(super) fn unit(self) -> Unit {
+        match self.name.trim_end_matches("_total").rsplit('_').next() {
+            Some("seconds") => Unit::Seconds,
+            Some("bytes") => Unit::Bytes,
+            _ => Unit::Count,
+        }
+    }
 }
 
 const fn metric(name: &'static str, help: &'static str) -> Metric {
@@ -29,7 +41,7 @@ pub(crate) const HANDOVERS: Metric =
     metric("anabranch_handovers_total", "Times that a member gained the partition.");
 pub(crate) const RETENTION_SKIPPED: Metric = metric(
     "anabranch_retention_skipped_total",
-    "Offsets that retention removed before they were read.",
+    "Offsets that retention or a repair removed before they were read.",
 );
 pub(crate) const HANDLER_SECONDS: Metric =
     metric("anabranch_handler_seconds", "Time from decoding an event to finishing it, sampled.");
@@ -62,6 +74,15 @@ pub(crate) const RESTORE_SECONDS: Metric =
 #[cfg(feature = "rabbitmq")]
 pub(crate) const RECONNECTS: Metric =
     metric("anabranch_reconnects_total", "Connections to the broker that replaced lost ones.");
+
+pub(crate) const MONITOR_UP: Metric =
+    metric("anabranch_monitor_up", "1 if the monitor could read every stream and group.");
+pub(crate) const END_OFFSET: Metric =
+    metric("anabranch_end_offset", "One above the offset of the partition's last event.");
+pub(crate) const STORED_EVENTS: Metric =
+    metric("anabranch_stored_events", "Events that the partition holds.");
+pub(crate) const DEAD_LETTERS: Metric =
+    metric("anabranch_dead_letters", "Dead letters that wait to be redriven.");
 
 pub(crate) const LOG_BYTES: Metric =
     metric("anabranch_log_bytes", "Bytes that the partition's events take on the disk.");

@@ -43,7 +43,11 @@ impl Labels {
             metric,
             |both| Counter::from_arc(both),
             |recorder, key| {
-                recorder.describe_counter(metric.name.into(), None, metric.help.into());
+                recorder.describe_counter(
+                    metric.name.into(),
+                    Some(metric.unit()),
+                    metric.help.into(),
+                );
                 recorder.register_counter(key, &METADATA)
             },
         )
@@ -54,7 +58,11 @@ impl Labels {
             metric,
             |both| Gauge::from_arc(both),
             |recorder, key| {
-                recorder.describe_gauge(metric.name.into(), None, metric.help.into());
+                recorder.describe_gauge(
+                    metric.name.into(),
+                    Some(metric.unit()),
+                    metric.help.into(),
+                );
                 recorder.register_gauge(key, &METADATA)
             },
         )
@@ -65,7 +73,11 @@ impl Labels {
             metric,
             |both| Histogram::from_arc(both),
             |recorder, key| {
-                recorder.describe_histogram(metric.name.into(), None, metric.help.into());
+                recorder.describe_histogram(
+                    metric.name.into(),
+                    Some(metric.unit()),
+                    metric.help.into(),
+                );
                 recorder.register_histogram(key, &METADATA)
             },
         )

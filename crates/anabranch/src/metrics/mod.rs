@@ -41,10 +41,19 @@ impl Metrics {
             .set_buckets(&BUCKET_SECONDS)
             .map_err(|cause| Error::invalid("cannot set up metrics").caused_by(cause))?
             .build_recorder();
-        let in_use = CancellationToken::new().drop_guard();
-        let metrics = Self(Arc::new(Shared { recorder, reports_globally, in_use }));
+        let metrics = Self::new(recorder, reports_globally);
         metrics.spawn(keep_up(metrics.0.recorder.handle()));
         Ok(metrics)
+    }
+
+    /// For gauges that are set once and rendered, so that what is gone leaves no series behind.
+    pub(crate) fn of_one_moment() -> Self {
+        Self::new(PrometheusBuilder::new().build_recorder(), false)
+    }
+
+    fn new(recorder: PrometheusRecorder, reports_globally: bool) -> Self {
+        let in_use = CancellationToken::new().drop_guard();
+        Self(Arc::new(Shared { recorder, reports_globally, in_use }))
     }
 
     /// All metrics in Prometheus's text format. A running member updates its own once a second.

@@ -17,11 +17,10 @@
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
+use crate::companion::LAST_TIER;
+
 const FORMAT_VERSION: u8 = 1;
 const NO_BASE: u8 = u8::MAX;
-
-/// It holds 512 GiB of each partition.
-pub(super) const LAST_TIER: u8 = 7;
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

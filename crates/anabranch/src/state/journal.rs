@@ -4,10 +4,11 @@
 use anabranch_core::{ByteSize, Error, ErrorKind, Result};
 
 use super::chain::Spot;
-use super::format::{LAST_TIER, Place, Record, Schema, Stamp, Summary};
+use super::format::{Place, Record, Schema, Stamp, Summary};
 use super::restore::claim_unopposed;
 use super::volume::Volume;
 use super::{Pointer, Setback};
+use crate::companion::LAST_TIER;
 use crate::track::Post;
 
 /// Spares a small state a snapshot every few checkpoints.

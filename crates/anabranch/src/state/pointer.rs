@@ -4,7 +4,8 @@
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 
-use super::format::{LAST_TIER, Place};
+use super::format::Place;
+use crate::companion::LAST_TIER;
 use crate::stream::SharedStream;
 
 const TIER_SHIFT: u32 = 58;

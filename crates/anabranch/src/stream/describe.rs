@@ -75,6 +75,11 @@ impl PartitionInfo {
         self.bounds.stored().map(|(_, last)| last)
     }
 
+    /// One above the offset of the last event that it has ever stored.
+    pub fn end_offset(&self) -> u64 {
+        self.bounds.end
+    }
+
     /// How many events it holds: an upper bound where offsets have gaps.
     pub fn events(&self) -> u64 {
         self.bounds.lag_from(0)
@@ -117,37 +122,44 @@ impl GroupPartition {
     }
 }
 
-pub(super) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
-    let mut partitions = Vec::new();
-    for partition in 0..stream.partitions() {
-        partitions.push(PartitionInfo { partition, bounds: stream.bounds(partition).await? });
-    }
-    let layout = stream.backend.layout();
-    Ok(StreamInfo {
-        partitioner: layout.partitioner.to_string(),
-        storage: layout.storage,
-        partitions,
-    })
+pub(crate) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
+    let describe = |partition| async move {
+        Ok(PartitionInfo { partition, bounds: stream.backend.bounds(partition).await? })
+    };
+    let partitions = stream.on_each_partition(describe).await?;
+    let partitioner = stream.backend.layout().partitioner.to_string();
+    Ok(StreamInfo { partitioner, storage: stream.backend.storage().await?, partitions })
 }
 
 pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<GroupPartition>> {
     stream.check_group(name).await?;
-    let mut partitions = Vec::new();
-    for partition in 0..stream.partitions() {
-        let standing = group_partition(stream, name, partition).await;
-        partitions.push(standing.map_err(stream.locate(partition))?);
-    }
-    Ok(partitions)
+    stream.on_each_partition(|partition| group_partition(stream, name, partition, None)).await
+}
+
+/// With the bounds in `info`, which spares asking for them once for each group.
+pub(crate) async fn group_within(
+    stream: &SharedStream,
+    info: &StreamInfo,
+    name: &str,
+) -> Result<Vec<GroupPartition>> {
+    let bounds = |partition: u32| info.partitions.get(partition as usize).map(|known| known.bounds);
+    stream
+        .on_each_partition(|partition| group_partition(stream, name, partition, bounds(partition)))
+        .await
 }
 
 async fn group_partition(
     stream: &SharedStream,
     group: &str,
     partition: u32,
+    bounds: Option<Bounds>,
 ) -> Result<GroupPartition> {
     let commit = stream.backend.committed(group, partition).await?;
     let committed = commit.and_then(Commit::last_finished);
-    let bounds = stream.backend.bounds(partition).await?;
+    let bounds = match bounds {
+        Some(known) => known,
+        None => stream.backend.bounds(partition).await?,
+    };
     let position = commit.map_or(0, |commit| commit.resume_at);
     let oldest = stream.next_timestamp(partition, position, bounds).await?;
     let lag_time = oldest.map_or(Duration::ZERO, |stored_at| stream.now().since(stored_at));

@@ -1,9 +1,14 @@
 //! An open stream, from which producers, readers and groups start.
 
 mod builder;
-mod describe;
+mod delete_group;
+pub(crate) mod describe;
+mod mirror;
 mod reset;
+mod retention;
+mod seizure;
 mod shared;
+mod verify;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,10 +18,13 @@ use anabranch_core::{Result, Start};
 pub use self::builder::StreamBuilder;
 pub use self::describe::{GroupPartition, PartitionInfo, StreamInfo};
 pub use self::reset::{PartitionReset, Reset};
+pub use self::retention::RetentionChange;
 pub(crate) use self::shared::SharedStream;
+use self::verify::Treatment;
+pub use self::verify::{Damage, Verification};
 use crate::codec::StreamCodec;
 use crate::{
-    DeadLetters, Pipeline, ProducerBuilder, ReaderBuilder, Source, dead_letters, pipeline,
+    DeadLetters, Pipeline, ProducerBuilder, ReaderBuilder, Relay, Source, dead_letters, pipeline,
 };
 
 /// A stream whose bodies hold values of type `T`. Clones are cheap.
@@ -122,6 +130,55 @@ impl<T: Send + 'static> Stream<T> {
     /// Begins to move a group to another position, back or forth.
     pub fn reset_group(&self, group: impl Into<String>, to: Start) -> Reset {
         Reset::new(&self.shared, group.into(), to)
+    }
+
+    /// Deletes a group with its commits, dead letters and state. Its name can then be used afresh.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
+    /// [`InUse`](crate::ErrorKind::InUse) while it has a member.
+    pub async fn delete_group(&self, group: &str) -> Result<()> {
+        delete_group::delete_group(&self.shared, group).await
+    }
+
+    /// Begins to change the limits of a stream on the embedded log.
+    pub fn change_retention(&self) -> RetentionChange {
+        RetentionChange::new(&self.shared)
+    }
+
+    /// Reads and checksums all events, and the groups' commits, dead letters and state. Producers and
+    /// members go on meanwhile. On RabbitMQ it reads one replica, up to its first damage.
+    ///
+    /// # Errors
+    ///
+    /// If something cannot be read at all. Damage is no error, but part of the answer.
+    pub async fn verify(&self) -> Result<Verification> {
+        verify::treat(&self.shared, Treatment::Verify).await
+    }
+
+    /// Moves what [`verify`](Self::verify) finds in the embedded log's segments to a folder
+    /// `damaged` beside them, and **gives up the events in it**. Whoever reads past them is told as
+    /// of events that retention removed.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) on RabbitMQ, and as for `verify`.
+    pub async fn repair(&self) -> Result<Verification> {
+        verify::treat(&self.shared, Treatment::Repair).await
+    }
+
+    /// A pipeline that copies every event to `dest` exactly once, with its key, headers and body, and
+    /// in the order of each key. `dest` may be on another backend, and have other partitions.
+    ///
+    /// It runs as a [group](Relay::group) that is named for `dest`, so it goes on where it stopped, and
+    /// several members share the work.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the two are one stream.
+    pub async fn mirror_to<U>(&self, dest: &Stream<U>) -> Result<Relay> {
+        mirror::mirror(&self.shared, &dest.shared).await
     }
 }
 

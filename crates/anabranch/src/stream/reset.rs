@@ -1,20 +1,15 @@
 //! Moving a group's commits by hand.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anabranch_core::backend::{Lease, Membership, Note};
-use anabranch_core::{Commit, Error, ErrorKind, Result, Start};
-use futures_util::future::join_all;
+use anabranch_core::backend::{Lease, Note};
+use anabranch_core::{Commit, Error, Result, Start};
 
 use super::SharedStream;
+use super::seizure::Seizure;
 use crate::companion::Companion;
 use crate::state::Pointer;
-
-/// With no other member, only the wait for an owner that has died can delay a lease.
-const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
 
 /// A reset of a group; see [`Stream::reset_group`](crate::Stream::reset_group).
 #[must_use = "call preview() or apply()"]
@@ -71,16 +66,13 @@ impl Reset {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](ErrorKind::NotFound) if there is no such group, and
-    /// [`InvalidInput`](ErrorKind::InvalidInput) for an offset past a partition's end.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for an offset past a partition's end.
     pub async fn preview(&self) -> Result<Vec<PartitionReset>> {
         let stream = &self.stream;
         stream.check_group(&self.group).await?;
-        self.partition
-            .iter()
-            .try_for_each(|&only| stream.backend.layout().check_partition(only))?;
         let mut moves = Vec::new();
-        for partition in self.partition.map_or(0..stream.partitions(), |only| only..only + 1) {
+        for partition in stream.one_or_all(self.partition)? {
             moves.push(self.plan(partition).await.map_err(stream.locate(partition))?);
         }
         Ok(moves)
@@ -91,29 +83,23 @@ impl Reset {
     ///
     /// # Errors
     ///
-    /// [`InUse`](ErrorKind::InUse) while the group has a member, and as for
+    /// [`InUse`](crate::ErrorKind::InUse) while the group has a member, and as for
     /// [`preview`](Self::preview).
     pub async fn apply(self) -> Result<Vec<PartitionReset>> {
         self.preview().await?;
-        if self.stream.backend.has_members(&self.group).await? {
-            return Err(self.in_use());
-        }
-        let mut membership = self.stream.backend.join(&self.group).await?;
-        let mut leases = BTreeMap::new();
-        let outcome = async {
-            self.take_all(&mut *membership, &mut leases).await?;
+        let seizure = Seizure::begin(&self.stream, &self.group).await?;
+        let writing = async {
             let moves = self.preview().await?;
             let letters = Companion::DeadLetters.open(&self.stream, &self.group).await?;
             for planned in &moves {
-                let writing = self.write(&*leases[&planned.partition], letters.as_deref(), planned);
+                let lease = &*seizure.leases[&planned.partition];
+                let writing = self.write(lease, letters.as_deref(), planned);
                 writing.await.map_err(self.stream.locate(planned.partition))?;
             }
             Ok(moves)
         };
-        let outcome = outcome.await;
-        drop(membership);
-        join_all(leases.values().map(|lease| lease.release())).await;
-        outcome
+        let outcome = writing.await;
+        seizure.end(outcome).await
     }
 
     async fn plan(&self, partition: u32) -> Result<PartitionReset> {
@@ -127,22 +113,6 @@ impl Reset {
         let from = backend.committed(&self.group, partition).await?.map(|commit| commit.resume_at);
         let discards_state = Pointer::read(&self.stream, &self.group, partition).await?.is_some();
         Ok(PartitionReset { partition, from, to, discards_state })
-    }
-
-    async fn take_all(
-        &self,
-        membership: &mut dyn Membership,
-        leases: &mut BTreeMap<u32, Box<dyn Lease>>,
-    ) -> Result<()> {
-        leases.extend(
-            membership.initial_leases().into_iter().map(|lease| (lease.partition(), lease)),
-        );
-        while leases.len() < self.stream.partitions() as usize {
-            let waiting = tokio::time::timeout(LONGEST_WAIT_FOR_LEASE, membership.next_lease());
-            let lease = waiting.await.map_err(|_| self.in_use())??;
-            leases.insert(lease.partition(), lease);
-        }
-        Ok(())
     }
 
     /// The generation goes first. Under the old one, a replay's outputs would be dropped as duplicates.
@@ -166,14 +136,6 @@ impl Reset {
             Pointer::clear(&self.stream, group, partition).await?;
         }
         lease.reset(Commit { resume_at: to }).await
-    }
-
-    fn in_use(&self) -> Error {
-        let (group, stream) = (&self.group, self.stream.name());
-        Error::new(
-            ErrorKind::InUse,
-            format!("group {group:?} of stream {stream:?} has members; stop them first"),
-        )
     }
 }
 

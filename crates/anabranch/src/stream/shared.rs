@@ -1,5 +1,6 @@
 //! The part of a stream that does not depend on its type.
 
+use std::ops::Range;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
@@ -7,10 +8,12 @@ use anabranch_core::backend::{Fetched, OpenStream};
 use anabranch_core::{
     Batch, Bounds, Error, ErrorKind, NameKind, Partitioner, Result, Start, Timestamp,
 };
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
 use crate::Client;
 use crate::metrics::{Labels, catalog};
 
+const PARTITIONS_AT_ONCE: usize = 16;
 const STORAGE_METRICS_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct SharedStream {
@@ -42,6 +45,21 @@ impl SharedStream {
 
     pub(crate) fn partitions(&self) -> u32 {
         self.backend.layout().partitions
+    }
+
+    pub(crate) fn one_or_all(&self, only: Option<u32>) -> Result<Range<u32>> {
+        let Some(only) = only else { return Ok(0..self.partitions()) };
+        self.backend.layout().check_partition(only).map(|()| only..only + 1)
+    }
+
+    /// Asks about several partitions at once, since each answer of a broker takes a round trip.
+    pub(crate) async fn on_each_partition<T, F: Future<Output = Result<T>>>(
+        &self,
+        ask: impl Fn(u32) -> F,
+    ) -> Result<Vec<T>> {
+        let ask = |partition| ask(partition).map_err(self.locate(partition));
+        let asking: Vec<_> = (0..self.partitions()).map(ask).collect();
+        futures_util::stream::iter(asking).buffered(PARTITIONS_AT_ONCE).try_collect().await
     }
 
     pub(crate) fn now(&self) -> Timestamp {

@@ -1,0 +1,55 @@
+//! What a check of a partition's stored bytes has found.
+
+use std::ops::Range;
+
+use crate::backend::{Fetched, OpenStream};
+use crate::{Error, ErrorKind, Result};
+
+/// The outcome for one partition.
+#[derive(Debug, Default)]
+pub struct Inspection {
+    /// How many events passed their checks.
+    pub events: u64,
+    /// What did not.
+    pub findings: Vec<Finding>,
+}
+
+/// One piece of damage.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// Where it is, and what is wrong.
+    pub cause: Error,
+    /// The offsets that a repair gives up, or `None` if no repair can mend it.
+    pub lost: Option<Range<u64>>,
+}
+
+impl Inspection {
+    /// Takes damage that has ended an inspection for its finding.
+    pub fn ended_by(mut self, error: Error) -> Result<Self> {
+        if error.kind() != ErrorKind::Damaged {
+            return Err(error);
+        }
+        self.findings.push(Finding { cause: error, lost: None });
+        Ok(self)
+    }
+
+    /// Readers check all that they read, and stop at the first damage.
+    pub async fn by_reading(stream: &(impl OpenStream + ?Sized), partition: u32) -> Result<Self> {
+        let (bounds, mut inspection) = (stream.bounds(partition).await?, Self::default());
+        let (mut reader, mut position) =
+            (stream.reader(partition, bounds.first).await?, bounds.first);
+        while position < bounds.end {
+            match reader.next().await {
+                Err(error) => return inspection.ended_by(error),
+                Ok(Fetched::Overtaken { resumed_at, .. }) => position = resumed_at,
+                Ok(Fetched::Batch(batch)) => {
+                    let spans = batch.spans();
+                    inspection.events +=
+                        spans.partition_point(|span| span.offset < bounds.end) as u64;
+                    position = spans.last().map_or(position, |last| last.offset + 1);
+                }
+            }
+        }
+        Ok(inspection)
+    }
+}

@@ -1,0 +1,245 @@
+//! Checking every byte of a partition's segments, and finding where each piece of damage ends.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_core::{Error, ErrorKind, Finding, Inspection, Result, Timestamp};
+
+use super::Partition;
+use super::walk::{ChunkWalk, chunk_error};
+use crate::file::{NamedFile, unless_damaged};
+use crate::format::chunk;
+use crate::format::head::{Head, Tail};
+use crate::format::segment::{EMPTY_BYTES, Previous, Sequences};
+
+/// How much is searched at a time for the next whole chunk.
+const SEARCH_BYTES: usize = 1 << 20;
+
+/// Bytes of a segment that cannot be read. From 0, they include its header.
+pub(super) struct Wound {
+    pub(super) bytes: Range<u64>,
+    pub(super) offsets: Range<u64>,
+    /// No event in it was stored later.
+    pub(super) until: Timestamp,
+    cause: Error,
+}
+
+/// What it takes to write a wounded segment anew.
+pub(super) struct Patient {
+    pub(super) number: u64,
+    pub(super) previous: Previous,
+    pub(super) sequences: Sequences,
+    /// What the file's length should be, or `None` for the last segment, which may go on.
+    pub(super) length: Option<u64>,
+    pub(super) wounds: Range<usize>,
+}
+
+pub(super) struct Scan<'a> {
+    partition: &'a Partition,
+    end: Tail,
+    /// Where the log stands after what has been checked.
+    reached: Previous,
+    sequences: Sequences,
+    events: u64,
+    pub(super) wounds: Vec<Wound>,
+    pub(super) patients: Vec<Patient>,
+    /// The wounds from here on have had nothing whole after them, so their offsets have no end yet.
+    first_open: usize,
+}
+
+impl Partition {
+    /// It takes no lock, so writers go on.
+    pub(crate) async fn verify(self: &Arc<Self>) -> Result<Inspection> {
+        loop {
+            let head = self.head().await?;
+            let scanning = self.run(move |partition| {
+                let mut scan = Scan::run(partition, &head, head.tail)?;
+                // What retention or recovery has removed meanwhile looks like damage.
+                let now = partition.live_head()?.filter(|now| now.epoch == head.epoch);
+                now.inspect(|now| {
+                    scan.patients.retain(|patient| patient.number >= now.first_segment)
+                });
+                Ok(now.map(|_| scan.inspection()))
+            });
+            if let Some(inspection) = scanning.await? {
+                return Ok(inspection);
+            }
+        }
+    }
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn run(partition: &'a Partition, head: &Head, end: Tail) -> Result<Self> {
+        let (end_offset, total_bytes) = (head.removed_offsets, head.removed_bytes);
+        let mut scan = Self {
+            partition,
+            end,
+            reached: Previous { end_offset, total_bytes, ..Previous::default() },
+            sequences: Sequences::new(),
+            events: 0,
+            wounds: Vec::new(),
+            patients: Vec::new(),
+            first_open: 0,
+        };
+        (head.first_segment..=end.segment).try_for_each(|number| scan.check_segment(number))?;
+        Ok(scan)
+    }
+
+    pub(super) fn inspection(&self) -> Inspection {
+        let wounds = self.patients.iter().flat_map(|patient| &self.wounds[patient.wounds.clone()]);
+        let finding = |wound: &Wound| Finding {
+            cause: wound.cause.clone(),
+            lost: Some(wound.offsets.clone()),
+        };
+        Inspection { events: self.events, findings: wounds.map(finding).collect() }
+    }
+
+    fn check_segment(&mut self, number: u64) -> Result<()> {
+        let (partition, is_last) = (self.partition, number == self.end.segment);
+        let end = match is_last {
+            true => Some(Previous::from(&self.end)),
+            false => {
+                unless_damaged(partition.open_segment(number + 1))?.map(|next| next.header.previous)
+            }
+        };
+        let file = partition.host().open_if_present(&partition.segment_path(number))?;
+        let size = file.as_ref().map_or(Ok(0), NamedFile::size)?;
+        let mut length = end.map_or(size, |end| end.length);
+        let (previous, first_wound, sequences) =
+            (self.reached, self.wounds.len(), self.sequences.clone());
+
+        let mut stop = match self.check_start(number) {
+            Ok(first_chunk_at) => self.check_chunks(file.as_ref(), first_chunk_at..length)?,
+            Err(damage) if damage.kind() == ErrorKind::Damaged => Some((0, damage)),
+            Err(other) => return Err(other),
+        };
+        while let Some((start, cause)) = stop {
+            let found =
+                file.as_ref().map(|file| self.find_chunk(file, start, length.min(size), end));
+            let resumed = found.transpose()?.flatten();
+            if resumed.is_none() && end.is_none() {
+                // Nothing else tells this segment's length, so it can make room for what mends it.
+                let header = if start == 0 { EMPTY_BYTES } else { 0 };
+                length = length.max(start + (header + chunk::HEADER_BYTES) as u64);
+            }
+            let resumed = resumed.unwrap_or(length);
+            self.add_wound(start..resumed, cause);
+            stop = self.check_chunks(file.as_ref(), resumed..length)?;
+        }
+        let total_bytes = self.reached.total_bytes;
+        self.reached = end.unwrap_or(Previous { length, total_bytes, ..self.reached });
+        if let Some(end) = end {
+            self.close_wounds(end.end_offset, end.last_timestamp);
+        }
+        if let Some(file) = file.filter(|_| size > length && !is_last) {
+            let cause = file.damaged(format_args!("it goes on past its end, byte {length}"));
+            self.add_wound(length..size, cause);
+            self.close_wounds(self.reached.end_offset, self.reached.last_timestamp);
+        }
+        if self.wounds.len() > first_wound {
+            let (length, wounds) = ((!is_last).then_some(length), first_wound..self.wounds.len());
+            self.patients.push(Patient { number, previous, sequences, length, wounds });
+        }
+        Ok(())
+    }
+
+    /// Returns where the chunks begin.
+    fn check_start(&mut self, number: u64) -> Result<u64> {
+        let segment = self.partition.open_segment(number)?;
+        self.sequences = segment.initial_sequences()?;
+        self.reached = segment.header.previous;
+        Ok(segment.header.first_chunk_at)
+    }
+
+    /// Says where the first damage is, and what.
+    fn check_chunks(
+        &mut self,
+        file: Option<&NamedFile>,
+        range: Range<u64>,
+    ) -> Result<Option<(u64, Error)>> {
+        let Some(file) = file else { return Ok(None) };
+        let mut position = range.start;
+        let mut walk = ChunkWalk::new(file, range, self.reached.end_offset);
+        let (mut buffer, mut spans) = (Vec::new(), Vec::new());
+        loop {
+            let chunk = match walk.next() {
+                Ok(Some(chunk)) => chunk,
+                Ok(None) => return Ok(None),
+                Err(damage) if damage.kind() == ErrorKind::Damaged => {
+                    return Ok(Some((position, damage)));
+                }
+                Err(other) => return Err(other),
+            };
+            let (header, size) = (chunk.header, u64::from(chunk.header.size));
+            buffer.clear();
+            spans.clear();
+            buffer.extend_from_slice(&chunk.bytes[chunk.bytes.len() - chunk.payload.len()..]);
+            if let Err(fault) = chunk::unpack(&header, 0..buffer.len(), &mut buffer, &mut spans) {
+                return Ok(Some((
+                    position,
+                    chunk_error(file, position, header.first_offset, fault),
+                )));
+            }
+            self.close_wounds(header.first_offset, header.timestamp);
+            self.sequences.extend(chunk.sequence.map(|(producer, last)| (producer.into(), last)));
+            (self.reached.end_offset, self.reached.last_timestamp) =
+                (header.end_offset(), header.timestamp);
+            self.reached.total_bytes = self.reached.total_bytes.saturating_add(size);
+            self.events += u64::from(header.count);
+            position += size;
+        }
+    }
+
+    /// The first whole chunk after the damaged one at `start`.
+    fn find_chunk(
+        &self,
+        file: &NamedFile,
+        start: u64,
+        length: u64,
+        end: Option<Previous>,
+    ) -> Result<Option<u64>> {
+        let last_offset = end.map_or(u64::MAX, |end| end.end_offset);
+        let last_time = end.map_or(Timestamp(u64::MAX), |end| end.last_timestamp);
+        let is_chunk = |position: u64, bytes: &[u8]| -> Result<bool> {
+            let may_be = chunk::claimed_place(bytes).is_some_and(|(offset, time)| {
+                (self.reached.end_offset..=last_offset).contains(&offset)
+                    && (self.reached.last_timestamp..=last_time).contains(&time)
+            });
+            let mut walk = ChunkWalk::new(file, position..length.max(position), 0);
+            Ok(may_be && unless_damaged(walk.next())?.flatten().is_some())
+        };
+        // Its own word comes first, since an event's body could hold what looks like a chunk.
+        let header_at = |position| file.read_vec(position, chunk::HEADER_BYTES);
+        if let Ok(size) = chunk::claimed_size(&header_at(start)?)
+            && is_chunk(start + size as u64, &header_at(start + size as u64)?)?
+        {
+            return Ok(Some(start + size as u64));
+        }
+        for from in (start + chunk::HEADER_BYTES as u64..length).step_by(SEARCH_BYTES) {
+            let bytes = file.read_vec(from, SEARCH_BYTES + chunk::HEADER_BYTES - 1)?;
+            for (position, header) in (from..).zip(bytes.windows(chunk::HEADER_BYTES)) {
+                if is_chunk(position, header)? {
+                    return Ok(Some(position));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn add_wound(&mut self, bytes: Range<u64>, cause: Error) {
+        let (offset, until) = (self.reached.end_offset, self.reached.last_timestamp);
+        self.reached.total_bytes =
+            self.reached.total_bytes.saturating_add(bytes.end.saturating_sub(bytes.start));
+        self.wounds.push(Wound { bytes, offsets: offset..offset, until, cause });
+    }
+
+    /// Neighbours cannot tell which of them had which events, so the first answers for all.
+    fn close_wounds(&mut self, next_offset: u64, until: Timestamp) {
+        for (index, wound) in self.wounds[self.first_open..].iter_mut().enumerate() {
+            let end = next_offset.max(wound.offsets.start);
+            (wound.offsets, wound.until) =
+                (if index == 0 { wound.offsets.start } else { end }..end, until);
+        }
+        self.first_open = self.wounds.len();
+    }
+}
