@@ -5,15 +5,45 @@ use std::env::{self, VarError};
 use anabranch::Client;
 use anyhow::{Result, bail};
 
-/// There are no flags for the login, since other users can read a command line.
+/// There are no flags for it, since other users can read a command line.
+pub(crate) struct Login {
+    user: String,
+    password: String,
+}
+
+impl Login {
+    pub(crate) fn from_env(prefix: &str) -> Result<Option<Self>> {
+        match (variable(&format!("{prefix}_USER"))?, variable(&format!("{prefix}_PASSWORD"))?) {
+            (None, None) => Ok(None),
+            (Some(user), Some(password)) => Ok(Some(Self { user, password })),
+            _ => bail!("set both {prefix}_USER and {prefix}_PASSWORD, or neither"),
+        }
+    }
+}
+
 pub(crate) async fn connect(url: &str) -> Result<Client> {
+    connect_as(url, Login::from_env("ANABRANCH")?).await
+}
+
+pub(crate) async fn connect_as(url: &str, login: Option<Login>) -> Result<Client> {
     let builder = Client::connect(url);
-    let builder = match (variable("ANABRANCH_USER")?, variable("ANABRANCH_PASSWORD")?) {
-        (None, None) => builder,
-        (Some(user), Some(password)) => builder.credentials(user, password),
-        _ => bail!("set both ANABRANCH_USER and ANABRANCH_PASSWORD, or neither"),
+    Ok(match login {
+        Some(Login { user, password }) => builder.credentials(user, password).await?,
+        None => builder.await?,
+    })
+}
+
+pub(crate) fn is_broker(url: &str) -> bool {
+    !["file:", "memory:"].iter().any(|scheme| url.starts_with(scheme))
+}
+
+/// With no login and no options, to be shown.
+pub(crate) fn without_secrets(url: &str) -> String {
+    let public = match url.split_once("://").zip(url.rsplit_once('@')) {
+        Some(((scheme, _), (_, hosts))) if is_broker(url) => format!("{scheme}://{hosts}"),
+        _ => url.into(),
     };
-    Ok(builder.await?)
+    public.split('?').next().unwrap_or_default().into()
 }
 
 fn variable(name: &str) -> Result<Option<String>> {
@@ -21,5 +51,17 @@ fn variable(name: &str) -> Result<Option<String>> {
         // The error's own text would quote the value.
         Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
         value => Ok(value.ok().filter(|value| !value.is_empty())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shown_url_has_no_password() {
+        let url = "rabbitmq-stream://ada:p@ss@one:5552,two/shop?key_file=k.pem";
+        assert_eq!(without_secrets(url), "rabbitmq-stream://one:5552,two/shop");
+        assert_eq!(without_secrets("file:///home/a@b/data"), "file:///home/a@b/data");
     }
 }

@@ -6,13 +6,15 @@ mod demo;
 mod event_line;
 mod exit;
 mod input;
+mod monitor;
 mod output;
 mod terminal;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use futures_util::FutureExt;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const DEFAULT_URL: &str = "file:./anabranch-data";
@@ -36,19 +38,31 @@ struct Arguments {
 enum Command {
     /// Run generated orders through three groups, and check the outcome
     Demo(demo::Demo),
-    /// Create, list, describe or delete streams
+    /// Create, list, describe, alter, verify, repair or delete streams
     #[command(subcommand)]
     Stream(commands::Stream),
     /// Send the records of a file or of standard input to a stream
     Publish(commands::Publish),
     /// Print a stream's events, alone or as a member of a group
     Consume(commands::Consume),
-    /// List, describe or reset a stream's consumer groups, or skip an event
+    /// List, describe, reset or delete a stream's consumer groups, or skip an event
     #[command(subcommand)]
     Group(commands::Group),
     /// List or redrive the events that a group has set aside
     #[command(subcommand)]
     DeadLetters(commands::DeadLetters),
+    /// Copy a stream to another, exactly once and in key order, on any backend
+    Mirror(commands::Mirror),
+    /// Serve metrics and a read-only page for all streams and groups
+    Monitor(monitor::Monitor),
+    /// Print the script that completes this program's commands in a shell
+    #[command(
+        after_help = "Example: anabranch completions bash > ~/.local/share/bash-completion/completions/anabranch"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -69,15 +83,31 @@ fn run_on_runtime(arguments: Arguments) -> Result<()> {
 async fn run(Arguments { url, command }: Arguments) -> Result<()> {
     let stop = exit::stop_on_signal();
     let url = url.filter(|url| !url.is_empty());
-    let connect = || client::connect(url.as_deref().unwrap_or(DEFAULT_URL));
-    match command {
-        Command::Demo(demo) => demo.run(url, &stop).await,
-        Command::Stream(stream) => stream.run(&connect().await?).await,
-        Command::Publish(publish) => publish.run(&connect().await?, &stop).await,
-        Command::Consume(consume) => consume.run(&connect().await?, &stop).await,
-        Command::DeadLetters(letters) => letters.run(&connect().await?).await,
-        Command::Group(group) => group.run(&connect().await?).await,
-    }
+    let target = url.as_deref().unwrap_or(DEFAULT_URL);
+    let connect = || client::connect(target);
+    // These have nothing to drain, and can be run again.
+    let managing = match command {
+        Command::Demo(demo) => return demo.run(url, &stop).await,
+        Command::Publish(publish) => return publish.run(&connect().await?, &stop).await,
+        Command::Consume(consume) => return consume.run(&connect().await?, &stop).await,
+        Command::Mirror(mirror) => return mirror.run(target, &stop).await,
+        Command::Monitor(monitor) => return monitor.run(target, &stop).await,
+        Command::Completions { shell } => return print_completions(shell),
+        Command::Stream(stream) => async { stream.run(&connect().await?).await }.boxed_local(),
+        Command::Group(group) => async { group.run(&connect().await?).await }.boxed_local(),
+        Command::DeadLetters(letters) => {
+            async { letters.run(&connect().await?).await }.boxed_local()
+        }
+    };
+    stop.run_until_cancelled(managing)
+        .await
+        .context("it was stopped before its end; run it again")?
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "anabranch", &mut script);
+    output::write(&script)
 }
 
 /// A partition takes a few descriptors, and the usual soft limit is only 1,024.
@@ -85,4 +115,28 @@ fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // If this is refused, running out later gives an error that names the limit.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check_examples(command: &clap::Command, path: &str) {
+        for inner in command.get_subcommands() {
+            check_examples(inner, &format!("{path} {}", inner.get_name()));
+        }
+        if !command.has_subcommands() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let example =
+                help.split_once("Example: ").and_then(|(_, rest)| rest.split(" > ").next());
+            let example = example.filter(|example| example.starts_with(path));
+            let words = shlex::split(example.unwrap_or_else(|| panic!("{path} has no example")));
+            Arguments::try_parse_from(words.unwrap()).unwrap();
+        }
+    }
+
+    #[test]
+    fn every_command_s_help_has_an_example_that_parses() {
+        check_examples(&Arguments::command(), "anabranch");
+    }
 }

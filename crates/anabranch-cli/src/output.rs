@@ -54,7 +54,9 @@ pub(crate) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
-    let mut table = Table::new();
+    // A broker takes any name for a stream, and a cell must not break its row.
+    let in_one_line = |cell: String| printable(&cell).replace('\n', "\\n").replace('\t', "\\t");
+    let (mut table, rows) = (Table::new(), rows.into_iter().map(|row| row.map(in_one_line)));
     table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
     for (index, column) in table.column_iter_mut().enumerate() {
         column.set_padding((0, 2));

@@ -6,8 +6,9 @@ use anabranch::{Age, Client, GroupPartition, Start};
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::exit::Usage;
 use crate::output::{self, or_dash};
-use crate::terminal;
+use crate::terminal::{self, counted};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Group {
@@ -37,6 +38,17 @@ pub(crate) enum Group {
     /// outputs of whatever it reads, also if it has published them before.
     #[command(after_help = "Example: anabranch group reset orders billing --to '2h ago' --yes")]
     Reset(Reset),
+    /// Delete a group that has no members, with its commits, dead letters and state
+    #[command(after_help = "Example: anabranch group delete orders old-report --yes")]
+    Delete {
+        /// The stream
+        stream: String,
+        /// The group
+        group: String,
+        /// Confirm the deletion
+        #[arg(long)]
+        yes: bool,
+    },
     /// Set one event aside as a dead letter, so that its partition goes on
     ///
     /// The members keep running, and do this within about a second.
@@ -80,6 +92,7 @@ impl Group {
             Self::List { stream, json } => list(client, &stream, json).await,
             Self::Describe { stream, group, json } => describe(client, &stream, &group, json).await,
             Self::Reset(reset) => reset.run(client).await,
+            Self::Delete { stream, group, yes } => delete(client, &stream, &group, yes).await,
             Self::Skip { stream, group, partition, offset } => {
                 client.stream(stream).open().await?.skip(&group, partition, offset).await?;
                 terminal::say(format_args!(
@@ -153,11 +166,26 @@ async fn describe(client: &Client, stream: &str, group: &str, as_json: bool) -> 
     output::table(["PARTITION", "COMMITTED", "LAG", "BEHIND BY"], rows)
 }
 
+async fn delete(client: &Client, stream: &str, group: &str, is_confirmed: bool) -> Result<()> {
+    let stream = client.stream(stream).open().await?;
+    if !is_confirmed {
+        let lag = stream.describe_group(group).await?.iter().map(GroupPartition::lag).sum();
+        let warning = format!(
+            "group {group:?} has {} to go; add --yes to delete it with its dead letters and state",
+            counted(lag, "event")
+        );
+        return Err(Usage(warning).into());
+    }
+    stream.delete_group(group).await?;
+    terminal::say(format_args!("Deleted group {group:?}."));
+    Ok(())
+}
+
 fn whole_seconds(time: Duration) -> String {
     Age::from(Duration::from_secs(time.as_secs())).to_string()
 }
 
-fn to_json(stream: &str, group: &str, partitions: &[GroupPartition]) -> Value {
+pub(crate) fn to_json(stream: &str, group: &str, partitions: &[GroupPartition]) -> Value {
     let partitions = partitions.iter().map(|partition| {
         json!({
             "partition": partition.partition(),

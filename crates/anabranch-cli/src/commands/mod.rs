@@ -3,17 +3,20 @@
 mod consume;
 mod dead_letters;
 mod group;
+mod mirror;
 mod publish;
 mod stream;
+mod upkeep;
 
 use anabranch::Client;
 use anyhow::Result;
 
 pub(crate) use self::consume::Consume;
 pub(crate) use self::dead_letters::DeadLetters;
-pub(crate) use self::group::Group;
+pub(crate) use self::group::{Group, to_json as group_to_json};
+pub(crate) use self::mirror::Mirror;
 pub(crate) use self::publish::Publish;
-pub(crate) use self::stream::Stream;
+pub(crate) use self::stream::{Stream, to_json as stream_to_json};
 use crate::terminal;
 
 /// The `--metrics` option of the commands that run groups.

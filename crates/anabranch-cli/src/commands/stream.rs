@@ -7,6 +7,7 @@ use anabranch::{
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::upkeep::{self, Alter};
 use crate::exit::Usage;
 use crate::output::{self, or_dash};
 use crate::terminal::{self, counted};
@@ -31,6 +32,26 @@ pub(crate) enum Stream {
         /// Print JSON instead of a table
         #[arg(long)]
         json: bool,
+    },
+    /// Change the retention of a stream on the embedded log
+    #[command(after_help = "Example: anabranch stream alter orders --max-age 30d --max-bytes none")]
+    Alter(Alter),
+    /// Read and checksum all of a stream, and name any damage
+    ///
+    /// That includes its groups' commits, dead letters and state. Producers and members can go on.
+    #[command(after_help = "Example: anabranch stream verify orders")]
+    Verify {
+        /// The stream
+        name: String,
+    },
+    /// Set damaged parts of the embedded log aside, and give up the events in them
+    #[command(after_help = "Example: anabranch stream repair orders --yes")]
+    Repair {
+        /// The stream
+        name: String,
+        /// Do it; without this, only show what would go
+        #[arg(long)]
+        yes: bool,
     },
     /// Delete a stream with its events and groups
     #[command(after_help = "Example: anabranch stream delete orders --yes")]
@@ -82,6 +103,11 @@ impl Stream {
                 output::json(&to_json(&name, &look_up(client, &name).await?))
             }
             Self::Describe { name, .. } => print(&name, &look_up(client, &name).await?),
+            Self::Alter(alter) => alter.run(client).await,
+            Self::Verify { name } | Self::Repair { name, yes: false } => {
+                upkeep::verify(client, &name).await
+            }
+            Self::Repair { name, .. } => upkeep::repair(client, &name).await,
             Self::Delete { name, yes } => delete(client, &name, yes).await,
         }
     }
@@ -161,7 +187,7 @@ fn size(bytes: Option<u64>) -> String {
     or_dash(bytes.map(ByteSize::from))
 }
 
-fn to_json(name: &str, info: &StreamInfo) -> Value {
+pub(crate) fn to_json(name: &str, info: &StreamInfo) -> Value {
     let partitions = info.partitions().iter().map(|partition| {
         json!({
             "partition": partition.partition(),
@@ -183,7 +209,7 @@ fn to_json(name: &str, info: &StreamInfo) -> Value {
     })
 }
 
-fn print(name: &str, info: &StreamInfo) -> Result<()> {
+pub(super) fn print(name: &str, info: &StreamInfo) -> Result<()> {
     let settings = [
         ("Stream", name.to_owned()),
         ("Partitioner", info.partitioner().to_owned()),

@@ -5,5 +5,8 @@
 mod consuming;
 mod files;
 mod managing;
+mod monitoring;
+mod operating;
 mod processes;
+mod prometheus;
 mod shell;

@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Shell(pub(crate) TempDir);
 
@@ -82,10 +83,16 @@ impl Shell {
     }
 
     pub(crate) fn wait_until(&self, words: &str, holds: impl Fn(&Outcome) -> bool) {
-        let began = Instant::now();
-        while !holds(&self.run(words)) {
-            assert!(began.elapsed() < PATIENCE, "waited in vain on {words}");
-        }
+        wait_for(words, || holds(&self.run(words)));
+    }
+}
+
+#[track_caller]
+pub(crate) fn wait_for(what: &str, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

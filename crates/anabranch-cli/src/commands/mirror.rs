@@ -1,0 +1,116 @@
+//! `anabranch mirror`.
+
+use std::time::Duration;
+
+use anabranch::{Bytes, Client, ErrorKind, GroupPartition, Stream};
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::ServeMetrics;
+use crate::client::{self, Login};
+use crate::exit::Usage;
+use crate::terminal::{self, counted};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example: anabranch mirror orders orders --to-url rabbitmq-stream://rabbit-1"
+)]
+pub(crate) struct Mirror {
+    /// The stream to copy
+    source: String,
+    /// The stream to copy it to, which is created if need be
+    dest: String,
+    /// Where DEST is, if not beside SOURCE
+    ///
+    /// ANABRANCH_TO_USER and ANABRANCH_TO_PASSWORD log in there. If SOURCE is on the embedded log,
+    /// ANABRANCH_USER and ANABRANCH_PASSWORD do too.
+    #[arg(long, value_name = "URL", env = "ANABRANCH_TO_URL", hide_env_values = true)]
+    to_url: Option<String>,
+    /// How many partitions DEST has [default: as many as SOURCE, if DEST is new]
+    #[arg(long, value_name = "N")]
+    partitions: Option<u32>,
+    /// Stop after the events that SOURCE holds now
+    #[arg(long)]
+    until_end: bool,
+    #[command(flatten)]
+    metrics: ServeMetrics,
+}
+
+impl Mirror {
+    pub(crate) async fn run(self, url: &str, stop: &CancellationToken) -> Result<()> {
+        let client = client::connect(url).await?;
+        let source = client.stream(&self.source).open().await?;
+        let dest = match self.to_url.as_deref().filter(|to_url| !to_url.is_empty()) {
+            None if self.source == self.dest => {
+                return Err(
+                    Usage("SOURCE and DEST are one stream; is --to-url missing?".into()).into()
+                );
+            }
+            None => self.open_dest(&client, &source).await?,
+            Some(to_url) => {
+                // One broker's login is not sent to another.
+                let own = if client::is_broker(url) { None } else { Login::from_env("ANABRANCH")? };
+                let login = Login::from_env("ANABRANCH_TO")?.or(own);
+                self.open_dest(&client::connect_as(to_url, login).await?, &source).await?
+            }
+        };
+        self.metrics.start(&client).await?;
+        let relay = source.mirror_to(&dest).await?;
+        let group = relay.group().to_owned();
+        terminal::say(format_args!(
+            "Copying {:?} to {:?}, as group {group:?}.",
+            self.source, self.dest
+        ));
+
+        let copying = async {
+            match self.until_end {
+                true => relay.until_end().run_until(stop.cancelled()).await,
+                false => relay.run_until(stop.cancelled()).await,
+            }
+        };
+        tokio::select! {
+            copied = copying => copied?,
+            never = show_progress(&source, &group) => match never {},
+        }
+        terminal::say(match stop.is_cancelled() {
+            true => "Stopped. The same command goes on from here.",
+            false => "Copied all that the stream held.",
+        });
+        Ok(())
+    }
+
+    async fn open_dest(
+        &self,
+        client: &Client,
+        source: &Stream<Bytes>,
+    ) -> anabranch::Result<Stream<Bytes>> {
+        let dest = || client.stream(&self.dest);
+        let opened = self
+            .partitions
+            .into_iter()
+            .fold(dest(), anabranch::StreamBuilder::partitions)
+            .open()
+            .await;
+        match opened {
+            Err(absent) if absent.kind() == ErrorKind::NotFound => {
+                dest().partitions(self.partitions.unwrap_or(source.partitions())).create().await
+            }
+            opened => opened,
+        }
+    }
+}
+
+async fn show_progress(source: &Stream<Bytes>, group: &str) -> std::convert::Infallible {
+    let bar = terminal::progress_bar(None);
+    loop {
+        tokio::time::sleep(PROGRESS_INTERVAL).await;
+        if !bar.is_hidden()
+            && let Ok(partitions) = source.describe_group(group).await
+        {
+            let lag = partitions.iter().map(GroupPartition::lag).sum();
+            bar.set_message(format!("{} to go,", counted(lag, "event")));
+        }
+    }
+}

@@ -1,0 +1,5 @@
+import { writeFileSync } from "node:fs";
+
+import { FILES } from "./files.js";
+
+for (const { url, json } of FILES) writeFileSync(url, json);
