@@ -82,7 +82,7 @@ impl Monitor {
             match client::connect(url).await.map_err(anyhow::Error::downcast::<anabranch::Error>) {
                 Ok(client) => return Ok(client),
                 Err(Ok(down)) if down.kind() == ErrorKind::Unavailable => {
-                    board.post(&Survey::failed(down))
+                    board.post(&Survey::failed(down));
                 }
                 Err(other) => return Err(other.map_or_else(|error| error, Into::into)),
             }

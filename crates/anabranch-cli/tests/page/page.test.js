@@ -81,11 +81,12 @@ await test("it follows a group's lag from the overview to its partitions, until 
   await hasRow(page, "billing", "orders", "1,234");
   await page.getByRole("link", { name: "billing" }).click();
   await hasRow(page, "Working", "999", "1,234");
+  run("consume orders --group billing --limit 34");
+  await hasRow(page, "Working", "1,033", "1,200");
   for (const measure of ["rate", "lag"]) {
     const points = await page.locator(`.chart.${measure} .curve`).getAttribute("points");
-    assert.ok(
-      new Set(points?.split(" ").map((point) => point.split(",")[1])).size >= (measure === "lag" ? 2 : 1),
-    );
+    const heights = new Set(points?.split(" ").map((point) => point.split(",")[1]));
+    assert.ok(heights.size > 1, `the ${measure} is a flat line`);
   }
   await page.getByRole("link", { name: "orders" }).click();
   await hasRow(page, "0 to 2,233", "2.00×");

@@ -57,7 +57,7 @@ impl Partition {
                 // What retention or recovery has removed meanwhile looks like damage.
                 let now = partition.live_head()?.filter(|now| now.epoch == head.epoch);
                 now.inspect(|now| {
-                    scan.patients.retain(|patient| patient.number >= now.first_segment)
+                    scan.patients.retain(|patient| patient.number >= now.first_segment);
                 });
                 Ok(now.map(|_| scan.inspection()))
             });

@@ -32,10 +32,10 @@ fn by_key(sums: impl Iterator<Item = (String, u64)>) -> HashMap<String, Vec<u64>
     all
 }
 
-/// The outputs are those of one pass over each range, from no state.
-async fn assert_sums(dest: &Rig, passes: &[std::ops::Range<u64>]) {
-    let wanted = passes.iter().flat_map(|pass| {
-        pass.clone().scan(HashMap::<_, u64>::new(), |sums, value| {
+/// The outputs are those of so many passes over the numbers below `end`, each from no state.
+async fn assert_sums(dest: &Rig, end: u64, passes: u32) {
+    let wanted = (0..passes).flat_map(|_| {
+        (0..end).scan(HashMap::<_, u64>::new(), |sums, value| {
             let sum = sums.entry(key_of(value)).or_default();
             *sum += value;
             Some((key_of(value), *sum))
@@ -66,7 +66,7 @@ pub async fn state_moves_with_its_partition_at_a_hand_over_and_a_crash(rig: &Rig
     publish(&source, 600..900).await;
     caught_up(&source, "g").await;
     member.shutdown().await.unwrap();
-    assert_sums(&dest, &[0..900]).await;
+    assert_sums(&dest, 900, 1).await;
 }
 
 pub async fn a_restore_cannot_hold_up_a_hand_over(rig: &Rig) {
@@ -84,7 +84,7 @@ pub async fn a_restore_cannot_hold_up_a_hand_over(rig: &Rig) {
     restoring.shutdown().await.unwrap();
     publish(&source, 300..400).await;
     caught_up(&source, "g").await;
-    assert_sums(&dest, &[0..400]).await;
+    assert_sums(&dest, 400, 1).await;
 }
 
 pub async fn what_a_deposed_owner_writes_does_not_count(rig: &Rig) {
@@ -111,7 +111,7 @@ pub async fn what_a_deposed_owner_writes_does_not_count(rig: &Rig) {
     let _member = adder(&new, &dest, 0).await.spawn();
     eventually("the restore", async || keys_held(&new) == 97.0).await;
     assert!(new.metric("anabranch_state_bytes", &[]).unwrap() < 10_000.0);
-    assert_sums(&dest, &[0..200]).await;
+    assert_sums(&dest, 200, 1).await;
 }
 
 async fn holds(state: &Stream<anabranch::Bytes>) -> (Option<u64>, usize) {
@@ -148,7 +148,7 @@ pub async fn state_outlasts_retention_and_outgrows_its_stream(rig: &Rig) {
         adder(&rig.process(), &dest, 20_000).await.run_to_end().await.unwrap();
     }
     assert!(rig.state_stream("g", 1).await.is_some());
-    assert_sums(&dest, &[0..1200]).await;
+    assert_sums(&dest, 1200, 1).await;
     assert!(!process.client.streams().await.unwrap().iter().any(|name| name.contains('~')));
     process.client.delete_stream(rig.name()).await.unwrap();
     assert!(rig.state_stream("g", 0).await.is_none() && rig.state_stream("g", 1).await.is_none());
@@ -168,7 +168,7 @@ pub async fn lost_state_is_an_error_until_a_reset_builds_it_anew(rig: &Rig) {
     run().await.unwrap();
     reset().await;
     run().await.unwrap();
-    assert_sums(&dest, &[0..200, 0..200]).await;
+    assert_sums(&dest, 200, 2).await;
 
     let name = rig.state_stream("g", 0).await.unwrap().name().to_owned();
     rig.process().client.delete_stream(&name).await.unwrap();
@@ -177,5 +177,5 @@ pub async fn lost_state_is_an_error_until_a_reset_builds_it_anew(rig: &Rig) {
     assert_fails(run().await, ErrorKind::Damaged, &[&name, "whole snapshot"]);
     reset().await;
     run().await.unwrap();
-    assert_sums(&dest, &[0..200, 0..200, 0..200]).await;
+    assert_sums(&dest, 200, 3).await;
 }

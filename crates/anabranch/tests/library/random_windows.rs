@@ -271,14 +271,15 @@ async fn run(seed: u64, scars: &Arc<Scars>) {
         let chosen = dice.usize(..members.len());
         match dice.u8(..8) {
             0..3 => members.swap_remove(chosen).0.faults.kill(),
-            3 => match members.swap_remove(chosen).1.shutdown().await {
-                // It met a panic or a rival's claim with no time left to go back.
-                Err(error) => assert!(
-                    matches!(error.kind(), ErrorKind::Handler | ErrorKind::Unavailable),
-                    "{error}"
-                ),
-                Ok(()) => {}
-            },
+            3 => {
+                // It may meet a panic or a rival's claim with no time left to go back.
+                let stopped = members.swap_remove(chosen).1.shutdown().await;
+                let kind = stopped.as_ref().err().map(anabranch::Error::kind);
+                assert!(
+                    matches!(kind, None | Some(ErrorKind::Handler | ErrorKind::Unavailable)),
+                    "{stopped:?}"
+                );
+            }
             4 | 5 => deposed.push_mut(members.swap_remove(chosen)).0.faults.depose(),
             _ => {}
         }

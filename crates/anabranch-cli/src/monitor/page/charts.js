@@ -36,17 +36,17 @@ function curve(points, measure, { left, right, top, bottom }) {
   ];
 }
 
-/** @type {(points: Point[], measure: Measure) => SVGElement} */
-export const sparkline = (points, measure) =>
+/** @type {(points: Point[], measure: Measure, className?: string) => SVGElement} */
+export const sparkline = (points, measure, className = measure) =>
   shape(
     "svg",
-    { class: `spark ${measure}`, viewBox: "0 0 150 24", "aria-hidden": "true" },
+    { class: `spark ${className}`, viewBox: "0 0 150 24", "aria-hidden": "true" },
     ...curve(points, measure, { left: 0, right: 150, top: 2, bottom: 22 }),
   );
 
-/** @type {(points: Point[], measure: Measure) => SVGElement} */
-export function chart(points, measure) {
-  const frame = { left: 44, right: 556, top: 10, bottom: 140 };
+/** @type {(points: Point[], measure: Measure, height?: number) => SVGElement} */
+export function chart(points, measure, height = 162) {
+  const frame = { left: 44, right: 556, top: 10, bottom: height - 22 };
   const grid = [0, 0.5, 1].flatMap((share) => {
     const y = frame.bottom - share * (frame.bottom - frame.top);
     const label = compact(share * ceiling(points, measure));
@@ -57,12 +57,12 @@ export function chart(points, measure) {
   });
   /** @type {(point: Point | undefined, x: number, anchor: string) => SVGElement} */
   const time = (point, x, anchor) =>
-    shape("text", { x, y: 158, "text-anchor": anchor }, point ? clock(point.at) : "");
+    shape("text", { x, y: height - 4, "text-anchor": anchor }, point ? clock(point.at) : "");
   return shape(
     "svg",
     {
       class: `chart ${measure}`,
-      viewBox: "0 0 560 162",
+      viewBox: `0 0 560 ${height}`,
       role: "img",
       "aria-label": `The ${measure} over time`,
     },

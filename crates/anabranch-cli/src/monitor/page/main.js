@@ -3,7 +3,7 @@
 /** @import { Overview, Sample } from "./types.js" */
 
 import { clock } from "./format.js";
-import { card, element, link } from "./parts.js";
+import { card, element, link, update } from "./parts.js";
 import { everything, oneGroup, oneStream, samplesCard } from "./views.js";
 
 const PAUSE_MILLIS = 1000;
@@ -24,16 +24,11 @@ async function get(path) {
   return answer;
 }
 
-/** It leaves alone what is unchanged, or selected for copying. @type {(id: string, ...content: Node[]) => void} */
+/** It leaves alone what is selected for copying. @type {(id: string, ...content: Node[]) => void} */
 function show(id, ...content) {
   const [region, selection] = [document.getElementById(id), getSelection()];
-  if (!region || (selection?.type === "Range" && region.contains(selection.anchorNode))) return;
-  content.forEach((node, index) => {
-    const shown = region.childNodes.item(index);
-    if (index >= region.childNodes.length) region.append(node);
-    else if (!shown.isEqualNode(node)) shown.replaceWith(node);
-  });
-  while (region.childNodes.length > content.length) region.lastChild?.remove();
+  if (region && !(selection?.type === "Range" && region.contains(selection.anchorNode)))
+    update(region, content);
 }
 
 /** @type {(title: string, ...lines: string[]) => HTMLElement} */

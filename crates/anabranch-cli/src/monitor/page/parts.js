@@ -22,6 +22,26 @@ export function element(tag, className, ...content) {
   return node;
 }
 
+/**
+ * Makes `content` the children of `parent` with the least change, so that focus, scrolling and clicks survive.
+ * @type {(parent: Element, content: Node[]) => void}
+ */
+export function update(parent, content) {
+  const shown = [...parent.childNodes];
+  content.forEach((node, index) => {
+    const old = shown[index];
+    if (!old) parent.append(node);
+    else if (
+      old instanceof Element &&
+      node instanceof Element &&
+      old.cloneNode().isEqualNode(node.cloneNode())
+    ) {
+      update(old, [...node.childNodes]);
+    } else if (!old.isEqualNode(node)) old.replaceWith(node);
+  });
+  for (const surplus of shown.slice(content.length)) surplus.remove();
+}
+
 /** To a stream, or to one of its groups. @type {(stream: string, group?: string) => HTMLElement} */
 export function link(stream, group) {
   const place = new URLSearchParams(group === undefined ? { stream } : { stream, group });

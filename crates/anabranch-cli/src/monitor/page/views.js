@@ -25,6 +25,9 @@ const secondsBehind = (group) => most(group.partitions, (one) => one.lag_seconds
 /** @type {(group: Group) => number} */
 const deadLettersOf = (group) => sum(group.partitions, (one) => one.dead_letters);
 
+/** @type {(group: Group) => boolean} */
+const isInTrouble = ({ status }) => status === "behind" || status === "stalled";
+
 /** @type {(stream: Stream) => number} */
 const eventsOf = (stream) => sum(stream.partitions, (one) => one.events);
 
@@ -56,7 +59,7 @@ const deadCount = (letters) => element("span", letters ? "bad" : "quiet", count(
 /** @type {(groups: Group[]) => HTMLElement} */
 function groupsCard(groups) {
   /** @type {(group: Group) => number} */
-  const rank = (group) => WORST_FIRST.indexOf(group.status === "working" ? "caught-up" : group.status);
+  const rank = (group) => WORST_FIRST.indexOf(isInTrouble(group) ? group.status : "caught-up");
   /** @type {Column<Group>[]} */
   const columns = [
     { title: "Group", cell: (group) => link(group.stream, group.group) },
@@ -64,7 +67,10 @@ function groupsCard(groups) {
     { title: "Status", cell: (group) => badge(group.status) },
     { title: "Behind by", cell: (group) => duration(secondsBehind(group)), isNumber: true },
     { title: "Lag", cell: (group) => count(lagOf(group)), isNumber: true },
-    { title: "", cell: (group) => sparkline(group.history, "lag") },
+    {
+      title: "",
+      cell: (group) => sparkline(group.history, "lag", isInTrouble(group) ? group.status : "quiet"),
+    },
     { title: "Rate", cell: rateOf, isNumber: true },
     { title: "", cell: (group) => sparkline(group.history, "rate") },
     { title: "Dead letters", cell: (group) => deadCount(deadLettersOf(group)), isNumber: true },
@@ -77,7 +83,7 @@ function groupsCard(groups) {
 /** @type {(overview: Overview) => HTMLElement[]} */
 export function everything({ streams, free_bytes }) {
   const groups = streams.flatMap((stream) => stream.groups);
-  const troubled = groups.filter(({ status }) => status === "behind" || status === "stalled").length;
+  const troubled = groups.filter(isInTrouble).length;
   /** @type {Column<Stream>[]} */
   const columns = [
     { title: "Stream", cell: (stream) => link(stream.name) },
@@ -134,7 +140,7 @@ export function oneStream(stream) {
       tile("Retention", limits.filter(Boolean).join(", ") || "None"),
     ),
     row(
-      card("Rate", "events published per second", chart(stream.history, "rate")),
+      card("Rate", "events published per second", chart(stream.history, "rate", 310)),
       card("Partitions", "skew is a partition's events over the mean", partitionTable),
     ),
     groupsCard(stream.groups),
