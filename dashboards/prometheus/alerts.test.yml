@@ -103,6 +103,19 @@ tests:
             exp_annotations: { summary: Events of s were removed before group b had read them. }
       - { eval_time: 40m, alertname: AnabranchEventsLostToRetention }
 
+  - name: a gap alerts while no member runs, and an old one not after a failed scrape
+    interval: 1m
+    input_series:
+      - { series: 'anabranch_overtaken_events{stream="s",group="a",partition="0"}', values: 0x60 3x60 }
+      - { series: 'anabranch_overtaken_events{stream="s",group="b",partition="0"}', values: 0x120 }
+      - { series: 'anabranch_retention_skipped_total{stream="s",group="b",partition="0"}', values: 5x59 stale 5x60 }
+    alert_rule_test:
+      - eval_time: 75m
+        alertname: AnabranchEventsLostToRetention
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s, group: a }
+            exp_annotations: { summary: Events of s were removed before group a had read them. }
+
   - name: a disk that is low or filling alerts once, however many processes report it
     interval: 1m
     input_series:

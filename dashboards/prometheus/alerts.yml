@@ -56,13 +56,18 @@ groups:
         annotations:
           summary: Group {{ $labels.group }} of {{ $labels.stream }} keeps setting events aside.
 
-      # A member that starts behind retention has counted the gap before it is first scraped.
+      # A member that starts behind retention has counted the gap before it is first scraped. With no
+      # member, only the monitor sees it.
       - alert: AnabranchEventsLostToRetention
         expr: |
           sum by (stream, group) (
-            (anabranch_retention_skipped_total{group!=""} > 0 unless anabranch_retention_skipped_total offset 15m)
+            (
+              anabranch_retention_skipped_total{group!=""} > 0
+              unless last_over_time(anabranch_retention_skipped_total[1d] offset 15m)
+            )
             or increase(anabranch_retention_skipped_total{group!=""}[15m]) > 0
           )
+          or sum by (stream, group) (anabranch_overtaken_events > 0)
         labels:
           severity: critical
         annotations:

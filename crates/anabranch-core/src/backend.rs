@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::{
-    Batch, Bounds, Commit, Error, ErrorKind, Inspection, OutgoingBatch, Result, Start,
+    Batch, Bounds, Commit, Error, ErrorKind, Inspection, NewLimits, OutgoingBatch, Result, Start,
     StorageSettings, StreamLayout, StreamOptions, Timestamp,
 };
 
@@ -88,8 +88,8 @@ pub trait OpenStream: Send + Sync + 'static {
         Ok(self.layout().storage)
     }
 
-    /// Replaces the limits on size and age, and the segment size.
-    async fn set_retention(&self, wanted: StorageSettings) -> Result<()>;
+    /// Changes the limits as one step, so that changes of different limits at once all hold.
+    async fn set_retention(&self, limits: NewLimits) -> Result<()>;
 
     /// Checks all that a partition holds.
     async fn verify(&self, partition: u32) -> Result<Inspection> {

@@ -25,7 +25,9 @@ pub use headers::{HeaderIter, Headers, encode_header};
 pub use inspection::{Finding, Inspection};
 pub use limits::{DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES, MAX_PARTITIONS};
 pub use name::{MAX_NAME_BYTES, NameKind, is_stream_or_companion_name};
-pub use options::{Compression, Durability, StorageSettings, StreamLayout, StreamOptions};
+pub use options::{
+    Compression, Durability, NewLimits, StorageSettings, StreamLayout, StreamOptions,
+};
 pub use outgoing::{BatchBuilder, BodyWriter, OutgoingBatch, PushError};
 pub use partitioner::{Partitioner, PartitionerId, partition_of_sequence};
 pub use pool::BufferPool;

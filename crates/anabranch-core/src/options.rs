@@ -99,6 +99,31 @@ pub struct StorageSettings {
     pub replicas: Option<u32>,
 }
 
+/// New limits for a stream. `None` leaves one as it is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NewLimits {
+    /// The size limit of each partition, or none.
+    pub max_bytes: Option<Option<u64>>,
+    /// The age limit of events, or none.
+    pub max_age: Option<Option<Duration>>,
+    /// The size of the segments that are still to be written.
+    pub segment_bytes: Option<u64>,
+}
+
+impl NewLimits {
+    /// The settings after the change. A new size limit lowers the segment size to the usual one.
+    pub fn applied_to(self, now: StorageSettings) -> StorageSettings {
+        let usual = self.max_bytes.flatten().map(StorageSettings::usual_segment_bytes);
+        let is_too_large = usual.is_some_and(|usual| Some(usual) < now.segment_bytes);
+        StorageSettings {
+            max_bytes: self.max_bytes.unwrap_or(now.max_bytes),
+            max_age: self.max_age.unwrap_or(now.max_age),
+            segment_bytes: self.segment_bytes.or(now.segment_bytes.filter(|_| !is_too_large)),
+            ..now
+        }
+    }
+}
+
 impl StorageSettings {
     /// The segment size that goes with a size limit, if the backend allows it.
     pub fn usual_segment_bytes(max_bytes: u64) -> u64 {

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
-    Bounds, Commit, Inspection, NameKind, Result, StorageSettings, StreamLayout, Timestamp,
+    Bounds, Commit, Inspection, NameKind, NewLimits, Result, StorageSettings, StreamLayout,
+    Timestamp,
 };
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
@@ -13,7 +14,6 @@ use tokio::sync::OnceCell;
 use crate::format::manifest::Manifest;
 use crate::group::{self, LogMembership, notes};
 use crate::partition::{LogReader, LogWriter, Partition};
-use crate::settings::Settings;
 use crate::stream_dir::StreamDir;
 
 /// There is no daemon, so every process that has a stream open applies its limits this often.
@@ -173,10 +173,8 @@ impl OpenStream for LogStream {
         Ok(self.dir().run(|dir| dir.reload_settings()).await?.into())
     }
 
-    async fn set_retention(&self, wanted: StorageSettings) -> Result<()> {
-        let Settings { durability, compression, .. } = self.dir().settings();
-        let settings = Settings { durability, compression, ..Settings::resolve(wanted)? };
-        self.dir().run(move |dir| dir.store_settings(settings)).await?;
+    async fn set_retention(&self, limits: NewLimits) -> Result<()> {
+        self.dir().run(move |dir| dir.change_limits(limits)).await?;
         for number in 0..self.layout().partitions {
             self.apply_retention(&self.partition(number).await?, RETENTION_INTERVAL).await;
         }

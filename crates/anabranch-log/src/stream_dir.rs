@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind, NewLimits, Result};
 use parking_lot::Mutex;
 
 use crate::format::manifest::{self, Manifest};
@@ -24,6 +24,7 @@ pub(crate) struct StreamDir {
 }
 
 pub(crate) const MANIFEST_FILE: &str = "manifest";
+const MANIFEST_LOCK_FILE: &str = "manifest-lock";
 const GROUPS_DIR: &str = "groups";
 
 pub(crate) fn data_path(home: &Path, manifest: &Manifest) -> PathBuf {
@@ -53,9 +54,12 @@ impl StreamDir {
         Ok(settings)
     }
 
-    pub(crate) fn store_settings(&self, settings: Settings) -> Result<()> {
+    pub(crate) fn change_limits(&self, limits: NewLimits) -> Result<()> {
+        let turn = self.host.open_or_create(&self.path.join(MANIFEST_LOCK_FILE))?;
+        turn.lock()?;
+        let mut manifest = self.manifest()?;
+        manifest.settings = Settings::resolve(limits.applied_to(manifest.settings.into()))?;
         // Drafted among the stream's data, so that it cannot land in a later stream of this name.
-        let manifest = Manifest { settings, ..self.manifest()? };
         self.host.replace(&self.path, &self.home.join(MANIFEST_FILE), &manifest.encode())?;
         self.reload_settings().map(drop)
     }

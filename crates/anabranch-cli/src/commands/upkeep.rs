@@ -82,7 +82,7 @@ pub(crate) struct Alter {
     /// The size of the files that are still to be written
     #[arg(long, value_name = "SIZE", group = "change")]
     segment_bytes: Option<ByteSize>,
-    /// Confirm a lower limit, which removes events at once
+    /// Confirm a lower limit, which can remove events at once
     #[arg(long)]
     yes: bool,
 }

@@ -53,6 +53,7 @@ pub(super) enum Status {
     Working,
     Behind,
     Stalled,
+    Overtaken,
 }
 
 /// A partition's commit, and since when events have been waiting behind it.
@@ -68,6 +69,7 @@ impl Standstill {
 
     pub(super) fn status(self, partition: &GroupPartition, now: Instant) -> Status {
         match partition.lag_time() {
+            _ if partition.overtaken_by() > 0 => Status::Overtaken,
             _ if partition.lag() == 0 => Status::CaughtUp,
             lag if lag <= LONGEST_HARMLESS_LAG => Status::Working,
             _ if now - self.1 <= LONGEST_HARMLESS_STANDSTILL => Status::Behind,

@@ -52,6 +52,18 @@ fn a_lower_limit_has_to_be_confirmed() {
     shell.run("stream alter s --max-age 2h --max-bytes none").succeeds();
     shell.run("stream alter s --max-age 1ms --yes").ends_with(2, &["below the minimum"]);
     assert_eq!(limits(), json!([null, 7200.0, 1 << 20]));
+
+    for hours in 3..13 {
+        let changes = [format!("--max-age {hours}h"), format!("--max-bytes {}MiB", 8 * hours)];
+        std::thread::scope(|scope| {
+            for change in &changes {
+                let shell = &shell;
+                scope
+                    .spawn(move || shell.run(&format!("stream alter s --yes {change}")).succeeds());
+            }
+        });
+        assert_eq!(limits(), json!([(8 * hours) << 20, f64::from(hours * 3600), 1 << 20]));
+    }
 }
 
 #[test]

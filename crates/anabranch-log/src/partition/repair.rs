@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::{Inspection, Result, random_u64};
+use anabranch_core::{Inspection, Result};
 
 use super::Partition;
 use super::lock::{Lock, Locked};
@@ -15,6 +15,8 @@ use crate::format::segment::{self, Sequences};
 use crate::format::{chunk, head};
 
 const DAMAGED_DIR: &str = "damaged";
+/// Only the holder of the lock writes it, so the next repair takes over one that was left behind.
+const DRAFT_FILE: &str = ".draft-segment";
 const PIECE_BYTES: u64 = 1 << 20;
 
 impl Partition {
@@ -29,6 +31,29 @@ impl Partition {
         self.with_lock(|_| Ok(inspection)).await
     }
 
+    /// Makes the header that is to be rebuilt agree with the fillers before it. Otherwise a seek
+    /// would pass them, and its reader would not learn of the gap.
+    fn chain(&self, patient: &mut Patient, header: &Wound) -> Result<()> {
+        let (previous, least) = (&mut patient.previous, chunk::HEADER_BYTES as u64);
+        let mut offset = header.offsets.start;
+        let start = segment::encode(0, *previous, &patient.sequences).0.first_chunk_at;
+        // With no room for a filler behind the header, it goes at the end of the segment before.
+        if !header.offsets.is_empty()
+            && start + least > header.bytes.end
+            && let Some(number) = patient.number.checked_sub(1).filter(|_| previous.length > 0)
+        {
+            offset = header.offsets.end;
+            let file = self.host().open(&self.segment_path(number))?;
+            file.write_at(&[&chunk::filler(least as u32, offset, header.until)], previous.length)?;
+            file.sync()?;
+            previous.length += least;
+        }
+        if offset > previous.end_offset {
+            (previous.end_offset, previous.last_timestamp) = (offset, header.until);
+        }
+        Ok(())
+    }
+
     fn mend(&self, patient: &Patient, wounds: &[Wound]) -> Result<()> {
         let (host, path) = (self.host(), self.segment_path(patient.number));
         let old = host.open_if_present(&path)?;
@@ -38,9 +63,9 @@ impl Partition {
                 self.set_aside(patient.number, old, bytes.start..bytes.end.min(size))?;
             }
         }
-        let draft =
-            host.open_or_create(&self.path.join(format!(".draft-{:016x}", random_u64())))?;
+        let draft = host.open_or_create(&self.path.join(DRAFT_FILE))?;
         let writing = || {
+            draft.truncate(0)?;
             old.iter().try_for_each(|old| copy(old, 0..size, &draft))?;
             let within = |wound: &&Wound| patient.length.is_none_or(|end| wound.bytes.start < end);
             wounds.iter().filter(within).try_for_each(|wound| cover(&draft, patient, wound))?;
@@ -75,9 +100,13 @@ impl Lock {
         }
         locked.call_for_recovery()?;
         let partition = locked.partition();
-        let scan = Scan::run(partition, &locked.head, locked.head.synced)?;
-        for patient in &scan.patients {
-            partition.mend(patient, &scan.wounds[patient.wounds.clone()])?;
+        let mut scan = Scan::run(partition, &locked.head, locked.head.tail)?;
+        for patient in &mut scan.patients {
+            let wounds = &scan.wounds[patient.wounds.clone()];
+            if let Some(header) = wounds.first().filter(|wound| wound.bytes.start == 0) {
+                partition.chain(patient, header)?;
+            }
+            partition.mend(patient, wounds)?;
         }
         Ok(scan.inspection())
     }
@@ -111,7 +140,8 @@ fn cover(file: &NamedFile, patient: &Patient, wound: &Wound) -> Result<()> {
         let encode = |sequences, first_chunk_at| {
             segment::encode_from(patient.number, patient.previous, sequences, first_chunk_at)
         };
-        let (none, needed) = (Sequences::new(), if wound.offsets.is_empty() { 0 } else { least });
+        let is_told = wound.offsets.end <= patient.previous.end_offset;
+        let (none, needed) = (Sequences::new(), if is_told { 0 } else { least });
         let fits = encode(&patient.sequences, 0).0.first_chunk_at + needed <= end;
         let sequences = if fits { &patient.sequences } else { &none };
         // A rest that is too short for a filler becomes padding.

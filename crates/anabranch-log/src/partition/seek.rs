@@ -103,7 +103,9 @@ impl Partition {
                 ChunkWalk::new(&place.segment.file, place.position..end, place.end_offset);
             while let Some(chunk) = walk.next()? {
                 if chunk.header.timestamp >= time {
-                    return Ok(chunk.header.first_offset);
+                    // Events that a repair gave up may have been stored since then.
+                    let is_gap = chunk.header.is_filler();
+                    return Ok(if is_gap { place.end_offset } else { chunk.header.first_offset });
                 }
                 place.end_offset = chunk.header.end_offset();
             }

@@ -10,7 +10,7 @@ use super::walk::{ChunkWalk, chunk_error};
 use crate::file::{NamedFile, unless_damaged};
 use crate::format::chunk;
 use crate::format::head::{Head, Tail};
-use crate::format::segment::{EMPTY_BYTES, Previous, Sequences};
+use crate::format::segment::{self, EMPTY_BYTES, Previous, Sequences};
 
 /// How much is searched at a time for the next whole chunk.
 const SEARCH_BYTES: usize = 1 << 20;
@@ -105,8 +105,13 @@ impl<'a> Scan<'a> {
         let file = partition.host().open_if_present(&partition.segment_path(number))?;
         let size = file.as_ref().map_or(Ok(0), NamedFile::size)?;
         let mut length = end.map_or(size, |end| end.length);
-        let (previous, first_wound, sequences) =
-            (self.reached, self.wounds.len(), self.sequences.clone());
+        let (previous, first_wound) = (self.reached, self.wounds.len());
+        if let Some(file) = &file {
+            // They may be whole behind a damaged header, and the oldest segment has the only copy.
+            let bytes = file.read_vec(segment::HEADER_BYTES as u64, SEARCH_BYTES)?;
+            self.sequences.extend(segment::decode_sequences(&bytes).unwrap_or_default());
+        }
+        let sequences = self.sequences.clone();
 
         let mut stop = match self.check_start(number) {
             Ok(first_chunk_at) => self.check_chunks(file.as_ref(), first_chunk_at..length)?,
@@ -210,20 +215,25 @@ impl<'a> Scan<'a> {
         };
         // Its own word comes first, since an event's body could hold what looks like a chunk.
         let header_at = |position| file.read_vec(position, chunk::HEADER_BYTES);
-        if let Ok(size) = chunk::claimed_size(&header_at(start)?)
-            && is_chunk(start + size as u64, &header_at(start + size as u64)?)?
+        let mut claimed = chunk::claimed_size(&header_at(start)?).ok().map(|n| start + n as u64);
+        if let Some(position) = claimed
+            && !is_chunk(position, &header_at(position)?)?
         {
-            return Ok(Some(start + size as u64));
+            claimed = None;
         }
-        for from in (start + chunk::HEADER_BYTES as u64..length).step_by(SEARCH_BYTES) {
+        let searched = start + chunk::HEADER_BYTES as u64..claimed.unwrap_or(length);
+        for from in searched.clone().step_by(SEARCH_BYTES) {
             let bytes = file.read_vec(from, SEARCH_BYTES + chunk::HEADER_BYTES - 1)?;
-            for (position, header) in (from..).zip(bytes.windows(chunk::HEADER_BYTES)) {
-                if is_chunk(position, header)? {
+            for (position, header) in (from..searched.end).zip(bytes.windows(chunk::HEADER_BYTES)) {
+                // A damaged size can point past whole chunks, which then lead up to that place.
+                if is_chunk(position, header)?
+                    && claimed.map_or(Ok(true), |end| is_whole(file, position..end))?
+                {
                     return Ok(Some(position));
                 }
             }
         }
-        Ok(None)
+        Ok(claimed)
     }
 
     fn add_wound(&mut self, bytes: Range<u64>, cause: Error) {
@@ -241,5 +251,15 @@ impl<'a> Scan<'a> {
                 (if index == 0 { wound.offsets.start } else { end }..end, until);
         }
         self.first_open = self.wounds.len();
+    }
+}
+
+fn is_whole(file: &NamedFile, bytes: Range<u64>) -> Result<bool> {
+    let mut walk = ChunkWalk::new(file, bytes, 0);
+    loop {
+        match unless_damaged(walk.next())? {
+            Some(Some(_)) => {}
+            ended => return Ok(ended.is_some()),
+        }
     }
 }

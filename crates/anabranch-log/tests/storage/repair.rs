@@ -16,6 +16,14 @@ fn losses(verification: &Verification) -> Vec<Option<Range<u64>>> {
     verification.damage().iter().map(anabranch::Damage::lost_offsets).collect()
 }
 
+/// How many offsets a reader is told that it has missed.
+async fn skipped(disk: &Disk, start: Start) -> usize {
+    let process = disk.rig.process();
+    let mut reader = process.open().await.reader(start).until_end().await.unwrap();
+    while reader.next().await.transpose().unwrap().is_some() {}
+    process.metric("anabranch_retention_skipped_total", &[]).unwrap_or(0.0) as usize
+}
+
 /// Repairs the three segments, and returns the offsets that went. Every other event must be there
 /// for a reader from any start, and the log must take more.
 async fn repair(disk: &Disk) -> Vec<u64> {
@@ -30,9 +38,14 @@ async fn repair(disk: &Disk) -> Vec<u64> {
     );
 
     let kept = |from| (from..60).filter(|offset| !lost.contains(offset)).map(|offset| offset + 100);
-    for from in [0, 21, 39, 59] {
+    for from in [0, 21, 39, 59].into_iter().chain(lost.first().copied()) {
+        let gap = lost.iter().filter(|&&offset| offset >= from).count();
+        assert_eq!(skipped(disk, Start::Offset(from)).await, gap, "from {from}");
         let (values, outcome) = disk.read_from(Start::Offset(from)).await;
         assert_eq!(outcome.map(|()| values).unwrap(), Vec::from_iter(kept(from)));
+    }
+    if lost.len() < 60 {
+        assert_eq!(skipped(disk, Start::Time(std::time::UNIX_EPOCH)).await, lost.len());
     }
     assert_eq!(disk.read_from(Start::Time(std::time::UNIX_EPOCH)).await.0, Vec::from_iter(kept(0)));
     disk.append(160..161).await.close().await.unwrap();
@@ -59,6 +72,81 @@ async fn a_flipped_bit_costs_its_chunk_and_a_cut_the_rest_of_its_segment() {
             );
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gap_before_a_damaged_header_is_told() {
+    let whole = Disk::with_three_segments().await;
+    for chunks in [0, 18] {
+        for torn_bytes in [0, 9] {
+            let (disk, segments) = (whole.fork(), whole.segments());
+            let length = HEADER_BYTES + chunks * CHUNK_BYTES + torn_bytes;
+            disk.fs.edit(&segments[0], |bytes| bytes.truncate(length));
+            disk.fs.edit(&segments[1], |bytes| bytes[20] ^= 1);
+            assert_eq!(repair(&disk).await, numbers(chunks as u64..20));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_size_that_points_at_a_later_chunk_costs_only_its_own() {
+    let (disk, size) = (Disk::with_three_segments().await, CHUNK_BYTES as u32);
+    disk.fs.edit(&disk.segments()[0], |bytes| {
+        let header = &mut bytes[HEADER_BYTES + CHUNK_BYTES..];
+        let at = header.windows(4).position(|field| field == size.to_le_bytes()).unwrap();
+        header[at..at + 4].copy_from_slice(&(9 * size).to_le_bytes());
+    });
+    assert_eq!(repair(&disk).await, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn whole_events_that_await_their_sync_are_kept() {
+    let running = Disk::with_small_segments(Buffered).await;
+    let _producer = running.append(100..105).await;
+    let disk = running.fork();
+    disk.fs.edit(&disk.file(".segment"), |bytes| {
+        bytes[20] ^= 1;
+        bytes[HEADER_BYTES + 2 * CHUNK_BYTES - 1] ^= 1;
+    });
+    assert_eq!(losses(&disk.open().await.repair().await.unwrap()), [Some(0..0), Some(1..2)]);
+    assert_eq!(disk.values().await, [100, 102, 103, 104]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn producers_are_remembered_behind_the_oldest_header() {
+    let disk = Disk::with(|stream| stream.segment_bytes(1024).max_bytes(2200)).await;
+    let send_once = async |disk: &Disk| {
+        let producer = disk.open().await.producer().name("p").await.unwrap();
+        producer.event(&7).key("k").sequence(1).send().await.unwrap().confirmed().await.unwrap();
+    };
+    send_once(&disk).await;
+    disk.append(100..170).await.close().await.unwrap();
+    let (disk, values) = (disk.fork(), disk.values().await);
+    for segment in disk.segments() {
+        disk.fs.edit(&segment, |bytes| bytes[40] ^= 1);
+    }
+    disk.open().await.repair().await.unwrap();
+    send_once(&disk).await;
+    assert!(!values.contains(&7) && disk.values().await.ends_with(&[169]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_stands_at_damage_or_behind_retention_is_still_described() {
+    let disk = Disk::with_small_segments(Synced).await;
+    disk.append(100..101).await.close().await.unwrap();
+    run_to_end(&disk.open().await, "g").await;
+    disk.append(101..160).await.close().await.unwrap();
+    disk.fs.edit(&disk.segments()[0], |bytes| bytes[HEADER_BYTES + 2 * CHUNK_BYTES - 1] ^= 1);
+    let stream = disk.open().await;
+    let found = stream.describe_group("g").await.unwrap().remove(0);
+    let damage = found.damage().map(anabranch::Error::kind);
+    assert_eq!((found.lag(), found.overtaken_by(), damage), (59, 0, Some(ErrorKind::Damaged)));
+
+    stream.change_retention().max_bytes(Some(2200.into())).apply().await.unwrap();
+    let found = stream.describe_group("g").await.unwrap().remove(0);
+    let gone = 59 - disk.values().await.len() as u64;
+    assert!(gone > 0 && found.damage().is_none());
+    assert_eq!((found.lag(), found.overtaken_by()), (59 - gone, gone));
 }
 
 #[tokio::test(start_paused = true)]

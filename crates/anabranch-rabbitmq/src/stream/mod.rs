@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
-    Bounds, Commit, Error, ErrorKind, Inspection, Result, StorageSettings, StreamLayout, Timestamp,
+    Bounds, Commit, Error, ErrorKind, Inspection, NewLimits, Result, StreamLayout, Timestamp,
 };
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -111,14 +111,12 @@ impl OpenStream for RabbitStream {
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
-        let mut groups = Vec::new();
-        // The catalog also has the groups of earlier streams of this name.
-        for group in self.catalog().groups(&self.topology.name).await? {
-            if self.has_commits(&group).await? {
-                groups.push(group);
-            }
-        }
-        Ok(groups)
+        // The catalog also has deleted groups, and those of earlier streams of this name.
+        let listed = self.catalog().groups(&self.topology.name).await?;
+        let checks = listed.into_iter().map(|group| async move {
+            Ok::<_, Error>(self.has_commits(&group).await?.then_some(group))
+        });
+        Ok(futures_util::future::try_join_all(checks).await?.into_iter().flatten().collect())
     }
 
     async fn committed(&self, group: &str, partition: u32) -> Result<Option<Commit>> {
@@ -155,7 +153,7 @@ impl OpenStream for RabbitStream {
         first.keep_note(IDENTITY_NOTE, identity).await.map(|()| identity)
     }
 
-    async fn set_retention(&self, _: StorageSettings) -> Result<()> {
+    async fn set_retention(&self, _: NewLimits) -> Result<()> {
         let advice = "on RabbitMQ, a policy with max-length-bytes or max-age changes retention";
         Err(Error::new(ErrorKind::Unsupported, advice))
     }

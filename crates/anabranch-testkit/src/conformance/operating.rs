@@ -44,7 +44,9 @@ pub async fn a_monitor_follows_a_group_that_has_no_members(rig: &Rig) {
         let line = page.lines().find(|line| line.starts_with(&own))?;
         line.rsplit(' ').next()?.parse::<f64>().ok()
     };
+    stream.group("g").start(Start::Next).for_each(async |_| Ok(())).run_to_end().await.unwrap();
     publish(&stream, 0..10).await;
+    assert_eq!(series("overtaken_events").await, Some(0.0));
     let pipeline = stream.group("g").dead_letters().try_map(rejecting(&[3, 4]));
     pipeline.for_each(async |_| Ok(())).run_to_end().await.unwrap();
     assert_eq!((series("lag_events").await, series("lag_seconds").await), (Some(0.0), Some(0.0)));

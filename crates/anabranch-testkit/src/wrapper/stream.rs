@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
-    Batch, Bounds, Commit, Error, Inspection, OutgoingBatch, Result, Span, StorageSettings,
-    StreamLayout, Timestamp,
+    Batch, Bounds, Commit, Error, Inspection, NewLimits, OutgoingBatch, Result, Span,
+    StorageSettings, StreamLayout, Timestamp,
 };
 use async_trait::async_trait;
 use tokio::time::Instant;
@@ -79,8 +79,8 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         self.inner.storage().await
     }
 
-    async fn set_retention(&self, wanted: StorageSettings) -> Result<()> {
-        self.inner.set_retention(wanted).await
+    async fn set_retention(&self, limits: NewLimits) -> Result<()> {
+        self.inner.set_retention(limits).await
     }
 
     async fn verify(&self, partition: u32) -> Result<Inspection> {

@@ -81,6 +81,8 @@ pub(crate) const END_OFFSET: Metric =
     metric("anabranch_end_offset", "One above the offset of the partition's last event.");
 pub(crate) const STORED_EVENTS: Metric =
     metric("anabranch_stored_events", "Events that the partition holds.");
+pub(crate) const OVERTAKEN_EVENTS: Metric =
+    metric("anabranch_overtaken_events", "Events after the commit that retention has removed.");
 pub(crate) const DEAD_LETTERS: Metric =
     metric("anabranch_dead_letters", "Dead letters that wait to be redriven.");
 

@@ -116,9 +116,14 @@ impl Monitor {
         let groups: BTreeSet<_> =
             groups.into_iter().chain(watched.into_iter().flatten().cloned()).collect();
         for group in groups {
+            let of_group = |error: Error| error.context(format_args!("group {group:?}"));
             match self.survey_group(&stream, &survey.info, &group, listed).await {
-                Ok(group) => survey.groups.push(group),
-                Err(error) => failures.push(error.context(format_args!("group {group:?}"))),
+                Ok(found) => {
+                    let damage = found.partitions.iter().filter_map(|one| one.damage().cloned());
+                    failures.extend(damage.map(of_group));
+                    survey.groups.push(found);
+                }
+                Err(error) => failures.push(of_group(error)),
             }
         }
         (Some(survey), failures)

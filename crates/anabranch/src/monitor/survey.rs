@@ -40,7 +40,7 @@ impl Survey {
         &self.streams
     }
 
-    /// Why the backend, a stream or a group is missing from it.
+    /// Why the backend, a stream or a group is missing from it, or cannot be read on.
     pub fn failures(&self) -> &[Error] {
         &self.failures
     }
@@ -93,6 +93,7 @@ impl StreamSurvey {
                 labels.gauge(catalog::COMMITTED_OFFSET).set(committed);
                 labels.gauge(catalog::LAG_EVENTS).set(partition.lag() as f64);
                 labels.gauge(catalog::LAG_SECONDS).set(partition.lag_time());
+                labels.gauge(catalog::OVERTAKEN_EVENTS).set(partition.overtaken_by() as f64);
                 labels.gauge(catalog::DEAD_LETTERS).set(dead_letters as f64);
             }
         }

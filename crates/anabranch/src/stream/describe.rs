@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Bounds, Commit, Compression, Durability, Result, StorageSettings};
+use anabranch_core::{
+    Bounds, Commit, Compression, Durability, Error, ErrorKind, Result, StorageSettings,
+};
 
 use super::SharedStream;
 
@@ -98,6 +100,8 @@ pub struct GroupPartition {
     committed: Option<u64>,
     lag: u64,
     lag_time: Duration,
+    overtaken_by: u64,
+    damage: Option<Error>,
 }
 
 impl GroupPartition {
@@ -119,6 +123,18 @@ impl GroupPartition {
     /// The age of the first event after the commit, or zero if there is none.
     pub fn lag_time(&self) -> Duration {
         self.lag_time
+    }
+
+    /// How many events after the commit retention has removed: an upper bound where offsets have
+    /// gaps. It is 0 again once a member has passed them.
+    pub fn overtaken_by(&self) -> u64 {
+        self.overtaken_by
+    }
+
+    /// Why the first event after the commit cannot be read. The [`lag_time`](Self::lag_time) is then
+    /// the age of the one before, or zero if that cannot be read either.
+    pub fn damage(&self) -> Option<&Error> {
+        self.damage.as_ref()
     }
 }
 
@@ -161,7 +177,20 @@ async fn group_partition(
         None => stream.backend.bounds(partition).await?,
     };
     let position = commit.map_or(0, |commit| commit.resume_at);
-    let oldest = stream.next_timestamp(partition, position, bounds).await?;
+    let stored_at = |position| stream.next_timestamp(partition, position, bounds);
+    let (oldest, damage) = match stored_at(position).await {
+        Err(damage) if damage.kind() == ErrorKind::Damaged => {
+            let damage = damage.on_partition(stream.name(), partition);
+            (stored_at(position.saturating_sub(1)).await.unwrap_or(None), Some(damage))
+        }
+        found => (found?, None),
+    };
     let lag_time = oldest.map_or(Duration::ZERO, |stored_at| stream.now().since(stored_at));
-    Ok(GroupPartition { partition, committed, lag: bounds.lag_from(position), lag_time })
+    // Offsets before the first event need not be gone, where some are not events'.
+    let overtaken_by = match commit.is_some() && position < bounds.first {
+        true => stream.backend.first_offset(partition).await?.saturating_sub(position),
+        false => 0,
+    };
+    let lag = bounds.lag_from(position);
+    Ok(GroupPartition { partition, committed, lag, lag_time, overtaken_by, damage })
 }

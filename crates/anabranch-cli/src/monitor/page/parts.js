@@ -13,6 +13,7 @@ const STATUSES = {
   working: ["Working", "The oldest waiting event is under 30 s old."],
   behind: ["Behind", "Events have been waiting for over 30 s."],
   stalled: ["Stalled", "Events wait and the commit stands still: no member, or one that is stuck or parked."],
+  overtaken: ["Overtaken", "Retention has removed events that the group had not read."],
 };
 
 /** @type {(tag: string, className: string, ...content: Content[]) => HTMLElement} */

@@ -26,7 +26,7 @@ export interface Partition {
   bytes: number | null;
 }
 
-export type Status = "caught-up" | "working" | "behind" | "stalled";
+export type Status = "caught-up" | "working" | "behind" | "stalled" | "overtaken";
 
 export interface Group {
   stream: string;

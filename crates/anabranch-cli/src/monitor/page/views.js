@@ -8,7 +8,7 @@ import { count, duration, moment, rate, size } from "./format.js";
 import { badge, bar, card, element, link, row, table, tile } from "./parts.js";
 
 /** @type {Status[]} */
-const WORST_FIRST = ["stalled", "behind", "working", "caught-up"];
+const WORST_FIRST = ["overtaken", "stalled", "behind", "working", "caught-up"];
 
 /** @type {<T>(items: T[], of: (item: T) => number) => number} */
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
@@ -26,7 +26,7 @@ const secondsBehind = (group) => most(group.partitions, (one) => one.lag_seconds
 const deadLettersOf = (group) => sum(group.partitions, (one) => one.dead_letters);
 
 /** @type {(group: Group) => boolean} */
-const isInTrouble = ({ status }) => status === "behind" || status === "stalled";
+const isInTrouble = ({ status }) => status !== "working" && status !== "caught-up";
 
 /** @type {(stream: Stream) => number} */
 const eventsOf = (stream) => sum(stream.partitions, (one) => one.events);
