@@ -186,7 +186,7 @@ pub trait Writer: Send + 'static {
     /// whether anything may have been stored. Callers wait for it to end, so that order holds.
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()>;
 
-    /// The highest sequence stored under this writer's producer name.
+    /// The highest sequence stored under this writer's producer name, as durably as the backend can.
     async fn last_sequence(&mut self) -> Result<Option<u64>>;
 
     /// Whether [`sync`](Self::sync) would make anything that this writer has stored more durable.

@@ -98,7 +98,15 @@ impl Host {
     pub(crate) fn ensure_dir(&self, path: &Path) -> Result<()> {
         let Some(parent) = path.parent() else { return Ok(()) };
         if self.exists(path)? {
-            return Ok(());
+            // Its creator may have been cut off before this sync. A parent that we may not read, or
+            // whose file system takes no syncs, has nothing of ours.
+            use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+            let is_foreign =
+                |kind| matches!(kind, PermissionDenied | ReadOnlyFilesystem | InvalidInput);
+            return match self.fs.sync_dir(parent) {
+                Err(error) if !is_foreign(error.kind()) => Err(failed("sync", parent)(error)),
+                _ => Ok(()),
+            };
         }
         self.ensure_dir(parent)?;
         self.create_dir_if_absent(path)?;

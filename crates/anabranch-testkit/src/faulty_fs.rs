@@ -1,4 +1,4 @@
-//! A file system in memory whose calls a test can watch and fail.
+//! A file system in memory whose calls a test can watch and fail, and whose power it can cut.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use anabranch_log::fs::{File, FileSystem, MemoryFs, OnChange, OpenMode, Watch};
 use parking_lot::Mutex;
+
+use crate::journal::{Change, Journal, Node};
 
 /// A call that changes or reads the file system.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +39,48 @@ struct State {
     hook: Option<Arc<Hook>>,
     free_bytes: Option<u64>,
     reboots: u64,
+    journal: Option<Journal>,
 }
 
 impl FaultyFs {
-    /// Runs `hook` before every call. An error takes the call's place.
+    /// One that keeps every change, so that it can be rewound and lose power.
+    pub fn recording() -> Self {
+        Self::showing(Journal::default(), 0)
+    }
+
+    fn showing(journal: Journal, reboots: u64) -> Self {
+        let fs = Self::default();
+        for (path, contents) in journal.image() {
+            match contents {
+                Some(contents) => fs.edit(&path, |empty| *empty = contents),
+                None => fs.files.create_dir(&path).unwrap(),
+            }
+        }
+        *fs.state.lock() = State { reboots, journal: Some(journal), ..State::default() };
+        fs
+    }
+
+    /// How many changes and syncs it has recorded.
+    pub fn changes(&self) -> usize {
+        self.state.lock().journal.as_ref().unwrap().len()
+    }
+
+    /// Another file system, as this one was after so many changes. What was unsynced still is.
+    #[must_use]
+    pub fn rewound(&self, changes: usize) -> Self {
+        let state = self.state.lock();
+        Self::showing(state.journal.as_ref().unwrap().rewound(changes), state.reboots)
+    }
+
+    /// Another file system, as this one may be found after a loss of power.
+    #[must_use]
+    pub fn after_power_loss(&self, seed: u64) -> Self {
+        let (state, mut rng) = (self.state.lock(), fastrand::Rng::with_seed(seed));
+        Self::showing(state.journal.as_ref().unwrap().after_power_loss(&mut rng), state.reboots + 1)
+    }
+
+    /// Runs `hook` before every call. An error takes the call's place, but a write that fails with
+    /// `WriteZero` has written half of its bytes.
     pub fn before_each(
         &self,
         hook: impl Fn(FileCall, &Path) -> io::Result<()> + Send + Sync + 'static,
@@ -115,6 +155,14 @@ impl FaultyFs {
         file.write_at(&[&contents], 0).unwrap();
     }
 
+    fn record<T>(&self, note: impl FnOnce(&mut Journal) -> T) -> Option<T> {
+        self.state.lock().journal.as_mut().map(note)
+    }
+
+    fn record_removal(&self, path: &Path) {
+        self.record(|journal| journal.record(Change::Unlink(journal.entry(path))));
+    }
+
     fn admit(&self, call: FileCall, path: &Path) -> io::Result<&MemoryFs> {
         let hook = self.state.lock().hook.clone();
         hook.map_or(Ok(()), |hook| hook(call, path)).map(|()| &self.files)
@@ -124,11 +172,15 @@ impl FaultyFs {
 impl FileSystem for FaultyFs {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
         let file = self.admit(FileCall::Open, path)?.open(path, mode)?;
-        Ok(Box::new(FaultyFile { file, fs: self.clone(), path: path.into() }))
+        let node =
+            self.record(|journal| journal.node(path).unwrap_or_else(|| journal.create(path, true)));
+        Ok(Box::new(FaultyFile { file, fs: self.clone(), path: path.into(), node }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        self.admit(FileCall::CreateDir, path)?.create_dir(path)
+        self.admit(FileCall::CreateDir, path)?.create_dir(path)?;
+        self.record(|journal| journal.create(path, false));
+        Ok(())
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -140,19 +192,26 @@ impl FileSystem for FaultyFs {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.admit(FileCall::Rename, from)?.rename(from, to)
+        self.admit(FileCall::Rename, from)?.rename(from, to)?;
+        self.record(|journal| {
+            let node = journal.node(from).unwrap();
+            journal.record(Change::Rename(journal.entry(from), journal.entry(to), node));
+        });
+        Ok(())
     }
 
     fn remove_file(&self, path: &Path) -> io::Result<()> {
-        self.admit(FileCall::Remove, path)?.remove_file(path)
+        self.admit(FileCall::Remove, path)?.remove_file(path).map(|()| self.record_removal(path))
     }
 
     fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
-        self.admit(FileCall::Remove, path)?.remove_dir_all(path)
+        self.admit(FileCall::Remove, path)?.remove_dir_all(path).map(|()| self.record_removal(path))
     }
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
-        self.admit(FileCall::SyncDir, path)?.sync_dir(path)
+        self.admit(FileCall::SyncDir, path)?.sync_dir(path)?;
+        self.record(|journal| journal.record(Change::Sync(journal.node(path).unwrap())));
+        Ok(())
     }
 
     fn free_bytes(&self, _: &Path) -> io::Result<Option<u64>> {
@@ -176,9 +235,14 @@ struct FaultyFile {
     file: Box<dyn File>,
     fs: FaultyFs,
     path: PathBuf,
+    node: Option<Node>,
 }
 
 impl FaultyFile {
+    fn record(&self, change: impl FnOnce(Node) -> Change) {
+        self.fs.record(|journal| self.node.map(|node| journal.record(change(node))));
+    }
+
     fn admit(&self, call: FileCall) -> io::Result<&dyn File> {
         self.fs.admit(call, &self.path).map(|_| &*self.file)
     }
@@ -190,7 +254,17 @@ impl File for FaultyFile {
     }
 
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {
-        self.admit(FileCall::Write)?.write_at(parts, position)
+        let (admitted, mut bytes) = (self.admit(FileCall::Write).map(drop), parts.concat());
+        match &admitted {
+            Ok(()) => {}
+            Err(short) if short.kind() == io::ErrorKind::WriteZero => {
+                bytes.truncate(bytes.len() / 2)
+            }
+            Err(_) => return admitted,
+        }
+        self.file.write_at(&[&bytes], position)?;
+        self.record(|node| Change::Write(node, position as usize, bytes));
+        admitted
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -198,11 +272,15 @@ impl File for FaultyFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.admit(FileCall::Truncate)?.truncate(size)
+        self.admit(FileCall::Truncate)?.truncate(size)?;
+        self.record(|node| Change::Truncate(node, size as usize));
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.admit(FileCall::Sync)?.sync()
+        let outcome = self.admit(FileCall::Sync).and_then(File::sync);
+        self.record(if outcome.is_ok() { Change::Sync } else { Change::FailedSync });
+        outcome
     }
 
     fn lock(&self) -> io::Result<()> {

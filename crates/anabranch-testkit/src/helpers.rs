@@ -17,6 +17,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 const KEYS: u64 = 97;
 
+/// Whether a test that takes a sample should try everything, as under `scripts/test-long`.
+pub fn is_long_run() -> bool {
+    std::env::var_os("ANABRANCH_TEST_LONG").is_some()
+}
+
 /// Waits until `holds`.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let began = Instant::now();

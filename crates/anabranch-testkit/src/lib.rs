@@ -7,6 +7,7 @@ pub mod conformance;
 mod faults;
 mod faulty_fs;
 mod helpers;
+mod journal;
 mod proxy;
 mod rig;
 mod seen;

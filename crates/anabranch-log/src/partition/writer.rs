@@ -85,7 +85,14 @@ impl Writer for LogWriter {
 
     async fn last_sequence(&mut self) -> Result<Option<u64>> {
         let Some(producer) = self.producer.clone() else { return Ok(None) };
-        self.partition.with_lock(move |locked| locked.last_sequence(&producer)).await
+        let asking = move |locked: &mut Locked| Ok((locked.last_sequence(&producer)?, locked.head));
+        let (last, head) = self.partition.with_lock(asking).await?;
+        // The caller takes those events for stored, and their writer may have died before its sync.
+        if last.is_some() && head.tail.is_past(&head.synced) {
+            self.losses_seen.get_or_insert(head.losses);
+            self.sync().await?;
+        }
+        Ok(last)
     }
 
     fn needs_sync(&self) -> bool {

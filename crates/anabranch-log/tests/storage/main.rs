@@ -6,9 +6,11 @@ mod damage;
 mod directory;
 mod failing_disk;
 mod model;
+mod power_loss;
 mod recovery;
 mod repair;
 mod retention;
+mod workload;
 
 use std::ops::Range;
 use std::path::PathBuf;

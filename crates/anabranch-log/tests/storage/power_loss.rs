@@ -1,0 +1,173 @@
+//! A crash or a failing call at every step of a workload, and damage to every file of it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anabranch::Durability::{self, Buffered, Synced};
+use anabranch_log::fs::FileSystem;
+use anabranch_testkit::{FaultyFs, FileCall, Rig, bounded, is_long_run, stored};
+
+use crate::workload::{ROUNDS, Workload};
+
+/// A quick run takes the first steps, which create the directory, and a sample of the others.
+fn steps(count: usize, sample: usize) -> impl Iterator<Item = usize> {
+    let stride = if is_long_run() { 1 } else { count.div_ceil(sample) };
+    (0..=count).filter(move |step| *step < 3 || step % stride == 0)
+}
+
+/// On a runtime of its own, so that nothing of it lives on, and named if it fails.
+fn trial<T>(name: std::fmt::Arguments<'_>, work: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_all().start_paused(true).build().unwrap();
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(work)));
+    outcome.unwrap_or_else(|_| panic!("failed: {name}"))
+}
+
+fn whole_run(durability: Durability) -> Workload {
+    let whole = Workload::new(durability);
+    trial(format_args!("with no fault"), whole.recover_whole());
+    whole
+}
+
+/// Loses power after each change, and again while recovering from that or from a kill.
+fn crash_everywhere(durability: Durability) {
+    let (whole, mut states) = (whole_run(durability), 0);
+    for at in steps(whole.fs.changes(), 30) {
+        for seed in (0..if is_long_run() { 5 } else { 2 }).map(|n| 5 * at as u64 + n) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let first = match seed % 5 {
+                1 => whole.killed_after(at),
+                _ => whole.killed_after(at).after_power_loss(seed),
+            };
+            let start = first.fs.changes();
+            trial(format_args!("change {at}, seed {seed}"), first.recover_whole());
+
+            // Recovery comes first, so early moments are the likelier ones.
+            let later = start + (rng.f64().powi(3) * (first.fs.changes() - start) as f64) as usize;
+            let second = first.killed_after(later).after_power_loss(rng.u64(..));
+            trial(
+                format_args!("change {at}, seed {seed}, and then {later}"),
+                second.recover_whole(),
+            );
+            states += 2;
+        }
+    }
+    println!("{durability:?}: {states} crash states over {} changes", whole.fs.changes());
+}
+
+#[test]
+fn nothing_confirmed_is_lost_when_synced() {
+    crash_everywhere(Synced);
+}
+
+#[test]
+fn a_clean_prefix_is_left_when_buffered() {
+    crash_everywhere(Buffered);
+}
+
+/// Its events are confirmed again as duplicates, with no append that would sync them.
+#[tokio::test(start_paused = true)]
+async fn what_a_killed_producer_left_unsynced_is_synced_for_its_successor() {
+    let disk = FaultyFs::recording();
+    let send_once = async |disk: &FaultyFs| {
+        let builder = Rig::on(disk.clone()).named("s").builder().partitions(1);
+        let stream = builder.durability(Buffered).create().await.unwrap();
+        let producer = stream.producer().name("p").await.unwrap();
+        producer.event(&7).key("k").sequence(1).send().await.unwrap().confirmed().await.unwrap();
+        producer
+    };
+    let _killed = send_once(&disk).await;
+    let disk = disk.rewound(disk.changes());
+    send_once(&disk).await.close().await.unwrap();
+    for seed in 0..20 {
+        let stream = Rig::on(disk.after_power_loss(seed)).named("s").open().await;
+        assert_eq!(stored(&stream).await.values(), [7]);
+    }
+}
+
+/// Fails the call with this number among those that write or sync, and counts them.
+fn fail_call(workload: &Workload, failing: usize, kind: io::ErrorKind) -> Arc<AtomicUsize> {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&calls);
+    workload.fs.before_each(move |call, _| {
+        let is_counted = !matches!(call, FileCall::Open | FileCall::Read);
+        let is_hit = is_counted && counted.fetch_add(1, Ordering::Relaxed) == failing;
+        if is_hit { Err(kind.into()) } else { Ok(()) }
+    });
+    calls
+}
+
+/// What the failure has left must hold up to a loss of power, before and after the work goes on.
+fn fail_everywhere(durability: Durability) {
+    let (counted, mut trials, mut reported) = (Workload::new(durability), 0, 0);
+    let calls = fail_call(&counted, usize::MAX, io::ErrorKind::Other);
+    trial(format_args!("with no fault"), counted.run(ROUNDS)).unwrap();
+    for failing in steps(calls.load(Ordering::Relaxed) - 1, 12) {
+        for kind in [io::ErrorKind::Other, io::ErrorKind::StorageFull, io::ErrorKind::WriteZero] {
+            let (workload, name) = (Workload::new(durability), format!("call {failing}, {kind}"));
+            fail_call(&workload, failing, kind);
+            let outcome = trial(format_args!("{name}"), bounded(workload.run(ROUNDS)));
+            workload.fs.heal();
+            let at_once = workload.after_power_loss(trials);
+            trial(format_args!("{name}, then a loss of power"), at_once.recover_whole());
+            trial(format_args!("{name}, then another run"), workload.recover_whole());
+            let at_last = workload.after_power_loss(trials);
+            trial(format_args!("{name}, another run and a loss of power"), at_last.recover_whole());
+            (trials, reported) = (trials + 1, reported + u64::from(outcome.is_err()));
+        }
+    }
+    assert!(reported > 0, "no failure has reached the workload");
+    println!("{durability:?}: {trials} failed calls, of which {reported} ended the run");
+}
+
+#[test]
+fn no_failing_call_breaks_a_promise_when_synced() {
+    fail_everywhere(Synced);
+}
+
+#[test]
+fn no_failing_call_breaks_a_promise_when_buffered() {
+    fail_everywhere(Buffered);
+}
+
+/// The work then gives the right results, or an error that names the file.
+#[test]
+fn no_damage_to_any_file_gives_a_wrong_result() {
+    let (whole, mut trials, mut refused) = (Workload::new(Synced), 0, 0);
+    trial(format_args!("with no fault"), whole.run(ROUNDS - 1)).unwrap();
+    for path in whole.fs.find("") {
+        let bytes = whole.fs.read(&path);
+        // Heads and commits are mostly padding.
+        let used = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] != 0));
+        let places = if is_long_run() { 64 } else { 1 };
+        let places = fastrand::Rng::with_seed(bytes.len() as u64).choose_multiple(used, places);
+        let harms = places.into_iter().flat_map(|at| [Harm::Flip(at), Harm::Cut(at)]);
+        // A note that is gone looks like one that was never written: see docs/guarantees.md.
+        let removal = (!path.to_str().unwrap().ends_with("~state")).then_some(Harm::Remove);
+        for harm in harms.chain([Harm::Cut(0)]).chain(removal) {
+            let damaged = whole.killed_after(whole.fs.changes());
+            match harm {
+                Harm::Flip(at) => damaged.fs.edit(&path, |bytes| bytes[at] ^= 1 << (at % 8)),
+                Harm::Cut(at) => damaged.fs.edit(&path, |bytes| bytes.truncate(at)),
+                Harm::Remove => damaged.fs.remove_file(&path).unwrap(),
+            }
+            damaged.allow_repeats();
+            if let Err(error) = trial(format_args!("{harm:?} of {path:?}"), damaged.recover()) {
+                let is_named = error.to_string().contains(path.to_str().unwrap());
+                assert!(is_named, "{harm:?} of {path:?}: {error:?}");
+                refused += 1;
+            }
+            trials += 1;
+        }
+    }
+    assert!(refused > 0, "no damage was noticed");
+    println!("{trials} damaged files, of which {refused} gave an error");
+}
+
+#[derive(Debug)]
+enum Harm {
+    Flip(usize),
+    Cut(usize),
+    Remove,
+}
