@@ -5,6 +5,7 @@
 mod damage;
 mod directory;
 mod failing_disk;
+mod fixtures;
 mod model;
 mod power_loss;
 mod recovery;
