@@ -110,7 +110,7 @@ pub(crate) fn decode_all_as_bincode<T: DeserializeOwned>(
     bytes: &[u8],
     config: impl Config,
 ) -> Result<T, BoxError> {
-    match bincode::serde::decode_from_slice(bytes, config)? {
+    match crate::bincode_reader::decode(bytes, config)? {
         (value, used) if used == bytes.len() => Ok(value),
         // Bincode has no field names, so this is the only sign that the type has changed.
         (_, used) => Err(format!("the type takes only {used} of the {} bytes", bytes.len()).into()),

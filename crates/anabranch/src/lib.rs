@@ -41,6 +41,7 @@
 //! [`tracing`](https://docs.rs/tracing); the library installs no logger, signal handler or global
 //! metrics recorder.
 
+mod bincode_reader;
 mod client;
 mod codec;
 mod companion;

@@ -46,6 +46,35 @@ async fn bincode_refuses_left_over_bytes_and_forged_lengths() {
     assert_fails(forged.await, ErrorKind::Decode, &["offset 0"]);
 }
 
+#[tokio::test]
+async fn json_that_is_nested_100_000_deep_is_refused() {
+    let deep = anabranch::Bytes::from("[".repeat(100_000) + &"]".repeat(100_000));
+    let decoded = convert(&deep, StreamBuilder::bytes, StreamBuilder::json::<serde_json::Value>);
+    assert_fails(decoded.await, ErrorKind::Decode, &["offset 0", "recursion limit"]);
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum Chain {
+    End(String),
+    Link(Box<Chain>),
+}
+
+#[tokio::test]
+async fn bincode_refuses_nesting_that_would_overflow_the_stack() {
+    use StreamBuilder as With;
+    let chain = |links, rest: &[u8]| anabranch::Bytes::from([&vec![1; links], rest].concat());
+    let decode = async |body| convert(&body, With::bytes, With::bincode::<Chain>).await;
+    let whole = decode(chain(200, b"\0\x02ok")).await.unwrap();
+    assert_eq!(convert(&whole, With::bincode, With::bytes).await.unwrap(), chain(200, b"\0\x02ok"));
+    for (links, rest, cause) in [
+        (500_000, &b"\0\x02ok"[..], "nested too deeply"),
+        (200, b"\0\x02ok!", "only 204 of the 205 bytes"),
+        (200, b"\0\xfd\0\0\0\0\0\0\0\x10", "offset 0"),
+    ] {
+        assert_fails(decode(chain(links, rest)).await, ErrorKind::Decode, &[cause]);
+    }
+}
+
 struct Moody;
 
 impl Codec<u8> for Moody {

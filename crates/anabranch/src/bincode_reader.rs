@@ -1,0 +1,60 @@
+//! Bincode has no limit on nesting, so a recursive type and a forged body would overflow the stack,
+//! which ends the process. Every level reads a byte, so the reader can tell.
+
+use bincode::BorrowDecode;
+use bincode::config::Config;
+use bincode::de::read::{BorrowReader, Reader};
+use bincode::de::{Decoder, DecoderImpl};
+use bincode::error::DecodeError;
+use bincode::serde::BorrowCompat;
+use serde::de::DeserializeOwned;
+
+/// A quarter of what tokio's and rayon's threads have.
+const STACK_BYTES: usize = 512 << 10;
+
+/// A body this short cannot nest deeper than JSON may.
+const HARMLESS_BYTES: usize = 128;
+
+/// The value, and how many bytes it has taken.
+#[inline]
+pub(crate) fn decode<T: DeserializeOwned>(
+    bytes: &[u8],
+    config: impl Config,
+) -> Result<(T, usize), DecodeError> {
+    if bytes.len() <= HARMLESS_BYTES {
+        return bincode::serde::decode_from_slice(bytes, config);
+    }
+    let reader = ShallowReader { rest: bytes, stack_start: stack_position() };
+    let mut decoder = DecoderImpl::new(reader, config, ());
+    let BorrowCompat(value) = BorrowCompat::borrow_decode(&mut decoder)?;
+    Ok((value, bytes.len() - decoder.reader().rest.len()))
+}
+
+struct ShallowReader<'a> {
+    rest: &'a [u8],
+    stack_start: usize,
+}
+
+#[inline]
+fn stack_position() -> usize {
+    let local = 0_u8;
+    (&raw const local).addr()
+}
+
+impl Reader for ShallowReader<'_> {
+    #[inline]
+    fn read(&mut self, bytes: &mut [u8]) -> Result<(), DecodeError> {
+        self.take_bytes(bytes.len()).map(|taken| bytes.copy_from_slice(taken))
+    }
+}
+
+impl<'a> BorrowReader<'a> for ShallowReader<'a> {
+    #[inline]
+    fn take_bytes(&mut self, length: usize) -> Result<&'a [u8], DecodeError> {
+        if self.stack_start.abs_diff(stack_position()) > STACK_BYTES {
+            return Err(DecodeError::Other("the value is nested too deeply"));
+        }
+        let missing = length.saturating_sub(self.rest.len());
+        self.rest.split_off(..length).ok_or(DecodeError::UnexpectedEnd { additional: missing })
+    }
+}
