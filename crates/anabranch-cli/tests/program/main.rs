@@ -4,6 +4,7 @@
 
 mod consuming;
 mod files;
+mod limits;
 mod managing;
 mod monitoring;
 mod operating;
