@@ -258,7 +258,7 @@ impl File for FaultyFile {
         match &admitted {
             Ok(()) => {}
             Err(short) if short.kind() == io::ErrorKind::WriteZero => {
-                bytes.truncate(bytes.len() / 2)
+                bytes.truncate(bytes.len() / 2);
             }
             Err(_) => return admitted,
         }
