@@ -100,7 +100,7 @@ impl Lock {
         }
         locked.call_for_recovery()?;
         let partition = locked.partition();
-        let mut scan = Scan::run(partition, &locked.head, locked.head.tail)?;
+        let mut scan = Scan::run(partition, &locked.head)?;
         for patient in &mut scan.patients {
             let wounds = &scan.wounds[patient.wounds.clone()];
             if let Some(header) = wounds.first().filter(|wound| wound.bytes.start == 0) {

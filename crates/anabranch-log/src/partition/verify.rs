@@ -53,7 +53,7 @@ impl Partition {
         loop {
             let head = self.head().await?;
             let scanning = self.run(move |partition| {
-                let mut scan = Scan::run(partition, &head, head.tail)?;
+                let mut scan = Scan::run(partition, &head)?;
                 // What retention or recovery has removed meanwhile looks like damage.
                 let now = partition.live_head()?.filter(|now| now.epoch == head.epoch);
                 now.inspect(|now| {
@@ -69,11 +69,11 @@ impl Partition {
 }
 
 impl<'a> Scan<'a> {
-    pub(super) fn run(partition: &'a Partition, head: &Head, end: Tail) -> Result<Self> {
+    pub(super) fn run(partition: &'a Partition, head: &Head) -> Result<Self> {
         let (end_offset, total_bytes) = (head.removed_offsets, head.removed_bytes);
         let mut scan = Self {
             partition,
-            end,
+            end: head.tail,
             reached: Previous { end_offset, total_bytes, ..Previous::default() },
             sequences: Sequences::new(),
             events: 0,
@@ -81,7 +81,7 @@ impl<'a> Scan<'a> {
             patients: Vec::new(),
             first_open: 0,
         };
-        (head.first_segment..=end.segment).try_for_each(|number| scan.check_segment(number))?;
+        (head.first_segment..=head.tail.segment).try_for_each(|number| scan.check_segment(number))?;
         Ok(scan)
     }
 
@@ -106,14 +106,15 @@ impl<'a> Scan<'a> {
         let size = file.as_ref().map_or(Ok(0), NamedFile::size)?;
         let mut length = end.map_or(size, |end| end.length);
         let (previous, first_wound) = (self.reached, self.wounds.len());
-        if let Some(file) = &file {
+        let start = self.check_start(number);
+        if let (Some(file), Err(_)) = (&file, &start) {
             // They may be whole behind a damaged header, and the oldest segment has the only copy.
             let bytes = file.read_vec(segment::HEADER_BYTES as u64, SEARCH_BYTES)?;
             self.sequences.extend(segment::decode_sequences(&bytes).unwrap_or_default());
         }
         let sequences = self.sequences.clone();
 
-        let mut stop = match self.check_start(number) {
+        let mut stop = match start {
             Ok(first_chunk_at) => self.check_chunks(file.as_ref(), first_chunk_at..length)?,
             Err(damage) if damage.kind() == ErrorKind::Damaged => Some((0, damage)),
             Err(other) => return Err(other),

@@ -70,10 +70,7 @@ impl Monitor {
             Err(hidden) if hidden.kind() == ErrorKind::AccessDenied && !self.watched.is_empty() => {
                 Vec::new()
             }
-            Err(error) => {
-                survey.failures.push(error.context("cannot list the streams"));
-                return survey;
-            }
+            Err(error) => return Survey::failed(error.context("cannot list the streams")),
         };
         let listed: BTreeSet<_> = listed.into_iter().chain(self.watched.keys().cloned()).collect();
         self.open.lock().retain(|name, _| listed.contains(name));
@@ -98,10 +95,7 @@ impl Monitor {
     ) -> (Option<StreamSurvey>, Vec<Error>) {
         let watched = self.watched.get(name);
         let looking = self.with_stream(name, async |stream| {
-            let groups = match stream.backend.groups().await {
-                Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
-                groups => groups?,
-            };
+            let groups = stream.visible_groups().await?;
             Ok((describe::stream(&stream).await?, groups, stream))
         });
         let (info, groups, stream) = match looking.await {

@@ -107,9 +107,14 @@ impl SharedStream {
                 return Ok(true);
             }
         }
+        Ok(self.visible_groups().await?.iter().any(|name| name == group))
+    }
+
+    /// None if the user may not read the list.
+    pub(crate) async fn visible_groups(&self) -> Result<Vec<String>> {
         match self.backend.groups().await {
-            Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Ok(false),
-            listed => Ok(listed?.iter().any(|name| name == group)),
+            Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Ok(Vec::new()),
+            listed => listed,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anabranch_core::backend::{Note, OpenStream};
-use anabranch_core::{Error, ErrorKind, Finding, Inspection, Result};
+use anabranch_core::{Error, Finding, Inspection, Result};
 
 use super::SharedStream;
 use crate::companion;
@@ -71,11 +71,7 @@ pub(super) enum Treatment {
 pub(super) async fn treat(stream: &SharedStream, treatment: Treatment) -> Result<Verification> {
     let (backend, mut outcome) = (&stream.client.backend, Verification::default());
     outcome.events = treat_partitions(&*stream.backend, treatment, &mut outcome).await?;
-    let groups = match stream.backend.groups().await {
-        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Vec::new(),
-        listed => listed?,
-    };
-    for group in groups {
+    for group in stream.visible_groups().await? {
         for partition in 0..stream.partitions() {
             if let Err(error) = read_commit_and_notes(&*stream.backend, &group, partition).await {
                 let error = error.context(format_args!("group {group:?}"));
