@@ -1,4 +1,9 @@
 //! A group's notes. Any process may write one, so each is a file that is replaced whole.
+//!
+//! Each has an empty witness in another directory. Otherwise a note that is gone would look like
+//! one that was never written, and a group would go on with no state.
+
+use std::path::{Path, PathBuf};
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
@@ -7,9 +12,12 @@ use crate::format::{RECORD_READ_BYTES, note};
 use crate::stream_dir::StreamDir;
 
 const NOTES_DIR: &str = "notes";
+const WITNESSES_DIR: &str = "noted";
 
-fn name(group: &str, partition: u32, note: Note) -> String {
-    format!("{group}~{partition}~{}", note.name())
+/// The note's file, and its witness.
+fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBuf; 2] {
+    let name = format!("{group}~{partition}~{}", note.name());
+    [NOTES_DIR, WITNESSES_DIR].map(|dir| stream.path.join(dir).join(&name))
 }
 
 pub(crate) fn read(
@@ -18,9 +26,12 @@ pub(crate) fn read(
     partition: u32,
     note: Note,
 ) -> Result<Option<u64>> {
-    let path = stream.path.join(NOTES_DIR).join(name(group, partition, note));
-    let Some(file) = stream.host.open_if_present(&path)? else {
-        return stream.check_not_deleted().map(|()| None);
+    let (host, [path, witness]) = (&stream.host, paths(stream, group, partition, note));
+    let file = match host.open_if_present(&path)? {
+        Some(file) => file,
+        // It may have been written since the first look.
+        None if host.exists(&witness)? => host.open(&path)?,
+        None => return stream.check_not_deleted().map(|()| None),
     };
     let value = note::decode(&file.read_vec(0, RECORD_READ_BYTES)?);
     value.map(Some).map_err(|fault| file.faulty("the note", fault))
@@ -33,16 +44,24 @@ pub(crate) fn write(
     note: Note,
     value: u64,
 ) -> Result<()> {
-    let (host, dir) = (&stream.host, stream.path.join(NOTES_DIR));
+    let (host, [path, witness]) = (&stream.host, paths(stream, group, partition, note));
+    let dir = stream.path.join(NOTES_DIR);
     host.create_dir_if_absent(&dir)?;
+    host.create_dir_if_absent(&stream.path.join(WITNESSES_DIR))?;
     host.sync_dir(&stream.path)?;
-    host.replace(&dir, &dir.join(name(group, partition, note)), &note::encode(value))
+    host.replace(&dir, &path, &note::encode(value))?;
+    // Not synced: the note stands without it, and the next write makes it again.
+    host.open_or_create(&witness).map(drop)
 }
 
+/// The witnesses go first, so that none is left without its note.
 pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
-    let (host, dir, prefix) = (&stream.host, stream.path.join(NOTES_DIR), format!("{group}~"));
-    let mut names = host.list(&dir)?;
-    names.retain(|name| name.starts_with(&prefix));
-    names.iter().try_for_each(|name| host.remove_file(&dir.join(name)))?;
-    if names.is_empty() { Ok(()) } else { host.sync_dir(&dir) }
+    let remove_in = |dir: &Path| {
+        let (host, prefix) = (&stream.host, format!("{group}~"));
+        let mut names = host.list(dir)?;
+        names.retain(|name| name.starts_with(&prefix));
+        names.iter().try_for_each(|name| host.remove_file(&dir.join(name)))?;
+        if host.exists(dir)? { host.sync_dir(dir) } else { Ok(()) }
+    };
+    [WITNESSES_DIR, NOTES_DIR].iter().try_for_each(|dir| remove_in(&stream.path.join(dir)))
 }

@@ -143,9 +143,7 @@ fn no_damage_to_any_file_gives_a_wrong_result() {
         let places = if is_long_run() { 64 } else { 1 };
         let places = fastrand::Rng::with_seed(bytes.len() as u64).choose_multiple(used, places);
         let harms = places.into_iter().flat_map(|at| [Harm::Flip(at), Harm::Cut(at)]);
-        // A note that is gone looks like one that was never written: see docs/guarantees.md.
-        let removal = (!path.to_str().unwrap().ends_with("~state")).then_some(Harm::Remove);
-        for harm in harms.chain([Harm::Cut(0)]).chain(removal) {
+        for harm in harms.chain([Harm::Cut(0), Harm::Remove]) {
             let damaged = whole.killed_after(whole.fs.changes());
             match harm {
                 Harm::Flip(at) => damaged.fs.edit(&path, |bytes| bytes[at] ^= 1 << (at % 8)),

@@ -211,7 +211,7 @@ async fn damage_to_heads_commits_and_dead_letters_is_named() {
     for (ending, of_letters, is_mendable) in [
         ("head", false, false),
         ("commits", false, false),
-        ("generation", false, false),
+        ("notes/g~0~generation", false, false),
         (".segment", true, true),
     ] {
         let disk = whole.fork();
