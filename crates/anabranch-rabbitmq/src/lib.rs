@@ -9,6 +9,8 @@ mod catalog;
 mod cluster;
 mod config;
 mod connection;
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod names;
 mod partition;

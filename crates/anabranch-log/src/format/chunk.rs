@@ -17,7 +17,7 @@ use std::ops::Range;
 use anabranch_core::{Compression, OutgoingBatch, Span, Timestamp, record};
 use bytes::{Buf, BufMut};
 
-use super::{Fault, compression, get_name, put_name};
+use super::{Fault, compression, get_count, get_name, put_name};
 
 pub(crate) const HEADER_BYTES: usize = 34;
 
@@ -158,8 +158,8 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Decoded<'_>, Fault> {
     let flags;
     let header = Header {
         size: rest.try_get_u32_le()?,
-        first_offset: rest.try_get_u64_le()?,
-        timestamp: Timestamp(rest.try_get_u64_le()?),
+        first_offset: get_count(&mut rest)?,
+        timestamp: Timestamp(get_count(&mut rest)?),
         count: rest.try_get_u32_le()?,
         record_bytes: rest.try_get_u32_le()?,
         compression: compression::from_code(rest.try_get_u8()?)?,
@@ -183,7 +183,6 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Decoded<'_>, Fault> {
     let record_bytes = header.record_bytes as usize;
     let plausible = record_bytes <= MAX_BYTES
         && (1..=record_bytes / record::PREFIX_BYTES).contains(&(header.count as usize))
-        && header.first_offset.checked_add(header.count.into()).is_some()
         && (header.compression != Compression::None || record_bytes == rest.len());
     if !plausible {
         return Err(Fault::Damaged("has a header that contradicts itself"));

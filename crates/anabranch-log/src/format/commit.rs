@@ -7,7 +7,7 @@
 use anabranch_core::Commit;
 use bytes::{Buf, BufMut};
 
-use super::{Fault, SLOT_BYTES, decode_slots, frame};
+use super::{Fault, SLOT_BYTES, decode_slots, frame, get_count};
 
 const MAGIC: frame::Magic = b"ANBRcmit";
 
@@ -54,7 +54,7 @@ impl Record {
 
     fn decode(bytes: &[u8]) -> Result<Self, Fault> {
         let mut body = frame::decode(MAGIC, bytes)?;
-        let revision = body.try_get_u64_le()?;
+        let revision = get_count(&mut body)?;
         let is_committed = body.try_get_u8()? != 0;
         let resume_at = body.try_get_u64_le()?;
         Ok(Self { revision, commit: is_committed.then_some(Commit { resume_at }) })

@@ -10,7 +10,7 @@
 use anabranch_core::{Bounds, Timestamp};
 use bytes::{Buf, BufMut};
 
-use super::{Fault, SLOT_BYTES, chunk, decode_slots, frame, segment};
+use super::{Fault, MAX_COUNT, SLOT_BYTES, chunk, decode_slots, frame, segment};
 
 const MAGIC: frame::Magic = b"ANBRhead";
 
@@ -143,7 +143,10 @@ impl Head {
         for field in head.fields() {
             *field = body.try_get_u64_le()?;
         }
-        Ok(head)
+        let mut counts = Self { boot_id: 0, ..head };
+        let is_possible = counts.fields().all(|count| *count <= MAX_COUNT)
+            && head.tail.end_offset <= head.next_offset;
+        is_possible.then_some(head).ok_or(Fault::IMPOSSIBLE_NUMBER)
     }
 
     /// The newest whole checkpoint, and the live slot if it is whole.

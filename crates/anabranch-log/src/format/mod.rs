@@ -11,7 +11,7 @@ pub(crate) mod member;
 pub(crate) mod note;
 pub(crate) mod segment;
 
-use bytes::TryGetError;
+use bytes::{Buf, TryGetError};
 
 /// Records that are overwritten in place sit in slots of their own, so that a torn write harms only
 /// the one being written. The kernel writes back whole pages, so a slot is a page.
@@ -20,6 +20,9 @@ pub(crate) const SLOT_BYTES: usize = 4096;
 /// How much is read for a record of fixed size. It is more than this release writes, so that a later
 /// release's longer record is refused for its version rather than taken for damage.
 pub(crate) const RECORD_READ_BYTES: usize = 1024;
+
+/// No stored offset, position or count is above this, so sums of them cannot overflow.
+const MAX_COUNT: u64 = 1 << 62;
 
 /// Why stored bytes cannot be used. The text goes on a sentence that begins with their name.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,6 +35,7 @@ pub(crate) enum Fault {
 impl Fault {
     pub(crate) const CUT_SHORT: Self = Self::Damaged("is cut short");
     pub(crate) const BAD_CHECKSUM: Self = Self::Damaged("fails its checksum");
+    const IMPOSSIBLE_NUMBER: Self = Self::Damaged("has an impossible number");
 }
 
 impl From<TryGetError> for Fault {
@@ -54,6 +58,12 @@ fn decode_slots<T, const N: usize>(
         }
     }
     Ok(records)
+}
+
+fn get_count(bytes: &mut &[u8]) -> Result<u64, Fault> {
+    Some(bytes.try_get_u64_le()?)
+        .filter(|&count| count <= MAX_COUNT)
+        .ok_or(Fault::IMPOSSIBLE_NUMBER)
 }
 
 /// A name is a byte of length and that much UTF-8.

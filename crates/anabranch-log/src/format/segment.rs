@@ -12,7 +12,7 @@ use anabranch_core::Timestamp;
 use bytes::{Buf, BufMut};
 
 use super::head::Tail;
-use super::{Fault, frame, get_name, put_name};
+use super::{Fault, frame, get_count, get_name, put_name};
 
 const HEADER_MAGIC: frame::Magic = b"ANBRsegm";
 const SEQUENCES_MAGIC: frame::Magic = b"ANBRseqs";
@@ -88,13 +88,13 @@ pub(crate) fn encode_from(
 pub(crate) fn decode_header(bytes: &[u8]) -> Result<Header, Fault> {
     let mut body = frame::decode(HEADER_MAGIC, bytes)?;
     Ok(Header {
-        number: body.try_get_u64_le()?,
-        first_chunk_at: body.try_get_u64_le()?,
+        number: get_count(&mut body)?,
+        first_chunk_at: get_count(&mut body)?,
         previous: Previous {
-            length: body.try_get_u64_le()?,
-            end_offset: body.try_get_u64_le()?,
-            last_timestamp: Timestamp(body.try_get_u64_le()?),
-            total_bytes: body.try_get_u64_le()?,
+            length: get_count(&mut body)?,
+            end_offset: get_count(&mut body)?,
+            last_timestamp: Timestamp(get_count(&mut body)?),
+            total_bytes: get_count(&mut body)?,
         },
     })
 }

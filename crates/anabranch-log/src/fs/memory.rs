@@ -14,6 +14,7 @@ use super::{File, FileSystem, OnChange, OpenMode, Watch};
 #[derive(Clone)]
 pub struct MemoryFs {
     tree: Arc<Mutex<Tree>>,
+    most_file_bytes: u64,
 }
 
 struct Tree(BTreeMap<PathBuf, Node>);
@@ -33,7 +34,15 @@ struct Inode {
 
 impl Default for MemoryFs {
     fn default() -> Self {
-        Self { tree: Arc::new(Mutex::new(Tree(BTreeMap::from([("/".into(), Node::Dir)])))) }
+        Self::with_files_up_to(u64::MAX)
+    }
+}
+
+impl MemoryFs {
+    /// One on which no file can grow past this size.
+    pub fn with_files_up_to(most_file_bytes: u64) -> Self {
+        let tree = Tree(BTreeMap::from([("/".into(), Node::Dir)]));
+        Self { tree: Arc::new(Mutex::new(tree)), most_file_bytes }
     }
 }
 
@@ -76,7 +85,8 @@ impl FileSystem for MemoryFs {
             tree.require_dir(path.parent())?;
             tree.0.entry(path.into()).or_insert_with(|| Node::File(Arc::default()));
         }
-        Ok(Box::new(MemoryFile { inode: tree.inode(path)?, holds_lock: AtomicBool::new(false) }))
+        let (inode, most_bytes) = (tree.inode(path)?, self.most_file_bytes);
+        Ok(Box::new(MemoryFile { inode, most_bytes, holds_lock: AtomicBool::new(false) }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -150,7 +160,14 @@ impl FileSystem for MemoryFs {
 
 struct MemoryFile {
     inode: Arc<Inode>,
+    most_bytes: u64,
     holds_lock: AtomicBool,
+}
+
+impl MemoryFile {
+    fn check_size(&self, size: u64) -> io::Result<()> {
+        if size > self.most_bytes { Err(ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+    }
 }
 
 impl File for MemoryFile {
@@ -163,6 +180,7 @@ impl File for MemoryFile {
     }
 
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {
+        self.check_size(position + parts.iter().map(|part| part.len() as u64).sum::<u64>())?;
         let mut contents = self.inode.contents.write();
         let mut at = position as usize;
         if contents.len() < at {
@@ -184,6 +202,7 @@ impl File for MemoryFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
+        self.check_size(size)?;
         self.inode.contents.write().resize(size as usize, 0);
         Ok(())
     }

@@ -83,6 +83,7 @@ impl Cursor {
         let is_pooled = end - place.position >= POOLED_FETCH_BYTES;
         let buffer = if is_pooled { pool.take() } else { Vec::new() };
         let mut walk = ChunkWalk::new(file, place.position..end, place.end_offset)
+            .within(&head.tail)
             .reading_into(buffer, FETCH_BYTES);
 
         let (mut chunks, mut record_bytes) = (Vec::new(), 0);

@@ -100,7 +100,8 @@ impl Partition {
         loop {
             let end = place.reach_chunk(self, head)?;
             let mut walk =
-                ChunkWalk::new(&place.segment.file, place.position..end, place.end_offset);
+                ChunkWalk::new(&place.segment.file, place.position..end, place.end_offset)
+                    .within(&head.tail);
             while let Some(chunk) = walk.next()? {
                 if chunk.header.timestamp >= time {
                     // Events that a repair gave up may have been stored since then.

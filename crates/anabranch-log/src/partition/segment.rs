@@ -1,5 +1,6 @@
 //! A partition's segment files.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -75,7 +76,23 @@ impl Partition {
         numbers: RangeInclusive<u64>,
     ) -> Result<Option<Header>> {
         let header = |number| unless_damaged(self.open_segment(number).map(|found| found.header));
-        numbers.map(header).find_map(Result::transpose).transpose()
+        match header(*numbers.start())? {
+            Some(first) => Ok(Some(first)),
+            None => self
+                .segments_among(&numbers)?
+                .into_iter()
+                .map(header)
+                .find_map(Result::transpose)
+                .transpose(),
+        }
+    }
+
+    /// Those that are there, in order.
+    pub(super) fn segments_among(&self, numbers: &RangeInclusive<u64>) -> Result<BTreeSet<u64>> {
+        let number =
+            |name: &String| name.strip_suffix(SEGMENT_ENDING)?.strip_suffix('.')?.parse().ok();
+        let names = self.host().list(&self.path)?;
+        Ok(names.iter().filter_map(number).filter(|number| numbers.contains(number)).collect())
     }
 
     pub(super) fn has_segment(&self, number: u64) -> Result<bool> {

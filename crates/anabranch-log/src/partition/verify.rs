@@ -15,6 +15,9 @@ use crate::format::segment::{self, EMPTY_BYTES, Previous, Sequences};
 /// How much is searched at a time for the next whole chunk.
 const SEARCH_BYTES: usize = 1 << 20;
 
+/// A repair writes each of them anew. With more, it is the head that is wrong.
+const MOST_MISSING_SEGMENTS: u64 = 10_000;
+
 /// Bytes of a segment that cannot be read. From 0, they include its header.
 pub(super) struct Wound {
     pub(super) bytes: Range<u64>,
@@ -70,6 +73,13 @@ impl Partition {
 
 impl<'a> Scan<'a> {
     pub(super) fn run(partition: &'a Partition, head: &Head) -> Result<Self> {
+        let numbers = head.first_segment..=head.tail.segment;
+        let named = (head.tail.segment + 1).saturating_sub(head.first_segment);
+        let missing = named - partition.segments_among(&numbers)?.len() as u64;
+        if missing > MOST_MISSING_SEGMENTS {
+            let fault = format_args!("it names {missing} segments that are not there");
+            return Err(partition.head_file.damaged(fault));
+        }
         let (end_offset, total_bytes) = (head.removed_offsets, head.removed_bytes);
         let mut scan = Self {
             partition,
@@ -81,7 +91,7 @@ impl<'a> Scan<'a> {
             patients: Vec::new(),
             first_open: 0,
         };
-        (head.first_segment..=head.tail.segment).try_for_each(|number| scan.check_segment(number))?;
+        numbers.into_iter().try_for_each(|number| scan.check_segment(number))?;
         Ok(scan)
     }
 
@@ -165,7 +175,7 @@ impl<'a> Scan<'a> {
     ) -> Result<Option<(u64, Error)>> {
         let Some(file) = file else { return Ok(None) };
         let mut position = range.start;
-        let mut walk = ChunkWalk::new(file, range, self.reached.end_offset);
+        let mut walk = ChunkWalk::new(file, range, self.reached.end_offset).within(&self.end);
         let (mut buffer, mut spans) = (Vec::new(), Vec::new());
         loop {
             let chunk = match walk.next() {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anabranch_core::{Error, Result};
 
 use crate::file::NamedFile;
+use crate::format::head::Tail;
 use crate::format::{Fault, chunk};
 
 /// How much a walk that keeps nothing reads at a time.
@@ -21,6 +22,8 @@ pub(super) struct ChunkWalk<'a> {
     read_ahead: usize,
     /// The end offset of what came before, so that an error can say which events it is about.
     end_offset: u64,
+    /// No chunk may end above this offset.
+    last_end_offset: u64,
 }
 
 /// A chunk that passed its checks.
@@ -36,8 +39,21 @@ pub(super) struct Chunk<'a> {
 impl<'a> ChunkWalk<'a> {
     /// Walks the chunks in `range`, none of whose events is below `end_offset`.
     pub(super) fn new(file: &'a NamedFile, range: Range<u64>, end_offset: u64) -> Self {
-        let (buffer, origin) = (Vec::new(), range.start);
-        Self { file, buffer, filled: 0, origin, rest: range, read_ahead: SCAN_BYTES, end_offset }
+        Self {
+            file,
+            buffer: Vec::new(),
+            filled: 0,
+            origin: range.start,
+            rest: range,
+            read_ahead: SCAN_BYTES,
+            end_offset,
+            last_end_offset: u64::MAX,
+        }
+    }
+
+    /// Takes a chunk with offsets past `tail` for damage. Its reader would skip all that is appended.
+    pub(super) fn within(self, tail: &Tail) -> Self {
+        Self { last_end_offset: tail.end_offset, ..self }
     }
 
     /// Reads about `read_ahead` bytes at a time, into `buffer`.
@@ -75,7 +91,7 @@ impl<'a> ChunkWalk<'a> {
             self.buffer[..self.filled].get(start..end).ok_or(Fault::CUT_SHORT).map_err(faulty)?;
         let chunk::Decoded { header, sequence, payload_bytes } =
             chunk::decode(bytes).map_err(faulty)?;
-        if header.first_offset < end_offset {
+        if header.first_offset < end_offset || header.end_offset() > self.last_end_offset {
             return Err(faulty(Fault::Damaged("is out of order")));
         }
 

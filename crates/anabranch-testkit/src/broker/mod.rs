@@ -3,6 +3,7 @@
 mod certificates;
 mod child;
 mod endpoint;
+pub mod namespace;
 mod node;
 pub mod official;
 

@@ -11,6 +11,7 @@ use super::{Encoding, Schema};
 use crate::codec::decode_all_as_bincode;
 
 const MAX_VALUE_BYTES: usize = 64 << 20;
+const SMALL_VALUE_BYTES: usize = 4 << 20;
 
 type Encode<A> = fn(&A, Encoding, &mut Vec<u8>) -> Result<(), BoxError>;
 type Decode<A> = Box<dyn Fn(&[u8], Encoding) -> Result<A, BoxError> + Send + Sync>;
@@ -80,6 +81,10 @@ fn encode<A: Serialize>(value: &A, encoding: Encoding, out: &mut Vec<u8>) -> Res
 fn decode<A: DeserializeOwned>(bytes: &[u8], encoding: Encoding) -> Result<A, BoxError> {
     match encoding {
         Encoding::MessagePack => Ok(rmp_serde::from_slice(bytes)?),
+        // Bincode allocates what a length claims, up to its limit.
+        Encoding::Bincode if bytes.len() <= SMALL_VALUE_BYTES => {
+            decode_all_as_bincode(bytes, standard().with_limit::<{ 16 * SMALL_VALUE_BYTES }>())
+        }
         Encoding::Bincode => decode_all_as_bincode(bytes, bincode_config()),
     }
 }

@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use anabranch::{Client, ErrorKind, Stream};
-use anabranch_testkit::broker::{Broker, Signal, official};
+use anabranch_testkit::broker::{Broker, Signal, namespace, official};
 use anabranch_testkit::*;
 use tokio_util::sync::CancellationToken;
-
-use super::namespace;
 
 /// Each node advertises the port of a proxy, which is nothing but a dead address until it is started.
 const ADVERTISED_PORTS: [u16; 3] = [5601, 5602, 5603];

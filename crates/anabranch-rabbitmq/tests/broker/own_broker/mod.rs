@@ -4,7 +4,6 @@ mod alarm;
 mod cluster;
 mod exchanges;
 mod logins;
-mod namespace;
 mod permissions;
 mod pika;
 mod tls;

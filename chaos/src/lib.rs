@@ -1,0 +1,46 @@
+//! What the actors and the test that harms them share: the work, and the history of it.
+
+#![allow(clippy::unwrap_used, reason = "all of this is test code")]
+
+mod history;
+
+pub use history::{Fact, History};
+use serde::{Deserialize, Serialize};
+
+/// The stream of [`Order`]s.
+pub const ORDERS: &str = "orders";
+
+/// The group that records each order that it handles, and sets the bad ones aside.
+pub const HANDLING: &str = "handling";
+
+/// The group that publishes each order's [`copies`](Order::copies) exactly once, and their stream.
+pub const COPIES: &str = "copies";
+
+/// The group that publishes each order with its key's count so far exactly once, and their stream.
+pub const COUNTS: &str = "counts";
+
+/// An event. No two are sent with the same fields, except to be deduplicated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Order {
+    /// A named producer keeps it when it starts again, and any other gets a new one.
+    pub producer: u32,
+    /// From 0.
+    pub number: u64,
+}
+
+impl Order {
+    /// Producers share all keys.
+    pub fn routing_key(self) -> String {
+        format!("key-{}", (self.number * 7 + u64::from(self.producer)) % 61)
+    }
+
+    /// Whether it is to become a dead letter.
+    pub fn is_bad(self) -> bool {
+        self.number % 89 == 88
+    }
+
+    /// None, one or two.
+    pub fn copies(self) -> impl Iterator<Item = (Self, u64)> {
+        (0..self.number % 3).map(move |copy| (self, copy))
+    }
+}

@@ -1,0 +1,166 @@
+//! The promises, as they show in a run's history and in its streams.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anabranch::Event;
+use anabranch_chaos::{Fact, Order};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backend {
+    Embedded,
+    /// It has outages, and does not fence, so owners may overlap and a commit may go back.
+    RabbitMq,
+}
+
+pub(crate) struct Evidence {
+    pub(crate) backend: Backend,
+    pub(crate) facts: Vec<Fact>,
+    pub(crate) orders: Vec<Event<Order>>,
+    pub(crate) copies: Vec<Event<(Order, u64)>>,
+    pub(crate) counts: Vec<Event<(Order, u64)>>,
+    pub(crate) dead: HashSet<Order>,
+}
+
+impl Evidence {
+    pub(crate) fn check(&self) -> String {
+        let outages = self.actors_fail_only_in_outages();
+        self.what_was_confirmed_is_stored_once_and_in_order();
+        self.orders_are_handled_in_key_order_and_before_their_commit();
+        self.outputs_are_stored_exactly_once();
+        let bad =
+            HashSet::from_iter(self.orders.iter().map(|order| **order).filter(|o| o.is_bad()));
+        assert_eq!(Vec::from_iter(bad.symmetric_difference(&self.dead)), [] as [&Order; 0]);
+        if self.backend == Backend::Embedded {
+            self.one_owner_at_a_time_repeats_only_what_a_crash_cut_off();
+        }
+        let count = |is_it: fn(&Fact) -> bool| self.facts.iter().filter(|fact| is_it(fact)).count();
+        format!(
+            "{} events, {} repeats, {} gains of a partition, {} commits seen, {outages} actors gave up",
+            self.orders.len(),
+            count(|fact| matches!(fact, Fact::Handled { .. })) - self.orders.len(),
+            count(|fact| matches!(fact, Fact::Gained { .. })),
+            count(|fact| matches!(fact, Fact::Committed { .. })),
+        )
+    }
+
+    fn actors_fail_only_in_outages(&self) -> usize {
+        let failures = self.facts.iter().filter_map(|fact| match fact {
+            Fact::Failed { is_outage, cause } => Some((is_outage, cause)),
+            _ => None,
+        });
+        let check = |&(&is_outage, cause): &(&bool, &String)| {
+            assert!(is_outage && self.backend == Backend::RabbitMq, "an actor failed: {cause}");
+        };
+        failures.inspect(check).count()
+    }
+
+    fn what_was_confirmed_is_stored_once_and_in_order(&self) {
+        let (mut last, mut confirmed) = (HashMap::new(), HashMap::new());
+        for order in &self.orders {
+            let before = last.insert((order.producer, order.key()), order.number);
+            assert!(before < Some(order.number), "stored twice or too late: {order:?}");
+        }
+        for fact in &self.facts {
+            if let Fact::ConfirmedBelow(Order { producer, number }) = *fact {
+                confirmed.insert(producer, number);
+            }
+        }
+        let stored: HashSet<_> = self.orders.iter().map(|order| **order).collect();
+        assert!(!confirmed.is_empty(), "nothing was confirmed");
+        for (producer, end) in confirmed {
+            let lost = (0..end).find(|&number| !stored.contains(&Order { producer, number }));
+            assert_eq!(lost, None, "a confirmed order of producer {producer} is lost");
+        }
+    }
+
+    fn orders_are_handled_in_key_order_and_before_their_commit(&self) {
+        let place = |order: &Event<Order>| (order.partition(), order.offset());
+        let (mut stored, mut last_of_key) = (HashMap::new(), HashMap::new());
+        for order in &self.orders {
+            stored.insert(place(order), (**order, last_of_key.insert(order.key(), place(order))));
+        }
+        let mut waiting =
+            BTreeMap::from_iter(self.orders.iter().map(|order| (place(order), **order)));
+        for fact in &self.facts {
+            match *fact {
+                Fact::Handled { partition, offset, order, .. } => {
+                    let (found, before) = stored[&(partition, offset)];
+                    assert_eq!(found, order, "another order is stored where this was: {fact:?}");
+                    let passed = before.and_then(|before| waiting.get(&before));
+                    assert_eq!(passed, None, "handled out of key order: {fact:?}");
+                    waiting.remove(&(partition, offset));
+                }
+                Fact::Committed { partition, offset } => {
+                    let passed = waiting.range((partition, 0)..=(partition, offset)).next();
+                    assert_eq!(passed, None, "a commit has passed an unfinished order: {fact:?}");
+                }
+                _ => {}
+            }
+        }
+        assert_eq!(waiting.first_key_value(), None, "an order was never handled");
+    }
+
+    fn one_owner_at_a_time_repeats_only_what_a_crash_cut_off(&self) {
+        #[derive(Default)]
+        struct Partition {
+            owner: Option<u32>,
+            /// The offsets that the owner has handled, and the last of each key.
+            handled: Vec<u64>,
+            last_of_key: HashMap<String, u64>,
+            drained: HashSet<u64>,
+            commit: Option<u64>,
+        }
+        let mut partitions = HashMap::<_, Partition>::new();
+        for fact in &self.facts {
+            match *fact {
+                Fact::Gained { member, partition } => {
+                    let state = partitions.entry(partition).or_default();
+                    (state.owner, state.handled, state.last_of_key) =
+                        (Some(member), Vec::new(), HashMap::new());
+                }
+                Fact::Handled { member, partition, offset, order } => {
+                    let state = partitions.entry(partition).or_default();
+                    assert_eq!(state.owner, Some(member), "handled by another member: {fact:?}");
+                    let is_new = state.commit < Some(offset)
+                        && !state.drained.contains(&offset)
+                        && state.last_of_key.insert(order.routing_key(), offset) < Some(offset);
+                    assert!(is_new, "repeated with no crash to excuse it: {fact:?}");
+                    state.handled.push(offset);
+                }
+                Fact::Drained { partition, .. } => {
+                    let state = partitions.entry(partition).or_default();
+                    state.owner = None;
+                    state.drained.extend(state.handled.drain(..));
+                }
+                Fact::Committed { partition, offset } => {
+                    let before = partitions.entry(partition).or_default().commit.replace(offset);
+                    assert!(before < Some(offset), "a commit went back from {before:?}: {fact:?}");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn outputs_are_stored_exactly_once(&self) {
+        let mut counts = HashMap::new();
+        let count = |order: &Event<Order>| {
+            (
+                **order,
+                *counts.entry(order.routing_key()).and_modify(|count| *count += 1).or_insert(1),
+            )
+        };
+        assert_same_by_key(&self.counts, self.orders.iter().map(count));
+        assert_same_by_key(&self.copies, self.orders.iter().flat_map(|order| order.copies()));
+    }
+}
+
+fn assert_same_by_key(stored: &[Event<(Order, u64)>], due: impl Iterator<Item = (Order, u64)>) {
+    let mut sides = [Vec::from_iter(stored.iter().map(|output| **output)), due.collect()];
+    sides
+        .iter_mut()
+        .for_each(|outputs| outputs.sort_by_cached_key(|(order, _)| order.routing_key()));
+    let [stored, due] = sides;
+    let wrong = (0..stored.len().max(due.len())).find(|&at| stored.get(at) != due.get(at));
+    let wrong = wrong.map(|at| (stored.get(at), due.get(at)));
+    assert_eq!(wrong, None, "an output is not the one that is due");
+}

@@ -1,0 +1,111 @@
+//! Setting a run up, looking on, and gathering what it leaves.
+
+use std::time::Duration;
+
+use anabranch::{Client, Event, Start, Stream, StreamBuilder};
+use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order};
+use anabranch_testkit::{bounded, dead_letters, eventually};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::checker::{Backend, Evidence};
+use crate::troupe::Troupe;
+
+pub(crate) const HISTORY_FILE: &str = "history";
+
+pub(crate) struct Stage {
+    pub(crate) troupe: Troupe,
+    url: String,
+    history: History,
+    onlooker: JoinHandle<()>,
+    scratch: TempDir,
+}
+
+impl Stage {
+    /// Returns once the work is under way.
+    pub(crate) async fn set(
+        mut scratch: TempDir,
+        url: &str,
+        settings: impl Fn(StreamBuilder) -> StreamBuilder,
+    ) -> Self {
+        scratch.disable_cleanup(true);
+        println!("If this fails, see {:?}.", scratch.path());
+        let client = Client::connect(url).await.unwrap();
+        for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2)] {
+            settings(client.stream(name).partitions(partitions)).create().await.unwrap();
+        }
+        let history = History::open(&scratch.path().join(HISTORY_FILE));
+        let onlooker = tokio::spawn(watch_commits(open(&client, ORDERS).await, history.clone()));
+        let troupe = Troupe::start(url, scratch.path());
+        let is_commit = |fact| matches!(fact, Fact::Committed { .. });
+        eventually("a commit", async || history.latest().any(is_commit)).await;
+        Self { troupe, url: url.into(), history, onlooker, scratch }
+    }
+
+    /// Lets the groups catch up, checks all, and says how much there was to check.
+    pub(crate) async fn finish(mut self, backend: Backend) -> String {
+        self.troupe.stop_producers().await;
+        let client = Client::connect(&self.url).await.unwrap();
+        let orders = open(&client, ORDERS).await;
+        for group in [HANDLING, COPIES, COUNTS] {
+            eventually(&format!("the group {group} to catch up"), async || {
+                let described = orders.describe_group(group).await;
+                described.is_ok_and(|partitions| partitions.iter().all(|one| one.lag() == 0))
+            })
+            .await;
+        }
+        self.troupe.stop_members().await;
+        self.onlooker.abort();
+
+        let mut facts = Vec::from_iter(self.history.latest());
+        facts.reverse();
+        let letters = dead_letters(&orders, HANDLING).await;
+        let evidence = Evidence {
+            backend,
+            facts,
+            orders: read(&orders).await,
+            copies: read(&open(&client, COPIES).await).await,
+            counts: read(&open(&client, COUNTS).await).await,
+            dead: letters
+                .iter()
+                .map(|dead| serde_json::from_slice(dead.event()).unwrap())
+                .collect(),
+        };
+        let summary = evidence.check();
+        assert!(orders.verify().await.unwrap().damage().is_empty());
+        self.scratch.disable_cleanup(false);
+        summary
+    }
+}
+
+async fn open<T: Serialize + DeserializeOwned + Send + 'static>(
+    client: &Client,
+    name: &str,
+) -> Stream<T> {
+    client.stream(name).json().open().await.unwrap()
+}
+
+async fn read<T: Send + 'static>(stream: &Stream<T>) -> Vec<Event<T>> {
+    let (mut reader, mut events) =
+        (stream.reader(Start::First).until_end().await.unwrap(), Vec::new());
+    while let Some(event) = bounded(reader.next()).await {
+        events.push(event.unwrap());
+    }
+    events
+}
+
+async fn watch_commits(orders: Stream<Order>, history: History) {
+    let mut seen = vec![None; orders.partitions() as usize];
+    loop {
+        for described in orders.describe_group(HANDLING).await.unwrap_or_default() {
+            let (partition, commit) = (described.partition(), described.committed());
+            let last = &mut seen[partition as usize];
+            if let Some(offset) = commit.filter(|_| std::mem::replace(last, commit) != commit) {
+                history.record(&Fact::Committed { partition, offset });
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
