@@ -29,7 +29,9 @@ fn mutate(sample: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
 
 #[test]
 fn no_input_makes_a_target_panic_hang_or_take_much_memory() {
-    anabranch_testkit::cap_memory();
+    if !anabranch_testkit::enter_memory_cap() {
+        return;
+    }
     // A runtime would swallow a task's panic.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |cause| {

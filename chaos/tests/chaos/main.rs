@@ -13,8 +13,8 @@ mod troupe;
 use std::time::Duration;
 
 use anabranch::Durability;
-use anabranch_testkit::broker::{Signal, namespace};
-use anabranch_testkit::{Link, is_long_run};
+use anabranch_testkit::broker::Signal;
+use anabranch_testkit::{Link, enter_network_namespace, is_long_run};
 use tokio::time::sleep;
 
 use crate::checker::Backend;
@@ -83,7 +83,7 @@ fn a_round_of_faults(rng: &mut fastrand::Rng) -> Vec<Fault> {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs RabbitMQ"]
 async fn a_cluster_of_its_own_keeps_its_promises() {
-    if !namespace::enter() {
+    if !enter_network_namespace() {
         return;
     }
     let (mut rng, mut cluster, mut faults) = (seeded(), Cluster::start().await, Vec::new());

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anabranch::{
     DeadLetter, Error, ErrorKind, Event, Failure, Handle, Health, Reader, Start, Stream,
 };
-use rustix::process::{Resource, Rlimit, setrlimit};
 use tokio::time::{Instant, sleep};
 
 use crate::Seen;
@@ -21,12 +20,6 @@ const KEYS: u64 = 97;
 /// Whether a test that takes a sample should try everything, as under `scripts/test-long`.
 pub fn is_long_run() -> bool {
     std::env::var_os("ANABRANCH_TEST_LONG").is_some()
-}
-
-/// From now on, an allocation that takes this process past 512 MiB ends it.
-pub fn cap_memory() {
-    let cap = Some(512 << 20);
-    setrlimit(Resource::Data, Rlimit { current: cap, maximum: cap }).unwrap();
 }
 
 /// Waits until `holds`.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 pub mod broker;
+mod confinement;
 pub mod conformance;
 mod faults;
 mod faulty_fs;
@@ -13,6 +14,7 @@ mod rig;
 mod seen;
 mod wrapper;
 
+pub use confinement::{enter_memory_cap, enter_network_namespace};
 pub use faults::{Call, Faults};
 pub use faulty_fs::{FaultyFs, FileCall};
 pub use helpers::*;

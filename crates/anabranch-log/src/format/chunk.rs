@@ -265,15 +265,30 @@ mod tests {
     }
 
     #[test]
-    fn records_that_unpack_to_more_than_they_claim_are_refused() {
-        for compression in [Compression::Lz4, Compression::Zstd] {
-            let mut buffer = stored_chunk(&[0; 100_000], compression);
-            let Decoded { mut header, payload_bytes, .. } = decode(&buffer).unwrap();
-            assert_eq!(header.compression, compression);
-            header.record_bytes = 100;
-            let payload = buffer.len() - payload_bytes..buffer.len();
-            let outcome = unpack(&header, payload, &mut buffer, &mut Vec::new());
-            assert_eq!(outcome, Err(Fault::Damaged("does not decompress")));
+    fn a_decompression_bomb_is_refused_whatever_size_it_claims() {
+        if !anabranch_testkit::enter_memory_cap() {
+            return;
+        }
+        // Each holds about 1 GB.
+        let zstd = zstd::bulk::compress(&vec![0; 1 << 20], 1).unwrap().repeat(1000);
+        let lz4 = [&b"\x1f\0\x01\0"[..], &vec![0xff; 4_000_000], b"\0\x50zeros"].concat();
+        for (compression, payload) in [(Compression::Lz4, lz4), (Compression::Zstd, zstd)] {
+            for (record_bytes, fault) in [
+                (100, "does not decompress"),
+                (MAX_BYTES as u32, "does not decompress"),
+                (1000 << 20, "has a header that contradicts itself"),
+            ] {
+                let size = (HEADER_BYTES + payload.len()) as u32;
+                let small = decode(&stored_chunk(b"hi", Compression::None)).unwrap().header;
+                let header =
+                    Header { size, record_bytes, compression, is_sequenced: false, ..small };
+                let mut chunk = [&[0; HEADER_BYTES], &payload[..]].concat();
+                seal(&header, &mut chunk, &[]);
+                let outcome = decode(&chunk).map(|decoded| decoded.header).and_then(|header| {
+                    unpack(&header, HEADER_BYTES..chunk.len(), &mut chunk, &mut Vec::new())
+                });
+                assert_eq!(outcome, Err(Fault::Damaged(fault)));
+            }
         }
     }
 }

@@ -84,3 +84,21 @@ fn a_stream_with_no_leader_still_exists() {
     assert!(found["s"].exists() && found["s"].leader.is_none() && !found["t"].exists());
     assert_eq!(found["s"].replicas[0].to_string(), "a:5552");
 }
+
+#[test]
+fn a_decompression_bomb_is_refused_whatever_size_it_claims() {
+    if !anabranch_testkit::enter_memory_cap() {
+        return;
+    }
+    for codec in [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd] {
+        let bomb = codec.compress(&vec![0; 1 << 20]).unwrap().repeat(1000);
+        for (size, fault) in
+            [(100, "size that it states"), (8 << 20, "size that it states"), (1000 << 20, "64 MiB")]
+        {
+            let Err(Malformed(reason)) = codec.decompress(&bomb, size, &mut Vec::new()) else {
+                panic!("{codec:?} took {size} bytes for the whole")
+            };
+            assert!(reason.contains(fault), "{codec:?}: {reason}");
+        }
+    }
+}

@@ -3,7 +3,6 @@
 mod certificates;
 mod child;
 mod endpoint;
-pub mod namespace;
 mod node;
 pub mod official;
 

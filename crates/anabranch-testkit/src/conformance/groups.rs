@@ -38,6 +38,22 @@ pub async fn groups_do_not_affect_each_other(rig: &Rig) {
     assert_eq!(stream.groups().await.unwrap(), ["one", "stuck", "two"]);
 }
 
+pub async fn a_hundred_groups_read_one_stream(rig: &Rig) {
+    let (stream, groups) = (rig.create(2).await, [(); 100].map(|()| Seen::default()));
+    let join = |(number, seen): (usize, &Seen)| {
+        stream.group(format!("g{number}")).for_each(seen.handler()).spawn()
+    };
+    let members: Vec<_> = groups.iter().enumerate().map(join).collect();
+    try_join_all(members.iter().map(Handle::ready)).await.unwrap();
+    publish(&stream, 0..200).await;
+    for seen in &groups {
+        seen.wait_for(200).await;
+    }
+    try_join_all(members.into_iter().map(Handle::shutdown)).await.unwrap();
+    groups.iter().for_each(|seen| seen.assert_once_in_key_order(200));
+    assert!(run_to_end(&stream, "g99").await.values().is_empty());
+}
+
 pub async fn members_share_partitions_evenly(rig: &Rig) {
     let (stream, seen) = (rig.create(4).await, Seen::default());
     let ((a, first), (b, second)) = (join(rig, &seen).await, join(rig, &seen).await);

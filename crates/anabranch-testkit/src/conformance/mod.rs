@@ -64,6 +64,7 @@ macro_rules! conformance_suite {
             }
             groups {
                 groups_do_not_affect_each_other,
+                a_hundred_groups_read_one_stream,
                 members_share_partitions_evenly,
                 all_partitions_resume_together,
                 a_partition_moves_there_and_back_with_a_fetch_under_way,

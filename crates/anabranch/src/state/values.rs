@@ -88,3 +88,17 @@ fn decode<A: DeserializeOwned>(bytes: &[u8], encoding: Encoding) -> Result<A, Bo
         Encoding::Bincode => decode_all_as_bincode(bytes, bincode_config()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forged_length_in_a_small_value_sizes_no_large_allocation() {
+        if anabranch_testkit::enter_memory_cap() {
+            let mut forged = Vec::new();
+            encode(&900_000_000_u64, Encoding::Bincode, &mut forged).unwrap();
+            assert!(decode::<String>(&forged, Encoding::Bincode).is_err());
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use anabranch::{
     Body, BodyWriter, BoxError, Client, Codec, ErrorKind, Result, Start, StreamBuilder,
 };
-use anabranch_testkit::assert_fails;
+use anabranch_testkit::{assert_fails, enter_memory_cap};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -39,15 +39,25 @@ async fn json_and_bincode_have_fixed_forms_and_come_back() {
 
 #[tokio::test]
 async fn bincode_refuses_left_over_bytes_and_forged_lengths() {
+    if !enter_memory_cap() {
+        return;
+    }
     let shorter =
         convert(&(1_u8, 2_u8), StreamBuilder::bincode, StreamBuilder::bincode::<u8>).await;
     assert_fails(shorter, ErrorKind::Decode, &["only 1 of the 2 bytes"]);
-    let forged = convert(&(1_u64 << 60), StreamBuilder::bincode, StreamBuilder::bincode::<String>);
-    assert_fails(forged.await, ErrorKind::Decode, &["offset 0"]);
+    for length in [1_u64 << 30, 1 << 60] {
+        let text = convert(&length, StreamBuilder::bincode, StreamBuilder::bincode::<String>);
+        assert_fails(text.await, ErrorKind::Decode, &["offset 0"]);
+        let list = convert(&length, StreamBuilder::bincode, StreamBuilder::bincode::<Vec<u64>>);
+        assert_fails(list.await, ErrorKind::Decode, &["offset 0"]);
+    }
 }
 
 #[tokio::test]
 async fn json_that_is_nested_100_000_deep_is_refused() {
+    if !enter_memory_cap() {
+        return;
+    }
     let deep = anabranch::Bytes::from("[".repeat(100_000) + &"]".repeat(100_000));
     let decoded = convert(&deep, StreamBuilder::bytes, StreamBuilder::json::<serde_json::Value>);
     assert_fails(decoded.await, ErrorKind::Decode, &["offset 0", "recursion limit"]);

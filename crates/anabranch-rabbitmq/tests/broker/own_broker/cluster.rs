@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anabranch::{Client, ErrorKind, Stream};
-use anabranch_testkit::broker::{Broker, Signal, namespace, official};
+use anabranch_testkit::broker::{Broker, Signal, official};
 use anabranch_testkit::*;
 use tokio_util::sync::CancellationToken;
 
@@ -14,7 +14,7 @@ const ADVERTISED_PORTS: [u16; 3] = [5601, 5602, 5603];
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs RabbitMQ"]
 async fn a_cluster_is_reached_by_any_address_and_outlives_its_leaders() {
-    if !namespace::enter() {
+    if !enter_network_namespace() {
         return;
     }
     let mut broker = Broker::start_with(3, |node| {

@@ -1,0 +1,59 @@
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|soak]`
+
+mod process;
+mod size;
+mod soak;
+
+use anabranch::{Bytes, Client, Durability, StreamBuilder};
+use anyhow::{Result, bail, ensure};
+use comfy_table::{Table, presets};
+use tempfile::TempDir;
+
+/// A figure that should not grow from one measurement to the other.
+struct Level {
+    name: &'static str,
+    before: f64,
+    after: f64,
+    most_ratio: f64,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    // Cargo passes flags of its own.
+    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    match Vec::from_iter(words.iter().map(String::as_str))[..] {
+        [] => size::compare().await.and(soak::run().await),
+        ["size"] => size::compare().await,
+        ["soak"] => soak::run().await,
+        [size::PROBE, dir] => size::probe(dir.as_ref()).await,
+        _ => bail!("choose size or soak"),
+    }
+}
+
+/// The system's temporary folder may be in memory.
+fn scratch_dir() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
+async fn connect(dir: &std::path::Path) -> Result<Client> {
+    Ok(Client::connect(format!("file:{}", dir.display())).await?)
+}
+
+fn buffered(client: &Client, name: &str) -> StreamBuilder<Bytes> {
+    client.stream(name).partitions(8).durability(Durability::Buffered)
+}
+
+fn report([before, after]: [&str; 2], levels: &[Level]) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(["", before, after, "Ratio", "At most"]);
+    for &Level { name, before, after, most_ratio } in levels {
+        let figures =
+            [before, after, after / before, most_ratio].map(|figure| format!("{figure:.2}"));
+        table.add_row([name.to_owned()].into_iter().chain(figures));
+    }
+    println!("{table}");
+    for level in levels {
+        ensure!(level.after <= level.before * level.most_ratio, "{:?} grows", level.name);
+    }
+    Ok(())
+}

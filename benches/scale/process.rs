@@ -1,0 +1,23 @@
+//! What this process uses, as Linux tells it.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+pub(crate) fn resident_mib() -> Result<f64> {
+    status_mib("VmRSS:")
+}
+
+pub(crate) fn peak_resident_mib() -> Result<f64> {
+    status_mib("VmHWM:")
+}
+
+pub(crate) fn descriptors() -> Result<f64> {
+    Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
+}
+
+fn status_mib(field: &str) -> Result<f64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).context("no such field")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+}
