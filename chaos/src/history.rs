@@ -5,11 +5,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anabranch::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
 use crate::Order;
 
-/// Something that has happened. All but the first and the last are about [`HANDLING`](crate::HANDLING).
+/// Something that has happened. What names a partition is about [`HANDLING`](crate::HANDLING).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "a member is its process id, and the other fields are as in events")]
 pub enum Fact {
@@ -36,11 +37,23 @@ pub enum Fact {
         partition: u32,
         offset: u64,
     },
+    /// A process is about to get SIGKILL.
+    Killed {
+        process: u32,
+    },
     /// An actor has given up. An outage is the only good reason.
     Failed {
         is_outage: bool,
         cause: String,
     },
+}
+
+impl Fact {
+    /// That `who` has met this error.
+    pub fn failed(who: &str, error: &Error) -> Self {
+        let is_outage = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::TimedOut);
+        Self::Failed { is_outage, cause: format!("{who}: {error:?}") }
+    }
 }
 
 /// Clones share the file.

@@ -21,8 +21,10 @@ pub(crate) static SEGMENTS: Files = Files::new(&["source", "lz4", "zstd"], &[".s
 pub(crate) static INDEXES: Files = Files::new(&["indexed"], &[".index"]);
 pub(crate) static HEADS_AND_MANIFESTS: Files =
     Files::new(&["source", "lz4"], &["head", "manifest"]);
-pub(crate) static COMMITS_AND_NOTES: Files =
-    Files::new(&["source"], &["commits", "generation", "state"]);
+pub(crate) static COMMITS_AND_NOTES: Files = Files::new(
+    &["source", "source~dead-letters~plain"],
+    &["commits", "generation", "state", "redrive-end"],
+);
 pub(crate) static STATE_AND_DEAD_LETTERS: Files = Files::new(
     &[
         "source~state-0~sums",

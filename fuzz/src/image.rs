@@ -1,5 +1,5 @@
-//! The data directory that forgeries start from. Its contents are the same in every process, so
-//! that an input means the same in each.
+//! The data directory that forgeries start from. The files that are forged are the same in every
+//! process, so that an input means the same in each.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -69,6 +69,7 @@ async fn add_events(client: Client) {
         }
         producer.close().await.unwrap();
     }
+    client.stream("source").open().await.unwrap().redrive("plain").await.unwrap();
     let indexed = client.stream("indexed").partitions(1).create().await.unwrap();
     let producer = indexed.producer().await.unwrap();
     for value in 0..INDEXED_EVENTS {

@@ -5,7 +5,7 @@
 mod member;
 mod producer;
 
-use anabranch::{Client, ErrorKind};
+use anabranch::Client;
 use anabranch_chaos::{Fact, History};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
@@ -26,8 +26,7 @@ async fn main() {
         }
     };
     if let Err(error) = acting.await {
-        let is_outage = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::TimedOut);
-        history.record(&Fact::Failed { is_outage, cause: format!("{role}: {error:?}") });
+        history.record(&Fact::failed(&role, &error));
     }
 }
 

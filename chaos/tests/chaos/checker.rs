@@ -35,7 +35,7 @@ impl Evidence {
         }
         let count = |is_it: fn(&Fact) -> bool| self.facts.iter().filter(|fact| is_it(fact)).count();
         format!(
-            "{} events, {} repeats, {} gains of a partition, {} commits seen, {outages} actors gave up",
+            "{} events, {} repeats, {} gains of a partition, {} commits seen, {outages} errors in outages",
             self.orders.len(),
             count(|fact| matches!(fact, Fact::Handled { .. })) - self.orders.len(),
             count(|fact| matches!(fact, Fact::Gained { .. })),
@@ -79,6 +79,7 @@ impl Evidence {
         for order in &self.orders {
             stored.insert(place(order), (**order, last_of_key.insert(order.key(), place(order))));
         }
+        let mut commits = HashMap::new();
         let mut waiting =
             BTreeMap::from_iter(self.orders.iter().map(|order| (place(order), **order)));
         for fact in &self.facts {
@@ -93,11 +94,15 @@ impl Evidence {
                 Fact::Committed { partition, offset } => {
                     let passed = waiting.range((partition, 0)..=(partition, offset)).next();
                     assert_eq!(passed, None, "a commit has passed an unfinished order: {fact:?}");
+                    commits.insert(partition, offset);
                 }
                 _ => {}
             }
         }
         assert_eq!(waiting.first_key_value(), None, "an order was never handled");
+        let unseen =
+            stored.keys().find(|(partition, offset)| commits.get(partition) < Some(offset));
+        assert_eq!(unseen, None, "no commit was seen for this partition and offset");
     }
 
     fn one_owner_at_a_time_repeats_only_what_a_crash_cut_off(&self) {
@@ -110,11 +115,14 @@ impl Evidence {
             drained: HashSet<u64>,
             commit: Option<u64>,
         }
-        let mut partitions = HashMap::<_, Partition>::new();
+        let (mut partitions, mut killed) = (HashMap::<_, Partition>::new(), HashSet::new());
         for fact in &self.facts {
             match *fact {
+                Fact::Killed { process } => _ = killed.insert(process),
                 Fact::Gained { member, partition } => {
                     let state = partitions.entry(partition).or_default();
+                    let is_free = state.owner.is_none_or(|owner| killed.contains(&owner));
+                    assert!(is_free, "taken from a live owner that had not drained: {fact:?}");
                     (state.owner, state.handled, state.last_of_key) =
                         (Some(member), Vec::new(), HashMap::new());
                 }

@@ -8,6 +8,7 @@ use anabranch_testkit::{bounded, dead_letters, eventually};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::checker::{Backend, Evidence};
@@ -20,6 +21,7 @@ pub(crate) struct Stage {
     url: String,
     history: History,
     onlooker: JoinHandle<()>,
+    stop_looking: oneshot::Sender<()>,
     scratch: TempDir,
 }
 
@@ -37,11 +39,13 @@ impl Stage {
             settings(client.stream(name).partitions(partitions)).create().await.unwrap();
         }
         let history = History::open(&scratch.path().join(HISTORY_FILE));
-        let onlooker = tokio::spawn(watch_commits(open(&client, ORDERS).await, history.clone()));
-        let troupe = Troupe::start(url, scratch.path());
+        let (stop_looking, stop) = oneshot::channel();
+        let onlooker =
+            tokio::spawn(watch_commits(open(&client, ORDERS).await, history.clone(), stop));
+        let troupe = Troupe::start(url, scratch.path(), &history);
         let is_commit = |fact| matches!(fact, Fact::Committed { .. });
         eventually("a commit", async || history.latest().any(is_commit)).await;
-        Self { troupe, url: url.into(), history, onlooker, scratch }
+        Self { troupe, url: url.into(), history, onlooker, stop_looking, scratch }
     }
 
     /// Lets the groups catch up, checks all, and says how much there was to check.
@@ -57,7 +61,8 @@ impl Stage {
             .await;
         }
         self.troupe.stop_members().await;
-        self.onlooker.abort();
+        let _ = self.stop_looking.send(());
+        bounded(self.onlooker).await.unwrap();
 
         let mut facts = Vec::from_iter(self.history.latest());
         facts.reverse();
@@ -96,16 +101,22 @@ async fn read<T: Send + 'static>(stream: &Stream<T>) -> Vec<Event<T>> {
     events
 }
 
-async fn watch_commits(orders: Stream<Order>, history: History) {
-    let mut seen = vec![None; orders.partitions() as usize];
-    loop {
-        for described in orders.describe_group(HANDLING).await.unwrap_or_default() {
+/// Its last look comes after `stop`.
+async fn watch_commits(orders: Stream<Order>, history: History, stop: oneshot::Receiver<()>) {
+    let (mut seen, mut is_last_look) = (vec![None; orders.partitions() as usize], false);
+    while !is_last_look {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        is_last_look = !stop.is_empty();
+        let described = orders.describe_group(HANDLING).await;
+        let described =
+            described.inspect_err(|error| history.record(&Fact::failed("onlooker", error)));
+        for described in described.unwrap_or_default() {
+            assert!(described.damage().is_none(), "{described:?}");
             let (partition, commit) = (described.partition(), described.committed());
             let last = &mut seen[partition as usize];
             if let Some(offset) = commit.filter(|_| std::mem::replace(last, commit) != commit) {
                 history.record(&Fact::Committed { partition, offset });
             }
         }
-        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

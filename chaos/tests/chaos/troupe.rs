@@ -1,10 +1,12 @@
 //! The actors' processes. Whichever ends is started again.
 
 use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use anabranch_chaos::{Fact, History};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc;
@@ -34,14 +36,14 @@ struct Actor {
 }
 
 impl Troupe {
-    pub(crate) fn start(url: &str, scratch: &Path) -> Self {
+    pub(crate) fn start(url: &str, scratch: &Path, history: &History) -> Self {
         let start = |(index, role)| {
             let log = File::create(scratch.join(format!("actor-{index}.log"))).unwrap();
             let mut command = Command::new(env!("CARGO_BIN_EXE_chaos-actor"));
             command.arg(url).arg(scratch.join(HISTORY_FILE)).arg(role);
             command.stdin(Stdio::null()).stderr(log).kill_on_drop(true);
             let (blows, taken) = mpsc::channel(1);
-            Actor { blows, keeper: tokio::spawn(keep_running(command, taken)) }
+            Actor { blows, keeper: tokio::spawn(keep_running(command, taken, history.clone())) }
         };
         Self { actors: PRODUCERS.into_iter().chain(MEMBERS).enumerate().map(start).collect() }
     }
@@ -67,14 +69,20 @@ async fn stop(actors: Vec<Actor>) {
 }
 
 /// Until no more blows can come.
-async fn keep_running(mut command: Command, mut blows: mpsc::Receiver<Blow>) {
+async fn keep_running(mut command: Command, mut blows: mpsc::Receiver<Blow>, history: History) {
     let mut child = command.spawn().unwrap();
     loop {
         tokio::select! {
-            _ = child.wait() => tokio::time::sleep(Duration::from_millis(100)).await,
+            status = child.wait() => {
+                assert!(status.as_ref().unwrap().success(), "an actor ended with {status:?}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
             blow = blows.recv() => match blow {
                 None => return end(&mut child, Signal::TERM).await,
-                Some(Blow::Kill) => end(&mut child, Signal::KILL).await,
+                Some(Blow::Kill) => {
+                    history.record(&Fact::Killed { process: child.id().unwrap() });
+                    end(&mut child, Signal::KILL).await;
+                }
                 Some(Blow::Terminate) => end(&mut child, Signal::TERM).await,
                 Some(Blow::Freeze(time)) => {
                     send(&child, Signal::STOP);
@@ -90,7 +98,8 @@ async fn keep_running(mut command: Command, mut blows: mpsc::Receiver<Blow>) {
 
 async fn end(child: &mut Child, signal: Signal) {
     send(child, signal);
-    anabranch_testkit::bounded(child.wait()).await.unwrap();
+    let status = anabranch_testkit::bounded(child.wait()).await.unwrap();
+    assert!(status.success() || status.signal() == Some(signal.as_raw()), "it ended with {status}");
 }
 
 /// A child keeps its id until it has been waited for, so this reaches no other process.

@@ -8,7 +8,7 @@ use anabranch_core::{Compression, Durability, Error, Result, StorageSettings};
 /// The free space below which appends are refused, unless the log is told otherwise.
 pub const DEFAULT_MIN_FREE_BYTES: u64 = 64 << 20;
 
-const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=4 << 30;
+pub(crate) const SEGMENT_BYTES: RangeInclusive<u64> = 1 << 10..=4 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Settings {

@@ -60,6 +60,11 @@ impl LogStream {
         &self.0.dir
     }
 
+    /// After a loss of power, this may be above the end.
+    pub(crate) async fn next_offset(&self, partition: u32) -> Result<u64> {
+        Ok(self.partition(partition).await?.head().await?.next_offset)
+    }
+
     async fn partition(&self, number: u32) -> Result<Arc<Partition>> {
         self.0.layout.check_partition(number)?;
         let open = || async {

@@ -10,7 +10,7 @@
 use anabranch_core::{Bounds, Timestamp};
 use bytes::{Buf, BufMut};
 
-use super::{Fault, MAX_COUNT, SLOT_BYTES, chunk, decode_slots, frame, segment};
+use super::{Fault, MAX_COUNT, MAX_POSITION, SLOT_BYTES, chunk, decode_slots, frame, segment};
 
 const MAGIC: frame::Magic = b"ANBRhead";
 
@@ -143,10 +143,17 @@ impl Head {
         for field in head.fields() {
             *field = body.try_get_u64_le()?;
         }
-        let mut counts = Self { boot_id: 0, ..head };
+        head.check().map(|()| head)
+    }
+
+    /// Acting on a head that fails this could overflow, or remove segments that are in use.
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        let mut counts = Self { boot_id: 0, ..*self };
         let is_possible = counts.fields().all(|count| *count <= MAX_COUNT)
-            && head.tail.end_offset <= head.next_offset;
-        is_possible.then_some(head).ok_or(Fault::IMPOSSIBLE_NUMBER)
+            && self.tail.end_offset <= self.next_offset
+            && self.tail.position.max(self.synced.position) <= MAX_POSITION
+            && (self.first_segment..=self.tail.segment).contains(&self.synced.segment);
+        is_possible.then_some(()).ok_or(Fault::IMPOSSIBLE_NUMBER)
     }
 
     /// The newest whole checkpoint, and the live slot if it is whole.

@@ -11,7 +11,7 @@ use anabranch_core::{Durability, MAX_PARTITIONS, PartitionerId};
 use bytes::{Buf, BufMut};
 
 use super::{Fault, compression, frame, get_name, put_name};
-use crate::settings::Settings;
+use crate::settings::{SEGMENT_BYTES, Settings};
 
 const MAGIC: frame::Magic = b"ANBRstrm";
 
@@ -75,6 +75,9 @@ impl Manifest {
             max_bytes: limit(body.try_get_u64_le()?),
             max_age: limit(body.try_get_u64_le()?).map(Duration::from_millis),
         };
+        if !SEGMENT_BYTES.contains(&settings.segment_bytes) {
+            return Err(Fault::IMPOSSIBLE_NUMBER);
+        }
         Ok(Self { id, partitions, partitioner, settings })
     }
 }

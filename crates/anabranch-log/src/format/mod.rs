@@ -21,8 +21,11 @@ pub(crate) const SLOT_BYTES: usize = 4096;
 /// release's longer record is refused for its version rather than taken for damage.
 pub(crate) const RECORD_READ_BYTES: usize = 1024;
 
-/// No stored offset, position or count is above this, so sums of them cannot overflow.
+/// No stored offset or count is above this, so sums of them cannot overflow.
 const MAX_COUNT: u64 = 1 << 62;
+
+/// Twice what the largest segment's chunks take. It bounds what a repair writes.
+const MAX_POSITION: u64 = 2 * *crate::settings::SEGMENT_BYTES.end();
 
 /// Why stored bytes cannot be used. The text goes on a sentence that begins with their name.
 #[derive(Debug, PartialEq, Eq)]

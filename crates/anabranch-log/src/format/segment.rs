@@ -12,7 +12,7 @@ use anabranch_core::Timestamp;
 use bytes::{Buf, BufMut};
 
 use super::head::Tail;
-use super::{Fault, frame, get_count, get_name, put_name};
+use super::{Fault, MAX_POSITION, frame, get_count, get_name, put_name};
 
 const HEADER_MAGIC: frame::Magic = b"ANBRsegm";
 const SEQUENCES_MAGIC: frame::Magic = b"ANBRseqs";
@@ -87,7 +87,7 @@ pub(crate) fn encode_from(
 
 pub(crate) fn decode_header(bytes: &[u8]) -> Result<Header, Fault> {
     let mut body = frame::decode(HEADER_MAGIC, bytes)?;
-    Ok(Header {
+    let header = Header {
         number: get_count(&mut body)?,
         first_chunk_at: get_count(&mut body)?,
         previous: Previous {
@@ -96,7 +96,9 @@ pub(crate) fn decode_header(bytes: &[u8]) -> Result<Header, Fault> {
             last_timestamp: Timestamp(get_count(&mut body)?),
             total_bytes: get_count(&mut body)?,
         },
-    })
+    };
+    let is_possible = header.first_chunk_at.max(header.previous.length) <= MAX_POSITION;
+    is_possible.then_some(header).ok_or(Fault::IMPOSSIBLE_NUMBER)
 }
 
 pub(crate) fn decode_sequences(bytes: &[u8]) -> Result<Sequences, Fault> {

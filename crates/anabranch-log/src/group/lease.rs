@@ -108,7 +108,12 @@ impl Lease for LogLease {
     }
 
     async fn reader(&self, from: u64) -> Result<Box<dyn Reader>> {
-        self.stream.reader(self.hold.partition, from).await
+        let (stream, partition) = (&self.stream.dir().name, self.hold.partition);
+        if from > self.stream.next_offset(partition).await? {
+            let past_the_end = "past the end, and will leave out the events up to there";
+            tracing::warn!(stream, partition, "a group resumes at offset {from}, {past_the_end}");
+        }
+        self.stream.reader(partition, from).await
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {

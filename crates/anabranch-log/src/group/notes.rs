@@ -51,10 +51,12 @@ pub(crate) fn write(
     host.sync_dir(&stream.path)?;
     host.replace(&dir, &path, &note::encode(value))?;
     // Not synced: the note stands without it, and the next write makes it again.
-    host.open_or_create(&witness).map(drop)
+    host.open_or_create(&witness)?;
+    // The group may have been deleted meanwhile.
+    if host.exists(&path)? { Ok(()) } else { host.remove_file(&witness) }
 }
 
-/// The witnesses go first, so that none is left without its note.
+/// No witness may be left without its note, by a crash or by a write that is under way.
 pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
     let remove_in = |dir: &Path| {
         let (host, prefix) = (&stream.host, format!("{group}~"));
@@ -63,5 +65,6 @@ pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
         names.iter().try_for_each(|name| host.remove_file(&dir.join(name)))?;
         if host.exists(dir)? { host.sync_dir(dir) } else { Ok(()) }
     };
-    [WITNESSES_DIR, NOTES_DIR].iter().try_for_each(|dir| remove_in(&stream.path.join(dir)))
+    let dirs = [WITNESSES_DIR, NOTES_DIR, WITNESSES_DIR];
+    dirs.iter().try_for_each(|dir| remove_in(&stream.path.join(dir)))
 }

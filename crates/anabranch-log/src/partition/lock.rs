@@ -132,15 +132,21 @@ impl Locked {
     }
 
     pub(super) fn finish_checkpoint(&self) -> Result<()> {
-        let file = &self.partition().head_file;
-        file.write_at(&[&self.head.encode()], self.head.checkpoint_position())?;
-        file.sync()?;
+        self.write_slot(self.head.checkpoint_position())?;
+        self.partition().head_file.sync()?;
         self.write_live()
     }
 
     fn write_live(&self) -> Result<()> {
-        self.partition().head_file.write_at(&[&self.head.encode()], head::LIVE_POSITION)?;
+        self.write_slot(head::LIVE_POSITION)?;
         self.partition().head_changed.send_replace(());
         Ok(())
+    }
+
+    /// Readers would wait for good on a head that they cannot decode.
+    fn write_slot(&self, position: u64) -> Result<()> {
+        let file = &self.partition().head_file;
+        self.head.check().map_err(|fault| file.faulty("the head", fault))?;
+        file.write_at(&[&self.head.encode()], position)
     }
 }

@@ -31,6 +31,14 @@ impl Partition {
         self.with_lock(|_| Ok(inspection)).await
     }
 
+    /// A repair builds on all that it finds, also on what an earlier one left when it was cut off.
+    fn sync_all_segments(&self) -> Result<()> {
+        for number in self.segments_among(&(0..=u64::MAX))? {
+            self.host().open(&self.segment_path(number))?.sync()?;
+        }
+        self.host().sync_dir(&self.path)
+    }
+
     /// Makes the header that is to be rebuilt agree with the fillers before it. Otherwise a seek
     /// would pass them, and its reader would not learn of the gap.
     fn chain(&self, patient: &mut Patient, header: &Wound) -> Result<()> {
@@ -93,10 +101,11 @@ impl Lock {
     fn repair(self) -> Result<Inspection> {
         let (mut locked, live) = self.read_head()?;
         let tail = locked.head.tail;
+        locked.partition().sync_all_segments()?;
         match unless_damaged(locked.reconcile(live))? {
             Some(()) => locked.sync_tail().and_then(|()| locked.settle())?,
-            // Recovery has to see how far readers have been.
-            None => locked.head.tail = tail,
+            // Recovery starts at the synced end, so that must not come to lie inside a filler.
+            None => (locked.head.tail, locked.head.synced) = (tail, tail),
         }
         locked.call_for_recovery()?;
         let partition = locked.partition();
@@ -140,10 +149,8 @@ fn cover(file: &NamedFile, patient: &Patient, wound: &Wound) -> Result<()> {
         let encode = |sequences, first_chunk_at| {
             segment::encode_from(patient.number, patient.previous, sequences, first_chunk_at)
         };
-        let is_told = wound.offsets.end <= patient.previous.end_offset;
-        let (none, needed) = (Sequences::new(), if is_told { 0 } else { least });
-        let fits = encode(&patient.sequences, 0).0.first_chunk_at + needed <= end;
-        let sequences = if fits { &patient.sequences } else { &none };
+        let fits = encode(&patient.sequences, 0).0.first_chunk_at <= end;
+        let sequences = if fits { &patient.sequences } else { &Sequences::new() };
         // A rest that is too short for a filler becomes padding.
         let is_short = encode(sequences, 0).0.first_chunk_at + least > end;
         let (header, bytes) = encode(sequences, if is_short { end } else { 0 });

@@ -8,9 +8,9 @@ use anabranch_core::Result;
 
 use super::Partition;
 use crate::file::{NamedFile, unless_damaged};
-use crate::format::RECORD_READ_BYTES;
 use crate::format::head::Tail;
 use crate::format::segment::{self, Header, Previous, Sequences};
+use crate::format::{Fault, RECORD_READ_BYTES};
 use crate::host::Host;
 
 const SEGMENT_ENDING: &str = "segment";
@@ -49,9 +49,12 @@ impl Segment {
     /// The producers' sequences as they stood when the segment began.
     pub(super) fn initial_sequences(&self) -> Result<Sequences> {
         let start = segment::HEADER_BYTES as u64;
-        let length = self.header.first_chunk_at.min(self.file.size()?).saturating_sub(start);
-        segment::decode_sequences(&self.file.read_vec(start, length as usize)?)
-            .map_err(|fault| self.file.faulty("the list of producer sequences", fault))
+        let faulty = |fault| self.file.faulty("the list of producer sequences", fault);
+        if self.header.first_chunk_at > self.file.size()? {
+            return Err(faulty(Fault::CUT_SHORT));
+        }
+        let length = self.header.first_chunk_at.saturating_sub(start);
+        segment::decode_sequences(&self.file.read_vec(start, length as usize)?).map_err(faulty)
     }
 }
 

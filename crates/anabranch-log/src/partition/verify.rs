@@ -56,7 +56,8 @@ impl Partition {
         loop {
             let head = self.head().await?;
             let scanning = self.run(move |partition| {
-                let mut scan = Scan::run(partition, &head)?;
+                let scan = partition.unless_overtaken(&head, Scan::run(partition, &head))?;
+                let Some(mut scan) = scan else { return Ok(None) };
                 // What retention or recovery has removed meanwhile looks like damage.
                 let now = partition.live_head()?.filter(|now| now.epoch == head.epoch);
                 now.inspect(|now| {
@@ -227,7 +228,7 @@ impl<'a> Scan<'a> {
         // Its own word comes first, since an event's body could hold what looks like a chunk.
         let header_at = |position| file.read_vec(position, chunk::HEADER_BYTES);
         let mut claimed = chunk::claimed_size(&header_at(start)?).ok().map(|n| start + n as u64);
-        if let Some(position) = claimed
+        if let Some(position) = claimed.filter(|&position| position != length)
             && !is_chunk(position, &header_at(position)?)?
         {
             claimed = None;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anabranch::Durability::{self, Buffered, Synced};
+use anabranch::Event;
 use anabranch_log::fs::FileSystem;
-use anabranch_testkit::{FaultyFs, FileCall, Rig, bounded, is_long_run, stored};
+use anabranch_testkit::{FaultyFs, FileCall, Rig, Seen, bounded, is_long_run, publish, stored};
 
 use crate::workload::{ROUNDS, Workload};
 
@@ -83,6 +84,37 @@ async fn what_a_killed_producer_left_unsynced_is_synced_for_its_successor() {
     for seed in 0..20 {
         let stream = Rig::on(disk.after_power_loss(seed)).named("s").open().await;
         assert_eq!(stored(&stream).await.values(), [7]);
+    }
+}
+
+/// No other note is written here, whose sync would take the state's along.
+#[test]
+fn state_that_a_killed_owner_began_outlasts_a_loss_of_power_under_its_successor() {
+    let count_one = async |disk: &FaultyFs| {
+        let (stream, seen) = (Rig::on(disk.clone()).named("s").open().await, Seen::default());
+        let count = |count: &mut Option<u64>, event: Event<u64>| {
+            [*count.insert(count.unwrap_or(0) + 1) - event.offset()]
+        };
+        let counting = stream.group("g").limit(1).key_by(|_| "all").stateful(count);
+        counting.for_each(seen.handler()).run_to_end().await.unwrap();
+        assert_eq!(seen.values(), [1]);
+    };
+    let whole = FaultyFs::recording();
+    let start = trial(format_args!("with no fault"), async {
+        publish(&Rig::on(whole.clone()).named("s").create(1).await, 0..3).await;
+        let start = whole.changes();
+        count_one(&whole).await;
+        start
+    });
+    for at in start..whole.changes() {
+        let disk = whole.rewound(at);
+        trial(format_args!("a kill after change {at}"), count_one(&disk));
+        for seed in 0..4 {
+            trial(
+                format_args!("change {at}, seed {seed}"),
+                count_one(&disk.after_power_loss(seed)),
+            );
+        }
     }
 }
 

@@ -113,6 +113,57 @@ async fn whole_events_that_await_their_sync_are_kept() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn damage_on_both_sides_of_the_synced_end_is_mended() {
+    let running = Disk::with_small_segments(Buffered).await;
+    running.append(100..105).await.close().await.unwrap();
+    let _producer = running.append(105..108).await;
+    let disk = running.fork();
+    disk.fs.edit(&disk.segments()[0], |bytes| bytes.truncate(HEADER_BYTES + CHUNK_BYTES + 9));
+    let stream = disk.open().await;
+    assert_eq!(losses(&stream.repair().await.unwrap()), [Some(1..8)]);
+    assert_eq!(losses(&stream.verify().await.unwrap()), []);
+    disk.append(108..109).await.close().await.unwrap();
+    assert_eq!(disk.values().await, [100, 108]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chunk_in_the_body_of_a_segment_s_damaged_last_event_is_not_adopted() {
+    let disk = Disk::with(|stream| stream).await;
+    disk.append(100..101).await.close().await.unwrap();
+    let inner = disk.fork();
+    inner.append(101..102).await.close().await.unwrap();
+    let chunk = inner.fs.read(&inner.file(".segment")).split_off(HEADER_BYTES + CHUNK_BYTES);
+    // Its clock is the later one, so that the inner chunk's time is in range.
+    let disk = disk.fork();
+    let producer = disk.rig.builder().bytes().open().await.unwrap().producer().await.unwrap();
+    producer.send("k", &[&chunk[..], b"more"].concat()[..]).await.unwrap();
+    producer.close().await.unwrap();
+    disk.fs.edit(&disk.file(".segment"), |bytes| *bytes.last_mut().unwrap() ^= 1);
+    assert_eq!(losses(&disk.open().await.repair().await.unwrap()), [Some(1..2)]);
+    assert_eq!(disk.values().await, [100]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn producers_are_remembered_when_a_header_and_a_jump_in_offsets_meet() {
+    let send_once = async |disk: &Disk| {
+        let producer = disk.open().await.producer().name("p").await.unwrap();
+        producer.event(&7).key("k").sequence(1).send().await.unwrap().confirmed().await.unwrap();
+        producer
+    };
+    let running = Disk::with(|stream| stream.durability(Buffered).segment_bytes(1024)).await;
+    let _producers = (send_once(&running).await, running.append(100..119).await);
+    let disk = running.rebooted();
+    disk.append(119..121).await.close().await.unwrap();
+    disk.open().await.change_retention().max_bytes(Some(1024.into())).apply().await.unwrap();
+    let disk = disk.fork();
+    assert_eq!(disk.segments().len(), 1);
+    disk.fs.edit(&disk.file(".segment"), |bytes| bytes[40] ^= 1);
+    disk.open().await.repair().await.unwrap();
+    send_once(&disk).await;
+    assert_eq!(disk.values().await, [119, 120]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn producers_are_remembered_behind_the_oldest_header() {
     let disk = Disk::with(|stream| stream.segment_bytes(1024).max_bytes(2200)).await;
     let send_once = async |disk: &Disk| {

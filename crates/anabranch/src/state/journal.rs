@@ -25,6 +25,7 @@ pub(super) struct Journal {
     snapshot: Option<(Place, Schema)>,
     /// How much of the volume lies before what retention must not touch.
     spare_bytes: u64,
+    /// As this owner has written it. The last may have been killed before its own was durable.
     pointer: Option<Pointer>,
 }
 
@@ -34,13 +35,12 @@ impl Journal {
         volume: Volume,
         claim: u64,
         last: Option<(Spot, Summary)>,
-        pointer: Option<Pointer>,
     ) -> Self {
         let snapshot = last.map(|(spot, summary)| (spot.place, summary.schema));
         let here = last.filter(|(spot, _)| spot.place.tier == volume.tier);
         let (stamp, spare_bytes) =
             (Stamp { claim, serial: 0 }, here.map_or(0, |(spot, _)| spot.bytes_before));
-        Self { post: post.clone(), volume, stamp, snapshot, spare_bytes, pointer }
+        Self { post: post.clone(), volume, stamp, snapshot, spare_bytes, pointer: None }
     }
 
     /// A broker's policy wins over the limits that the stream was created with. While the state is

@@ -58,14 +58,14 @@ async fn take_over(post: &Post) -> Result<(Journal, Chain)> {
     loop {
         if let Some(pointer) = read_pointer().await? {
             let (volume, claim, chain) = read_and_claim(post, pointer.snapshot).await?;
-            return Ok((Journal::new(post, volume, claim, chain.last(), Some(pointer)), chain));
+            return Ok((Journal::new(post, volume, claim, chain.last()), chain));
         }
         let mut volume = Volume::create(post, 0).await?;
         // A rival may have been the first owner meanwhile. After the claim, it cannot be.
         if let Some(claim) = claim_unopposed(&mut volume).await?
             && read_pointer().await?.is_none()
         {
-            return Ok((Journal::new(post, volume, claim, None, None), Chain::default()));
+            return Ok((Journal::new(post, volume, claim, None), Chain::default()));
         }
     }
 }
@@ -82,13 +82,17 @@ async fn read_and_claim(post: &Post, from: Place) -> Result<(Volume, u64, Chain)
     let open =
         async |from: Place| Volume::open(post, from).await?.ok_or_else(|| missing(post, from.tier));
     let (mut volume, mut chain) = (open(from).await?, Chain::default());
-    let gives_up_at = deadline::after(WAIT_FOR_REPLICA);
+    let mut gives_up_at = deadline::after(WAIT_FOR_REPLICA);
     'volume: loop {
         let (end, mut claim) = (volume.end().await?, None);
+        let starts_past_the_end = volume.position().offset > end;
         loop {
             post.controls.note_restore_step();
             if claim.is_none() && volume.position().offset >= end {
-                if chain.last().is_none() && Instant::now() < gives_up_at {
+                if chain.last().is_none() || starts_past_the_end {
+                    if Instant::now() >= gives_up_at {
+                        return Err(missing(post, volume.tier));
+                    }
                     tokio::time::sleep(WAIT_FOR_REPLICA / 10).await;
                     continue 'volume;
                 }
@@ -104,7 +108,7 @@ async fn read_and_claim(post: &Post, from: Place) -> Result<(Volume, u64, Chain)
                 return Ok((volume, spot.place.offset, chain));
             }
             if let Some(to) = chain.take(spot, &record) {
-                volume = open(to).await?;
+                (volume, gives_up_at) = (open(to).await?, deadline::after(WAIT_FOR_REPLICA));
                 continue 'volume;
             }
         }

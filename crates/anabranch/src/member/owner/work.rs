@@ -121,7 +121,10 @@ impl Owner {
         let (settings, partition) = (&self.settings, self.partition);
         let opening = async {
             let letters = settings.letter_box().await?;
-            let offsets = outlast(|| pending_redrive(letters, &settings.group, partition)).await?;
+            let mut offsets =
+                outlast(|| pending_redrive(letters, &settings.group, partition)).await?;
+            // Waiting for dead letters that are not there would hold the partition up for good.
+            offsets.end = offsets.end.min(outlast(|| letters.bounds(partition)).await?.end);
             // The state may have more of them than the note says.
             let applied = restored.as_ref().map_or(0, |restored| restored.standing.redriven);
             let progress = Arc::new(Progress::new(settings, partition));
