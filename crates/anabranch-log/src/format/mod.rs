@@ -54,7 +54,8 @@ fn decode_slots<T, const N: usize>(
 ) -> Result<[Option<T>; N], Fault> {
     let mut records = [const { None }; N];
     for (record, slot) in records.iter_mut().zip(bytes.chunks(SLOT_BYTES)) {
-        match decode(slot) {
+        // No more than a reader of one slot sees, or the two could disagree for good.
+        match decode(&slot[..slot.len().min(RECORD_READ_BYTES)]) {
             Ok(decoded) => *record = Some(decoded),
             Err(Fault::Damaged(_)) => {}
             Err(newer) => return Err(newer),
