@@ -1,5 +1,6 @@
-//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|soak]`
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|soak|idle]`
 
+mod idle;
 mod process;
 mod size;
 mod soak;
@@ -22,11 +23,12 @@ async fn main() -> Result<()> {
     // Cargo passes flags of its own.
     let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
-        [] => size::compare().await.and(soak::run().await),
+        [] => idle::run().await.and(size::compare().await).and(soak::run().await),
+        ["idle"] => idle::run().await,
         ["size"] => size::compare().await,
         ["soak"] => soak::run().await,
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
-        _ => bail!("choose size or soak"),
+        _ => bail!("choose size, soak or idle"),
     }
 }
 

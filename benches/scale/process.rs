@@ -1,8 +1,10 @@
 //! What this process uses, as Linux tells it.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) fn resident_mib() -> Result<f64> {
     status_mib("VmRSS:")
@@ -14,6 +16,10 @@ pub(crate) fn peak_resident_mib() -> Result<f64> {
 
 pub(crate) fn descriptors() -> Result<f64> {
     Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
+}
+
+pub(crate) fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
 }
 
 fn status_mib(field: &str) -> Result<f64> {

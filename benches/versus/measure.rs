@@ -13,6 +13,7 @@ use crate::workload::Workload;
 #[derive(Clone, Copy)]
 pub(crate) struct Scale {
     pub(crate) events: usize,
+    pub(crate) body_bytes: usize,
     pub(crate) rounds: usize,
 }
 
@@ -27,6 +28,18 @@ pub(crate) struct Stopwatch {
 pub(crate) struct Lap {
     time: Duration,
     allocations: usize,
+}
+
+impl Lap {
+    /// The share of one, if it has done the workload so many times.
+    pub(crate) fn shared_by(self, times: u32) -> Self {
+        Self { time: self.time / times, allocations: self.allocations / times as usize }
+    }
+
+    /// The time of all the cores that it had.
+    pub(crate) fn on_cores(self, cores: u32) -> Self {
+        Self { time: self.time * cores, ..self }
+    }
 }
 
 impl Stopwatch {
@@ -67,7 +80,7 @@ pub(crate) struct Comparison {
 }
 
 pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Result<Comparison> {
-    let workload = Workload::generate(scale.events);
+    let workload = Workload::generate(scale);
     let run = |contender: Contender| contender(&workload, scratch_dir()?.path());
     // One round is thrown away, since it pays for fresh pages.
     let mut rounds = Vec::new();

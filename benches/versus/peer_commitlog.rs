@@ -12,6 +12,9 @@ use crate::workload::{PARTITIONS, Workload, digest};
 
 const BATCH_EVENTS: usize = 1000;
 
+/// It refuses a batch of 1 MB.
+const BATCH_BYTES: usize = 512 << 10;
+
 /// Its default of 8 KiB is slower.
 const READ_BYTES: usize = 256 << 10;
 
@@ -50,7 +53,7 @@ fn fill(workload: &Workload, logs: &mut [CommitLog]) -> Result<Lap> {
         let partition = (xxh3_64(key) % u64::from(PARTITIONS)) as usize;
         let batch = &mut batches[partition];
         batch.push_with_metadata(key, body).map_err(|error| anyhow!("{error:?}"))?;
-        if batch.len() == BATCH_EVENTS {
+        if batch.len() == BATCH_EVENTS || batch.bytes().len() >= BATCH_BYTES {
             logs[partition].append(batch)?;
             batch.clear();
         }

@@ -20,7 +20,7 @@ pub(crate) fn publish_packed(workload: &Workload, _: &Path) -> Result<Lap> {
 }
 
 pub(crate) fn consume(workload: &Workload, _: &Path) -> Result<Lap> {
-    on_new_stream("packed=false", async |stream| ours::consume(workload, stream).await)
+    on_new_stream("packed=false", async |stream| ours::consume(workload, stream, 1).await)
 }
 
 pub(crate) fn on_new_stream(

@@ -55,7 +55,7 @@ async fn order_once_each(
 pub(crate) fn restore(workload: &Workload, dir: &Path) -> Result<Lap> {
     Runtime::new()?.block_on(async {
         let (stream, sums) =
-            (create(&connect(dir).await?, "bench", PARTITIONS).await?, Arc::default());
+            (create(&connect(dir).await?, "bench", PARTITIONS).await?, Sums::new(PARTITIONS));
         order_once_each(workload, &stream, &sums).await?;
         let stopwatch = Stopwatch::start();
         accountant(&stream, &sums).run_to_end().await?;
@@ -78,7 +78,7 @@ pub(crate) fn decode_one_file(workload: &Workload, dir: &Path) -> Result<Lap> {
 /// What a member that has restored the state holds on the heap, and what a snapshot takes.
 pub(crate) fn bytes_per_key(workload: &Workload, dir: &Path) -> Result<[f64; 2]> {
     Runtime::new()?.block_on(async {
-        let (client, sums) = (connect(dir).await?, Arc::default());
+        let (client, sums) = (connect(dir).await?, Sums::new(PARTITIONS));
         let stream = create(&client, "bench", PARTITIONS).await?;
         order_once_each(workload, &stream, &sums).await?;
         let gauge = |name: &str| -> f64 {

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anabranch::{Consumer, Durability, Stream, Window};
 use anyhow::{Result, ensure};
+use bincode::config::standard;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
@@ -35,15 +36,46 @@ fn orders(workload: &Workload) -> impl Iterator<Item = (&[u8], Order)> {
     })
 }
 
+fn all_cents(workload: &Workload) -> u64 {
+    orders(workload).map(|(_, order)| u64::from(order.cents)).sum()
+}
+
+fn check_total(total: u64, wanted: u64) -> Result<()> {
+    ensure!(total == wanted, "the orders add up to {total}, not {wanted}");
+    Ok(())
+}
+
 pub(crate) fn consume_typed(workload: &Workload, dir: &Path) -> Result<Lap> {
-    let wanted = orders(workload).map(|(_, order)| u64::from(order.cents)).sum();
-    run(workload, dir, wanted, |stream, sums| {
+    run(workload, dir, all_cents(workload), |stream, sums| {
         let paid = stream.group("bench").filter(|order| order.cents > 0);
         paid.map(|order| u64::from(order.cents)).for_each(move |cents| {
             sums.add(cents.partition(), *cents);
             async { Ok(()) }
         })
     })
+}
+
+/// The same bodies from memory, on as many threads as the runtime has.
+pub(crate) fn bare_decoding(workload: &Workload, _: &Path) -> Result<Lap> {
+    let mut shares = vec![Vec::new(); std::thread::available_parallelism()?.get()];
+    for ((_, order), share) in orders(workload).zip((0..shares.len()).cycle()) {
+        bincode::serde::encode_into_std_write(order, &mut shares[share], standard())?;
+    }
+    let add_up = |mut rest: &[u8]| {
+        let mut sum = 0;
+        while !rest.is_empty() {
+            let (order, bytes) = bincode::serde::decode_from_slice::<Order, _>(rest, standard())?;
+            (sum, rest) = (sum + u64::from(order.cents), &rest[bytes..]);
+        }
+        anyhow::Ok(sum)
+    };
+    let stopwatch = Stopwatch::start();
+    let total = std::thread::scope(|scope| {
+        let threads = Vec::from_iter(shares.iter().map(|share| scope.spawn(|| add_up(share))));
+        threads.into_iter().map(|thread| thread.join().expect("it panicked")).sum::<Result<u64>>()
+    })?;
+    let lap = stopwatch.stop();
+    check_total(total, all_cents(workload)).map(|()| lap)
 }
 
 pub(crate) fn window_fold(workload: &Workload, dir: &Path) -> Result<Lap> {
@@ -73,7 +105,7 @@ fn run(
     Runtime::new()?.block_on(async {
         let builder = connect(dir).await?.stream("bench").partitions(PARTITIONS);
         let stream = builder.durability(Durability::Buffered).bincode().create().await?;
-        let (producer, sums) = (stream.producer().await?, Arc::<Sums>::default());
+        let (producer, sums) = (stream.producer().await?, Sums::new(PARTITIONS));
         for (key, order) in orders(workload) {
             producer.send(key, &order).await?;
         }
@@ -81,7 +113,6 @@ fn run(
         let stopwatch = Stopwatch::start();
         build(&stream, Arc::clone(&sums)).run_to_end().await?;
         let lap = stopwatch.stop();
-        ensure!(sums.total() == wanted, "the orders add up to {}, not {wanted}", sums.total());
-        Ok(lap)
+        check_total(sums.total(), wanted).map(|()| lap)
     })
 }

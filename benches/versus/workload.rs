@@ -2,23 +2,28 @@
 
 use anyhow::{Result, ensure};
 
+use crate::measure::Scale;
+
 pub(crate) const PARTITIONS: u32 = 8;
 
 const KEYS: usize = 10_000;
 const KEY_BYTES: usize = 10;
-const BODY_BYTES: usize = 100;
 
 pub(crate) struct Workload {
     count: usize,
     keys: Vec<[u8; KEY_BYTES]>,
-    body: [u8; BODY_BYTES],
+    body: Vec<u8>,
 }
 
 impl Workload {
-    pub(crate) fn generate(count: usize) -> Self {
+    pub(crate) fn generate(scale: Scale) -> Self {
         let mut dice = fastrand::Rng::with_seed(1);
         let keys = (0..KEYS).map(|_| std::array::from_fn(|_| dice.alphanumeric() as u8)).collect();
-        Self { count, keys, body: std::array::from_fn(|_| dice.u8(..)) }
+        Self {
+            count: scale.events,
+            keys,
+            body: (0..scale.body_bytes).map(|_| dice.u8(..)).collect(),
+        }
     }
 
     pub(crate) fn count(&self) -> usize {

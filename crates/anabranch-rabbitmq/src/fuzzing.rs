@@ -1,4 +1,4 @@
-//! The fuzzer's way to this crate's parsers, with no connection.
+//! The way to this crate's codecs with no connection, for the fuzzer and the benchmarks.
 
 use anabranch_core::{BufferPool, Headers, encode_header};
 use bytes::BufMut;
@@ -8,7 +8,8 @@ use crate::config::Config;
 use crate::unpack::Unpacker;
 use crate::wire::{ChunkHeader, Codec, EntryWriter, Inbound};
 
-/// Where a delivery has the checksum of its entries, and where they begin.
+/// Where a delivery has its count of messages, the checksum of its entries, and those.
+const MESSAGES_AT: usize = 9;
 const CHECKSUM_AT: usize = 37;
 const ENTRIES_AT: usize = 53;
 
@@ -17,7 +18,7 @@ pub fn read_url(url: &str) {
     let _ = Config::parse(url, None);
 }
 
-/// Parses a frame as every answer that it could be. A chunk is given the right size and checksum.
+/// Parses a frame as every answer that it could be.
 pub fn read_frame(frame: &[u8]) {
     match Inbound::parse(frame.into()) {
         Ok(Inbound::Answer { answer, .. }) => {
@@ -29,21 +30,23 @@ pub fn read_frame(frame: &[u8]) {
     }
 }
 
-fn read_chunk(mut frame: Vec<u8>) -> anabranch_core::Result<()> {
+/// Gives a delivery the right size and checksum, and counts its events from offset 1 on.
+pub fn read_chunk(mut frame: Vec<u8>) -> anabranch_core::Result<usize> {
     if let Some((lead, entries)) = frame.split_at_mut_checked(ENTRIES_AT) {
         let mut fields = &mut lead[CHECKSUM_AT..];
         fields.put_u32(crc32fast::hash(entries));
         fields.put_u32(entries.len() as u32);
     }
     let header = ChunkHeader::parse(&frame)?;
-    let (mut unpacker, mut last) = (Unpacker::new(header, frame, 1)?, None);
+    let (mut unpacker, mut last, mut count) = (Unpacker::new(header, frame, 1)?, None, 0);
     while let Some(batch) = unpacker.next_batch(0, &BufferPool::new(0))? {
         for (index, span) in batch.spans().iter().enumerate() {
             assert!(last.replace(span.offset) < Some(span.offset), "an offset came twice");
             let _ = (batch.key(index), batch.headers(index).iter().count(), batch.body(index));
         }
+        count += batch.spans().len();
     }
-    Ok(())
+    Ok(count)
 }
 
 /// Parses an AMQP 1.0 message. The event that it gives must come back the same once it is sent on.
@@ -84,22 +87,33 @@ pub fn sample_frames() -> Vec<Vec<u8>> {
         b"\0\x04\0\x01\x07\0\0\0\x01\0\0\0\0\0\0\0\x07\0\x06",
         b"\0\x16\0\x01\0\0\0\x09\0\x01\0\x03bye",
     ];
-    let deliveries = Codec::ALL.map(|(_, codec)| sample_delivery(codec));
-    frames.into_iter().map(Vec::from).chain(deliveries).collect()
+    let delivery = |(codec, _)| {
+        let (mut frame, plain) =
+            (packed_delivery(codec, &["a".into(), "b".into()], &[7; 60]), &sample_messages()[1]);
+        frame[MESSAGES_AT + 3] += 1;
+        frame.put_u32(plain.len() as u32);
+        frame.put_slice(plain);
+        assert_eq!(read_chunk(frame.clone()).ok(), Some(3), "the sample with {codec} is no chunk");
+        frame
+    };
+    frames.into_iter().map(Vec::from).chain(Codec::ALL.map(delivery)).collect()
 }
 
-fn sample_delivery(codec: Codec) -> Vec<u8> {
-    let (pool, messages) = (BufferPool::new(0), sample_messages());
-    let mut writer = EntryWriter::new(&pool, 1 << 20, Some(codec));
-    for message in messages.iter().chain(&messages) {
-        writer.push(0, message.len(), |out| out.put_slice(message));
+/// An event for each key from offset 1 on, packed with the codec of that name.
+pub fn packed_delivery(codec: &str, keys: &[String], body: &[u8]) -> Vec<u8> {
+    let (pool, codec) = (BufferPool::new(0), Codec::ALL.iter().find(|(name, _)| *name == codec));
+    let mut writer = EntryWriter::new(&pool, 1 << 20, codec.map(|&(_, codec)| codec));
+    for key in keys {
+        writer.push(0, amqp::most_bytes(key.len() + body.len()), |out| {
+            amqp::write(out, Some(key.as_bytes()), Headers::from_encoded(&[]), body);
+        });
     }
-    let mut frame = b"\0\x08\0\x01\0\x50\0\0\x02\0\0\0\x05".to_vec();
+    let mut frame = b"\0\x08\0\x01\0\x50\0\0\x01".to_vec();
+    frame.put_u32(keys.len() as u32);
+    // The time, the epoch and the first offset.
+    [0, 0, 1].into_iter().for_each(|field| frame.put_u64(field));
     frame.resize(ENTRIES_AT, 0);
     // A published entry starts with an id, which a delivered one lacks.
     writer.finish().iter().for_each(|packed| frame.put_slice(&packed.frame(0)[1][8..]));
-    frame.put_u32(messages[0].len() as u32);
-    frame.put_slice(&messages[0]);
-    assert!(read_chunk(frame.clone()).is_ok(), "the sample with {codec:?} is no chunk");
     frame
 }

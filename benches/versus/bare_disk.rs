@@ -1,0 +1,38 @@
+//! What the disk does with nothing in the way.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::measure::{Lap, Stopwatch};
+use crate::workload::{PARTITIONS, Workload};
+
+const SYNC_BYTES: usize = 1 << 20;
+
+/// As in the log, an event is 8 bytes of lengths, its key and its body.
+pub(crate) fn write_and_sync(workload: &Workload, dir: &Path) -> Result<Lap> {
+    let create = |number: u32| Ok((File::create(dir.join(number.to_string()))?, Vec::new()));
+    let mut files = (0..PARTITIONS).map(create).collect::<io::Result<Vec<_>>>()?;
+    let store = |(file, waiting): &mut (File, Vec<u8>)| {
+        file.write_all(waiting).and_then(|()| file.sync_data()).map(|()| waiting.clear())
+    };
+    let (stopwatch, mut bytes) = (Stopwatch::start(), 0);
+    for (key, body) in workload.events() {
+        let file = &mut files[(xxh3_64(key) % u64::from(PARTITIONS)) as usize];
+        for part in [&body.len().to_le_bytes(), key, body] {
+            file.1.extend_from_slice(part);
+            bytes += part.len() as u64;
+        }
+        if file.1.len() >= SYNC_BYTES {
+            store(file)?;
+        }
+    }
+    files.iter_mut().try_for_each(store)?;
+    let lap = stopwatch.stop();
+    let sizes = files.iter().map(|(file, _)| Ok(file.metadata()?.len()));
+    ensure!(sizes.sum::<io::Result<u64>>()? == bytes, "not all was written");
+    Ok(lap)
+}
