@@ -86,7 +86,7 @@ impl Unpacker {
         unpacked_bytes: u32,
         payload: &Range<usize>,
     ) {
-        let end_offset = self.next_offset.saturating_add(messages.into());
+        let end_offset = self.next_offset + u64::from(messages);
         if messages == 0 || end_offset <= self.from {
             self.next_offset = end_offset;
             return;
@@ -166,7 +166,7 @@ impl Unpacker {
     #[inline]
     fn push(&mut self, parts: Parts) {
         self.spans.push(Span { offset: self.next_offset, timestamp: self.header.timestamp, parts });
-        self.next_offset = self.next_offset.saturating_add(1);
+        self.next_offset += 1;
     }
 }
 

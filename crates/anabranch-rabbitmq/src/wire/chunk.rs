@@ -24,6 +24,9 @@ const HEADER_BYTES: usize = 48;
 const MAGIC_AND_VERSION: u8 = 0x50;
 pub(super) const PACKED: u8 = 0x80;
 
+/// Far above any real one, and so far below the limit that counting on from it cannot overflow.
+const MAX_OFFSET: u64 = 1 << 62;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ChunkHeader {
     /// Otherwise it holds only the broker's own records, such as stored offsets.
@@ -45,12 +48,14 @@ impl ChunkHeader {
         }
         let (kind, _entries, offsets) = (header.get_u8(), header.get_u16(), header.get_u32());
         let (millis, _epoch, first_offset) = (header.get_i64(), header.get_u64(), header.get_u64());
-        let end_offset = first_offset.checked_add(offsets.into());
+        if first_offset > MAX_OFFSET {
+            return Err(Malformed("its chunk's offsets are out of range"));
+        }
         Ok(Self {
             has_messages: kind == 0,
             timestamp: Timestamp(millis.try_into().unwrap_or(0)),
             first_offset,
-            end_offset: end_offset.ok_or(Malformed("its chunk's offsets are out of range"))?,
+            end_offset: first_offset + u64::from(offsets),
             crc: header.get_u32(),
             entry_bytes: header.get_u32(),
         })
