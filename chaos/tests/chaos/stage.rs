@@ -39,10 +39,10 @@ impl Stage {
             settings(client.stream(name).partitions(partitions)).create().await.unwrap();
         }
         let history = History::open(&scratch.path().join(HISTORY_FILE));
-        let (stop_looking, stop) = oneshot::channel();
-        let onlooker =
-            tokio::spawn(watch_commits(open(&client, ORDERS).await, history.clone(), stop));
         let troupe = Troupe::start(url, scratch.path(), &history);
+        let (orders, (stop_looking, stop)) = (open(&client, ORDERS).await, oneshot::channel());
+        eventually("the group", async || orders.describe_group(HANDLING).await.is_ok()).await;
+        let onlooker = tokio::spawn(watch_commits(orders, history.clone(), stop));
         let is_commit = |fact| matches!(fact, Fact::Committed { .. });
         eventually("a commit", async || history.latest().any(is_commit)).await;
         Self { troupe, url: url.into(), history, onlooker, stop_looking, scratch }
