@@ -61,3 +61,11 @@ fn printed_events_can_be_published_again_unchanged() {
         lines = printed.stdout;
     }
 }
+
+#[test]
+fn a_group_that_resumes_past_the_end_says_so() {
+    let shell = Shell::with_stream(1);
+    shell.publish(0..5);
+    let outcome = shell.run("consume s --group g --from 100 --until-end");
+    assert!(outcome.ends_with(0, &["offset 100, past the end"]).numbers().is_empty());
+}

@@ -6,6 +6,7 @@ mod damage;
 mod directory;
 mod failing_disk;
 mod fixtures;
+mod forged;
 mod model;
 mod power_loss;
 mod recovery;

@@ -3,6 +3,7 @@
 use std::future::ready;
 
 use anabranch::{Concurrency, ErrorKind, Failure, Health, Retry};
+use anabranch_core::backend::Note;
 use anabranch_testkit::*;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -226,4 +227,20 @@ async fn two_blocked_keys_are_skipped_in_any_order_and_their_redrive_blocks_noth
         (seen.values(), dead_numbers(&stream, "g").await),
         (vec![3, 2, 5, 6], vec![0, 1, 4])
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_order_to_redrive_more_than_there_is_holds_nothing_up() {
+    let (rig, seen) = (Rig::in_memory(), Seen::default());
+    let (stream, group) = (keyed(&rig, "ab").await, "g");
+    let picky = stream.group(group).dead_letters().try_map(rejecting(&[0]));
+    picky.for_each(async |_| Ok(())).run_to_end().await.unwrap();
+    stream.redrive(group).await.unwrap();
+    let name = format!("{}~dead-letters~{group}", rig.name());
+    let letters = rig.process().backend.open(&name).await.unwrap();
+    letters.set_note(group, 0, Note::RedriveEnd, 1000).await.unwrap();
+    publish(&stream, 2..3).await;
+    let lenient = stream.group(group).dead_letters().for_each(seen.handler());
+    bounded(lenient.run_to_end()).await.unwrap();
+    assert_eq!(seen.values(), [0, 2]);
 }

@@ -337,3 +337,18 @@ async fn state_cannot_be_resumed_from_elsewhere() {
     let run = summed(pipeline).for_each(async |_| Ok(())).run_to_end();
     assert_fails(run.await, ErrorKind::InvalidInput, &["resume_from"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn state_that_has_moved_to_a_place_past_the_end_is_missing() {
+    let rig = Rig::in_memory();
+    let stream = keyed(&rig, "a").await;
+    let run = || summed(stream.group("g")).for_each(async |_| Ok(())).run_to_end();
+    run().await.unwrap();
+    rig.create_state_stream("g", 1, 1 << 20).await;
+    let [claim, serial, offset] = [1000_u64, 0, 5000].map(u64::to_le_bytes);
+    let moving = [&[1, 3][..], &claim, &serial, &[1], &offset].concat();
+    let producer = rig.state_stream("g", 0).await.unwrap().producer().await.unwrap();
+    producer.event(&moving).send().await.unwrap().confirmed().await.unwrap();
+    publish(&stream, 1..2).await;
+    assert_fails(bounded(run()).await, ErrorKind::Damaged, &["~state-1~g"]);
+}
