@@ -3,6 +3,8 @@
 //! The first row sends through a tokio channel instead, and shows what the machine itself adds.
 
 mod sender;
+#[path = "../shared.rs"]
+mod shared;
 
 use std::sync::{Arc, Mutex};
 
@@ -40,8 +42,7 @@ const ROWS: [(&str, Way); 5] = [
 ];
 
 fn main() -> Result<()> {
-    // Cargo passes flags of its own.
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words = shared::words();
     if let [SEND, url, name] = Vec::from_iter(words.iter().map(String::as_str))[..] {
         return Runtime::new()?.block_on(async {
             sender::send_to(&Client::connect(url).await?.stream(name).open().await?).await
@@ -59,11 +60,7 @@ fn main() -> Result<()> {
             rounds.push(Runtime::new()?.block_on(measure(*way))?);
         }
     }
-    let median = |rounds: &[[f64; 3]], at: usize| {
-        let mut figures = Vec::from_iter(rounds.iter().map(|round| round[at]));
-        figures.sort_by(f64::total_cmp);
-        figures[ROUNDS / 2]
-    };
+    let median = |rounds: &[[f64; 3]], at: usize| shared::median(rounds.iter().map(|one| one[at]));
     let mut table = Table::new();
     let header = ["Row", "p50, ms", "p99, ms", "p99.9, ms", "p99 to the channel's"];
     table.load_style(presets::ASCII_MARKDOWN).set_header(header);
@@ -88,7 +85,7 @@ async fn measure(way: Way) -> Result<[f64; 3]> {
     };
     let count = || micros.lock().expect("nothing panics").len();
     let all_handled = eventually("all events", async || count() == EVENTS - WARM_UP_EVENTS);
-    let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
+    let dir = shared::scratch_dir()?;
     let (url, durability, is_across_processes) = match way {
         Way::Channel => {
             let (channel, mut bodies) = tokio::sync::mpsc::unbounded_channel::<Vec<u8>>();

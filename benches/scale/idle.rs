@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{buffered, connect, process, scratch_dir};
+use crate::shared::scratch_dir;
+use crate::{buffered, connect, process};
 
 const SPAN: Duration = Duration::from_secs(20);
 

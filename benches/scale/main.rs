@@ -2,13 +2,14 @@
 
 mod idle;
 mod process;
+#[path = "../shared.rs"]
+mod shared;
 mod size;
 mod soak;
 
 use anabranch::{Bytes, Client, Durability, StreamBuilder};
 use anyhow::{Result, bail, ensure};
 use comfy_table::{Table, presets};
-use tempfile::TempDir;
 
 /// A figure that should not grow from one measurement to the other.
 struct Level {
@@ -20,8 +21,7 @@ struct Level {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    // Cargo passes flags of its own.
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words = shared::words();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
         [] => idle::run().await.and(size::compare().await).and(soak::run().await),
         ["idle"] => idle::run().await,
@@ -30,11 +30,6 @@ async fn main() -> Result<()> {
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
         _ => bail!("choose size, soak or idle"),
     }
-}
-
-/// The system's temporary folder may be in memory.
-fn scratch_dir() -> Result<TempDir> {
-    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
 
 async fn connect(dir: &std::path::Path) -> Result<Client> {

@@ -9,7 +9,8 @@ use std::time::Instant;
 use anabranch::{PartitionInfo, Start};
 use anyhow::{Context, Result, ensure};
 
-use crate::{Level, buffered, connect, process, report, scratch_dir};
+use crate::shared::{median, scratch_dir};
+use crate::{Level, buffered, connect, process, report};
 
 /// The word that makes this program a probe.
 pub(crate) const PROBE: &str = "probe";
@@ -36,13 +37,9 @@ pub(crate) async fn compare() -> Result<()> {
     for _ in 0..ROUNDS {
         rounds.push([run_probe(dirs[0].path())?, run_probe(dirs[1].path())?]);
     }
-    let median = |size: usize, figure: usize| {
-        let mut figures = Vec::from_iter(rounds.iter().map(|round| round[size][figure]));
-        figures.sort_by(f64::total_cmp);
-        figures[ROUNDS / 2]
-    };
+    let typical = |size: usize, at: usize| median(rounds.iter().map(|round| round[size][at]));
     let level =
-        |(at, name)| Level { name, before: median(0, at), after: median(1, at), most_ratio: 2.0 };
+        |(at, name)| Level { name, before: typical(0, at), after: typical(1, at), most_ratio: 2.0 };
     report(["1 GB", "10 GB"], &Vec::from_iter(FIGURES.into_iter().enumerate().map(level)))
 }
 

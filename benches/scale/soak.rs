@@ -8,7 +8,8 @@ use std::time::Duration;
 use anabranch::{Bytes, Concurrency, Handle, Stream, Window};
 use anyhow::{Result, ensure};
 
-use crate::{Level, buffered, connect, process, report, scratch_dir};
+use crate::shared::scratch_dir;
+use crate::{Level, buffered, connect, process, report};
 
 /// Each turn has a producer of its own, and replaces one of each group's two members.
 const TURNS: usize = 120;

@@ -12,6 +12,8 @@ mod peer_rabbitmq;
 mod pipelines;
 mod rabbitmq;
 mod rows;
+#[path = "../shared.rs"]
+mod shared;
 mod state;
 mod typed;
 mod workload;
@@ -35,8 +37,7 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 const MAX_ALLOCATIONS_PER_1000_EVENTS: f64 = 100.0;
 
 fn main() -> Result<()> {
-    // Cargo passes flags of its own.
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let chosen = shared::words();
     for name in &chosen {
         ensure!(ROWS.iter().any(|row| row.name == name), "there is no row {name:?}");
     }
@@ -47,7 +48,7 @@ fn main() -> Result<()> {
     }
     println!("{}", table(&results));
     if results.iter().any(|(row, _)| row.name == "restore") {
-        let (workload, dir) = (Workload::generate(WITH_STATE), measure::scratch_dir()?);
+        let (workload, dir) = (Workload::generate(WITH_STATE), shared::scratch_dir()?);
         let [held, stored] = state::bytes_per_key(&workload, dir.path())?;
         println!("A key's state takes {held:.0} bytes in memory, and {stored:.0} in a snapshot.");
     }

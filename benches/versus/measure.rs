@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tempfile::TempDir;
 
 use crate::ALLOCATOR;
+use crate::shared::{median, scratch_dir};
 use crate::workload::Workload;
 
 /// How long a row runs.
@@ -64,11 +64,6 @@ pub(crate) fn allocated_bytes() -> f64 {
     counts.bytes_allocated as f64 - counts.bytes_deallocated as f64
 }
 
-/// The system's temporary folder may be in memory.
-pub(crate) fn scratch_dir() -> Result<TempDir> {
-    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
-}
-
 /// Medians over the rounds, apart from the range.
 pub(crate) struct Comparison {
     pub(crate) our_rate: f64,
@@ -87,21 +82,16 @@ pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Res
     for _ in 0..=scale.rounds {
         rounds.push((run(ours)?, run(baseline)?));
     }
-    let sorted = |figure: &dyn Fn(&(Lap, Lap)) -> f64| {
-        let mut figures: Vec<_> = rounds[1..].iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures
-    };
+    let rounds = rounds[1..].iter();
     let rate = |lap: &Lap| scale.events as f64 / lap.time.as_secs_f64();
-    let middle = scale.rounds / 2;
-    let ratios = sorted(&|(ours, baseline)| rate(ours) / rate(baseline));
-    let allocations = sorted(&|(ours, _)| ours.allocations as f64 * 1000.0 / scale.events as f64);
+    let ratios = rounds.clone().map(|(ours, baseline)| rate(ours) / rate(baseline));
+    let allocations = |lap: &Lap| lap.allocations as f64 * 1000.0 / scale.events as f64;
     Ok(Comparison {
-        our_rate: sorted(&|(ours, _)| rate(ours))[middle],
-        baseline_rate: sorted(&|(_, baseline)| rate(baseline))[middle],
-        ratio: ratios[middle],
-        lowest_ratio: ratios[0],
-        highest_ratio: ratios[scale.rounds - 1],
-        allocations_per_1000_events: allocations[middle],
+        our_rate: median(rounds.clone().map(|(ours, _)| rate(ours))),
+        baseline_rate: median(rounds.clone().map(|(_, baseline)| rate(baseline))),
+        ratio: median(ratios.clone()),
+        lowest_ratio: ratios.clone().fold(f64::INFINITY, f64::min),
+        highest_ratio: ratios.fold(0.0, f64::max),
+        allocations_per_1000_events: median(rounds.map(|(ours, _)| allocations(ours))),
     })
 }
