@@ -14,6 +14,14 @@ pub(crate) struct NamedFile {
     handle: Box<dyn File>,
 }
 
+/// How far a read may go for its bytes.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    /// It never blocks, and fails instead.
+    Cache,
+    Disk,
+}
+
 impl NamedFile {
     pub(crate) fn new(path: PathBuf, handle: Box<dyn File>) -> Self {
         Self { path, handle }
@@ -23,14 +31,18 @@ impl NamedFile {
         &self.path
     }
 
-    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64) -> Result<usize> {
-        self.handle.read_at(buffer, position).map_err(failed("read", &self.path))
+    pub(crate) fn read_at(&self, buffer: &mut [u8], position: u64, from: Source) -> Result<usize> {
+        let read = match from {
+            Source::Cache => self.handle.read_cached_at(buffer, position),
+            Source::Disk => self.handle.read_at(buffer, position),
+        };
+        read.map_err(failed("read", &self.path))
     }
 
     /// Up to `length` bytes from `position`.
     pub(crate) fn read_vec(&self, position: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
-        let count = self.read_at(&mut bytes, position)?;
+        let count = self.read_at(&mut bytes, position, Source::Disk)?;
         bytes.truncate(count);
         Ok(bytes)
     }

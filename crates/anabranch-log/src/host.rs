@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anabranch_core::{BufferPool, Error, ErrorKind, Result, random_u64};
-use tokio::sync::Semaphore;
 
+use crate::backlog::Backlog;
 use crate::clock::Clock;
 use crate::file::{NamedFile, failed};
 use crate::fs::{FileSystem, OpenMode};
@@ -21,9 +21,7 @@ pub(crate) struct Host {
     pub(crate) boot_id: u64,
     pub(crate) min_free_bytes: u64,
     pub(crate) read_buffers: BufferPool,
-    /// Appends that do not wait for the disk only keep a core busy. More of them at once than there
-    /// are cores to spare would slow the senders down, and each would be smaller.
-    pub(crate) spare_cores: Semaphore,
+    pub(crate) buffered_appends: Backlog,
 }
 
 impl Host {
@@ -34,8 +32,8 @@ impl Host {
         })?;
         let read_buffers = BufferPool::new(SPARE_READ_BUFFER_BYTES);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let spare_cores = Semaphore::new(cores.div_ceil(2));
-        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers, spare_cores })
+        let buffered_appends = Backlog::new(cores.div_ceil(2));
+        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers, buffered_appends })
     }
 
     pub(crate) fn run<T: Send + 'static>(

@@ -3,7 +3,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{BoxError, Error, ErrorKind, Result};
 use tokio::task::JoinHandle;
 
 /// Work that has started. It runs to its end even if this is dropped.
@@ -29,13 +29,13 @@ impl<T> Future for Job<T> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         match self.get_mut() {
             Self::Done(outcome) => Pin::new(outcome).poll(context),
-            Self::Running(task) => Pin::new(task).poll(context).map(|joined| {
-                joined.unwrap_or_else(|error| {
-                    let error =
-                        Error::new(ErrorKind::Closed, "file work was cut off").caused_by(error);
-                    Err(error.with_may_be_stored(true))
-                })
-            }),
+            Self::Running(task) => {
+                Pin::new(task).poll(context).map(|joined| joined.map_err(cut_off)?)
+            }
         }
     }
+}
+
+pub(crate) fn cut_off(cause: impl Into<BoxError>) -> Error {
+    Error::new(ErrorKind::Closed, "file work was cut off").caused_by(cause).with_may_be_stored(true)
 }

@@ -6,6 +6,7 @@
 #[cfg(not(unix))]
 compile_error!("the embedded log needs a Unix file system");
 
+mod backlog;
 mod clock;
 mod file;
 mod format;

@@ -158,6 +158,11 @@ impl OpenStream for LogStream {
     }
 
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
+        // Each owner asks every second, and mostly there is none.
+        NameKind::Group.check(group)?;
+        if notes::is_known_unwritten(self.dir(), group, partition, note) {
+            return Ok(None);
+        }
         self.in_group(group, move |dir, group| notes::read(dir, group, partition, note)).await
     }
 

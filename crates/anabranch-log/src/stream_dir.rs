@@ -76,17 +76,21 @@ impl StreamDir {
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let dir = Arc::clone(self);
-        self.host.run(move |_| {
-            work(&dir).map_err(|error| match dir.host.exists(&dir.path) {
-                Ok(false) => deleted(),
-                _ => error,
-            })
-        })
+        self.host.run(move |_| work(&dir).map_err(|error| dir.explain(error)))
+    }
+
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        if matches!(self.host.exists(&self.path), Ok(false)) { deleted() } else { error }
     }
 
     /// Open files outlive their deletion, so success on them proves nothing without this.
     pub(crate) fn check_not_deleted(&self) -> Result<()> {
         if self.host.exists(&self.path)? { Ok(()) } else { Err(deleted()) }
+    }
+
+    /// It never blocks, so `false` proves nothing.
+    pub(crate) fn is_known_to_exist(&self) -> bool {
+        self.host.fs.exists_cached(&self.path).unwrap_or(false)
     }
 
     pub(crate) fn partition_path(&self, partition: u32) -> PathBuf {

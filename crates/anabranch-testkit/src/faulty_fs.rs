@@ -19,6 +19,7 @@ pub enum FileCall {
     Remove,
     SyncDir,
     Read,
+    ReadCached,
     Write,
     Truncate,
     Sync,
@@ -39,6 +40,7 @@ struct State {
     hook: Option<Arc<Hook>>,
     free_bytes: Option<u64>,
     reboots: u64,
+    blocks: bool,
     journal: Option<Journal>,
 }
 
@@ -46,6 +48,13 @@ impl FaultyFs {
     /// One that keeps every change, so that it can be rewound and lose power.
     pub fn recording() -> Self {
         Self::showing(Journal::default(), 0)
+    }
+
+    /// One whose calls are made on other threads, as a disk's are, so that a hook may wait.
+    pub fn blocking() -> Self {
+        let fs = Self::default();
+        fs.state.lock().blocks = true;
+        fs
     }
 
     fn showing(journal: Journal, reboots: u64) -> Self {
@@ -191,6 +200,10 @@ impl FileSystem for FaultyFs {
         self.files.exists(path)
     }
 
+    fn exists_cached(&self, path: &Path) -> io::Result<bool> {
+        self.exists(path)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.admit(FileCall::Rename, from)?.rename(from, to)?;
         self.record(|journal| {
@@ -227,7 +240,7 @@ impl FileSystem for FaultyFs {
     }
 
     fn blocks(&self) -> bool {
-        false
+        self.state.lock().blocks
     }
 }
 
@@ -251,6 +264,10 @@ impl FaultyFile {
 impl File for FaultyFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         self.admit(FileCall::Read)?.read_at(buffer, position)
+    }
+
+    fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.admit(FileCall::ReadCached)?.read_at(buffer, position)
     }
 
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::notifier::Notifier;
-use super::{File, FileSystem, OnChange, OpenMode, Watch};
+use super::{File, FileSystem, OnChange, OpenMode, Watch, cached};
 
 /// Real files. They must be on a local file system: locks and syncs are not trusted over a network.
 #[derive(Default)]
@@ -35,6 +35,10 @@ impl FileSystem for DiskFs {
 
     fn exists(&self, path: &Path) -> io::Result<bool> {
         fs::exists(path)
+    }
+
+    fn exists_cached(&self, path: &Path) -> io::Result<bool> {
+        cached::exists(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -85,15 +89,11 @@ struct DiskFile(fs::File);
 
 impl File for DiskFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let mut filled = 0;
-        while filled < buffer.len() {
-            match uninterrupted(|| self.0.read_at(&mut buffer[filled..], position + filled as u64))?
-            {
-                0 => break,
-                count => filled += count,
-            }
-        }
-        Ok(filled)
+        fill(buffer, position, |rest, position| self.0.read_at(rest, position))
+    }
+
+    fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        fill(buffer, position, |rest, position| cached::read_at(&self.0, rest, position))
     }
 
     fn write_at(&self, parts: &[&[u8]], mut position: u64) -> io::Result<()> {
@@ -142,6 +142,21 @@ impl File for DiskFile {
     fn unlock(&self) -> io::Result<()> {
         self.0.unlock()
     }
+}
+
+fn fill(
+    buffer: &mut [u8],
+    position: u64,
+    read_at: impl Fn(&mut [u8], u64) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match uninterrupted(|| read_at(&mut buffer[filled..], position + filled as u64))? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    Ok(filled)
 }
 
 fn was_granted(attempt: Result<(), TryLockError>) -> io::Result<bool> {

@@ -110,6 +110,10 @@ impl FileSystem for MemoryFs {
         Ok(self.tree.lock().0.contains_key(path))
     }
 
+    fn exists_cached(&self, path: &Path) -> io::Result<bool> {
+        self.exists(path)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut tree = self.tree.lock();
         tree.require_dir(to.parent())?;
@@ -177,6 +181,10 @@ impl File for MemoryFile {
         let count = available.len().min(buffer.len());
         buffer[..count].copy_from_slice(&available[..count]);
         Ok(count)
+    }
+
+    fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.read_at(buffer, position)
     }
 
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {

@@ -1,5 +1,6 @@
 //! The log's only way to reach files, so that it also runs in memory and under injected faults.
 
+mod cached;
 mod disk;
 mod memory;
 mod notifier;
@@ -41,6 +42,10 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Whether there is a file or a directory at `path`.
     fn exists(&self, path: &Path) -> io::Result<bool>;
 
+    /// As [`exists`](Self::exists), but it fails rather than wait for a device, so any thread may
+    /// call it. Some systems can never promise that.
+    fn exists_cached(&self, path: &Path) -> io::Result<bool>;
+
     /// Moves a file or a directory in one step. It fails if `to` is a directory with entries.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
@@ -70,6 +75,9 @@ pub trait FileSystem: Send + Sync + 'static {
 pub trait File: Send + Sync + 'static {
     /// Fills `buffer` from `position`. Only the end of the file makes the count smaller.
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+
+    /// As [`read_at`](Self::read_at), on the terms of [`FileSystem::exists_cached`].
+    fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
 
     /// Writes all of `parts`, one after the other, from `position`.
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()>;

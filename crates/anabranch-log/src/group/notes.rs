@@ -20,6 +20,17 @@ fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBu
     [NOTES_DIR, WITNESSES_DIR].map(|dir| stream.path.join(dir).join(&name))
 }
 
+/// Whether [`read`] would find nothing. It never blocks, so `false` proves nothing.
+pub(crate) fn is_known_unwritten(
+    stream: &StreamDir,
+    group: &str,
+    partition: u32,
+    note: Note,
+) -> bool {
+    let is_absent = |path: &PathBuf| matches!(stream.host.fs.exists_cached(path), Ok(false));
+    paths(stream, group, partition, note).iter().all(is_absent) && stream.is_known_to_exist()
+}
+
 pub(crate) fn read(
     stream: &StreamDir,
     group: &str,

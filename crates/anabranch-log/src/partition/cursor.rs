@@ -1,30 +1,34 @@
-//! A reader's place in a partition, and the blocking step that fetches the next batch.
+//! A reader's place in a partition, and the step that moves it on.
 
+use anabranch_core::Result;
 use anabranch_core::backend::Fetched;
-use anabranch_core::{Batch, Result};
 
 use super::Partition;
+use super::fetch::{Progress, Read};
 use super::seek::{Place, Target};
-use super::walk::{Chunk, ChunkWalk, chunk_error};
-use crate::format::chunk;
+use crate::file::Source;
 use crate::format::head::Head;
-
-/// A fetch stops at the first chunk boundary after this many bytes of records.
-const FETCH_BYTES: usize = 256 << 10;
-
-/// Smaller fetches get a buffer of their own size, so that an event that the user keeps does not
-/// pin a large one.
-const POOLED_FETCH_BYTES: u64 = 64 << 10;
 
 pub(super) struct Cursor {
     /// The lowest offset that has not been delivered.
     wanted: u64,
-    /// With the head's epoch in which it was found.
-    place: Option<(u64, Place)>,
+    place: Option<Found>,
+}
+
+struct Found {
+    place: Place,
+    /// The head's, when the place was found.
+    epoch: u64,
+}
+
+impl Found {
+    fn is_valid_under(&self, head: &Head) -> bool {
+        self.epoch == head.epoch && self.place.segment.header.number >= head.first_segment
+    }
 }
 
 pub(super) enum Step {
-    Found {
+    Fetched {
         fetched: Fetched,
         has_more: bool,
     },
@@ -41,93 +45,78 @@ impl Cursor {
     pub(super) fn step(&mut self, partition: &Partition) -> Result<Step> {
         loop {
             let Some(head) = partition.live_head()? else { return Ok(Step::Unsettled) };
-            self.place.take_if(|(epoch, place)| {
-                *epoch != head.epoch || place.segment.header.number < head.first_segment
-            });
+            self.place.take_if(|found| !found.is_valid_under(&head));
             let fetched = if self.wanted < head.removed_offsets {
                 let wanted = std::mem::replace(&mut self.wanted, head.removed_offsets);
                 Some(Fetched::Overtaken { wanted, resumed_at: self.wanted })
             } else if self.wanted < head.tail.end_offset {
-                self.fetch_if_current(partition, &head)?
+                self.fetch(partition, &head)?
             } else {
                 partition.stream.check_not_deleted()?;
                 return Ok(Step::CaughtUp);
             };
             if let Some(fetched) = fetched {
-                return Ok(Step::Found { fetched, has_more: self.wanted < head.tail.end_offset });
+                return Ok(self.found(fetched, &head));
             }
         }
     }
 
-    /// `None` also if `head` went out of date meanwhile. After a recovery, other events may lie
-    /// where the cursor was.
-    fn fetch_if_current(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
-        let wanted = self.wanted;
-        let fetched = partition.unless_overtaken(head, self.fetch(partition, head))?.flatten();
-        if partition.live_head()?.is_some_and(|now| now.epoch == head.epoch) {
-            return Ok(fetched);
+    /// A step that never blocks, and so needs no other thread. `None` if it takes more than reading on
+    /// in the page cache, or if anything fails: [`step`](Self::step) then does it, or says why not.
+    /// Unlike that, it does not notice a deleted stream.
+    pub(super) fn step_in_cache(&mut self, partition: &Partition) -> Option<Step> {
+        let head = partition.live_head_from(Source::Cache).ok()??;
+        if self.wanted < head.removed_offsets {
+            return None;
         }
-        *self = Self::new(wanted);
+        if self.wanted >= head.tail.end_offset {
+            // A place in a removed segment keeps its space in use.
+            let is_stale = self.place.as_ref().is_some_and(|found| !found.is_valid_under(&head));
+            return (!is_stale).then_some(Step::CaughtUp);
+        }
+        let Found { place, .. } =
+            self.place.as_mut().filter(|found| found.is_valid_under(&head))?;
+        let end =
+            place.segment.readable_end(&head.tail).ok().filter(|&end| place.position < end)?;
+        let read = Read { partition, head: &head, place, end, wanted: self.wanted };
+        let progress = read.next_chunks(Source::Cache).ok()?;
+        partition.live_head_from(Source::Cache).ok()?.filter(|now| now.epoch == head.epoch)?;
+        self.advance(progress).map(|fetched| self.found(fetched, &head))
+    }
+
+    /// `None` if all the next chunks' events lie before the wanted one, or if `head` went out of date
+    /// meanwhile. After a recovery, other events may lie where the cursor was.
+    fn fetch(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
+        let progress = partition.unless_overtaken(head, self.read(partition, head))?;
+        if partition.live_head()?.is_some_and(|now| now.epoch == head.epoch) {
+            return Ok(progress.and_then(|progress| self.advance(progress)));
+        }
+        self.place = None;
         Ok(None)
     }
 
-    /// Reads the next chunks. `None` if all their events lie before the wanted one.
-    fn fetch(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
-        let (_, place) = match &mut self.place {
-            Some(place) => place,
-            none => none.insert((head.epoch, partition.seek(head, Target::Offset(self.wanted))?)),
+    fn read(&mut self, partition: &Partition, head: &Head) -> Result<Progress> {
+        let Found { place, .. } = match &mut self.place {
+            Some(found) => found,
+            none => {
+                let place = partition.seek(head, Target::Offset(self.wanted))?;
+                none.insert(Found { place, epoch: head.epoch })
+            }
         };
         let end = place.reach_chunk(partition, head)?;
-        let file = &place.segment.file;
-        let pool = &partition.host().read_buffers;
-        let is_pooled = end - place.position >= POOLED_FETCH_BYTES;
-        let buffer = if is_pooled { pool.take() } else { Vec::new() };
-        let mut walk = ChunkWalk::new(file, place.position..end, place.end_offset)
-            .within(&head.tail)
-            .reading_into(buffer, FETCH_BYTES);
+        Read { partition, head, place, end, wanted: self.wanted }.next_chunks(Source::Disk)
+    }
 
-        let (mut chunks, mut record_bytes) = (Vec::new(), 0);
-        loop {
-            match walk.next() {
-                Ok(Some(chunk)) if chunk.header.is_filler() && !chunks.is_empty() => break,
-                Ok(Some(Chunk { header, position, .. })) if header.is_filler() => {
-                    (place.position, place.end_offset) =
-                        (position + u64::from(header.size), header.end_offset());
-                    let (wanted, resumed_at) = (self.wanted, place.end_offset);
-                    self.wanted = wanted.max(resumed_at);
-                    return Ok(
-                        (wanted < resumed_at).then_some(Fetched::Overtaken { wanted, resumed_at })
-                    );
-                }
-                Ok(Some(chunk)) => {
-                    record_bytes += chunk.header.record_bytes as usize;
-                    chunks.push((chunk.position, chunk.header, chunk.payload));
-                }
-                Err(error) if chunks.is_empty() => return Err(error),
-                // The events before the damage are delivered first; the next fetch reports it.
-                Ok(None) | Err(_) => break,
-            }
-            if walk.is_drained() || record_bytes >= FETCH_BYTES {
-                break;
-            }
+    fn found(&self, fetched: Fetched, head: &Head) -> Step {
+        Step::Fetched { fetched, has_more: self.wanted < head.tail.end_offset }
+    }
+
+    /// Called only once nothing can fail any more, so that an error never passes events over.
+    fn advance(&mut self, Progress { fetched, position, end_offset }: Progress) -> Option<Fetched> {
+        if let Some(Found { place, .. }) = &mut self.place {
+            (place.position, place.end_offset) = (position, end_offset);
         }
-
-        let mut buffer = walk.into_buffer();
-        let mut spans =
-            Vec::with_capacity(chunks.iter().map(|(_, header, _)| header.count as usize).sum());
-        let mut reached = (place.position, place.end_offset);
-        for (position, header, payload) in chunks {
-            if header.end_offset() > self.wanted {
-                chunk::unpack(&header, payload, &mut buffer, &mut spans)
-                    .map_err(|fault| chunk_error(file, position, header.first_offset, fault))?;
-            }
-            reached = (position + u64::from(header.size), header.end_offset());
-        }
-        (place.position, place.end_offset) = reached;
-        spans.drain(..spans.partition_point(|span| span.offset < self.wanted));
-        self.wanted = self.wanted.max(place.end_offset);
-
-        let data = if is_pooled { pool.share(buffer) } else { buffer.into() };
-        Ok((!spans.is_empty()).then(|| Fetched::Batch(Batch::new(partition.number, data, spans))))
+        self.wanted = self.wanted.max(end_offset);
+        fetched
     }
 }

@@ -78,12 +78,14 @@ impl Lock {
         work: impl FnOnce(&mut Locked) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let partition = Arc::clone(&self.partition);
-        let job = partition.run(move |_| {
-            let mut locked = self.catch_up()?;
-            // After a failure nothing in memory is trusted: the next holder starts from the files.
-            work(&mut locked).inspect_err(|_| locked.forget())
-        });
-        job.await
+        partition.run(move |_| self.run_here(work)).await
+    }
+
+    /// [`run`](Self::run), on a thread that may block.
+    pub(super) fn run_here<T>(self, work: impl FnOnce(&mut Locked) -> Result<T>) -> Result<T> {
+        let mut locked = self.catch_up()?;
+        // After a failure nothing in memory is trusted: the next holder starts from the files.
+        work(&mut locked).inspect_err(|_| locked.forget())
     }
 }
 

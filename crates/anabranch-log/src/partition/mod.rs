@@ -2,6 +2,7 @@
 
 mod append;
 mod cursor;
+mod fetch;
 mod index;
 mod lock;
 mod reader;
@@ -27,7 +28,7 @@ use self::lock::Locked;
 pub(crate) use self::reader::LogReader;
 use self::segment::Segment;
 pub(crate) use self::writer::LogWriter;
-use crate::file::{NamedFile, unless_damaged};
+use crate::file::{NamedFile, Source, unless_damaged};
 use crate::format::head::{self, Head, Tail};
 use crate::format::segment::{Previous, Sequences};
 use crate::format::{Fault, RECORD_READ_BYTES};
@@ -91,6 +92,11 @@ impl Partition {
 
     /// The head as readers see it.
     pub(crate) async fn head(self: &Arc<Self>) -> Result<Head> {
+        if self.stream.is_known_to_exist()
+            && let Ok(Some(head)) = self.live_head_from(Source::Cache)
+        {
+            return Ok(head);
+        }
         let live = self.run(|partition| {
             partition.stream.check_not_deleted()?;
             partition.live_head()
@@ -115,8 +121,12 @@ impl Partition {
     /// The live head, or `None` if it was being written or needs recovery. Taking the lock settles
     /// both.
     fn live_head(&self) -> Result<Option<Head>> {
+        self.live_head_from(Source::Disk)
+    }
+
+    fn live_head_from(&self, source: Source) -> Result<Option<Head>> {
         let mut record = [0; RECORD_READ_BYTES];
-        self.head_file.read_at(&mut record, head::LIVE_POSITION)?;
+        self.head_file.read_at(&mut record, head::LIVE_POSITION, source)?;
         match Head::decode(&record) {
             Ok(head) => Ok((head.boot_id == self.host().boot_id).then_some(head)),
             Err(Fault::Damaged(_)) => Ok(None),

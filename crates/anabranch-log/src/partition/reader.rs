@@ -1,4 +1,4 @@
-//! Following a partition: fetching one batch ahead, and waiting at the end.
+//! Following a partition: fetching batches, and waiting at the end.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use anabranch_core::backend::{Fetched, Reader};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
 use super::cursor::{Cursor, Step};
@@ -23,31 +24,53 @@ pub(crate) struct LogReader {
     head_changed: watch::Receiver<()>,
     /// Kept here rather than in `next`'s future, so that cancelling that loses nothing.
     under_way: Option<Job<Step>>,
+    /// When a step last reached the head, unless that has changed since.
+    caught_up_at: Option<Instant>,
+    /// Nothing has happened for a while, perhaps because the stream was deleted.
+    is_in_doubt: bool,
 }
 
 impl LogReader {
     pub(crate) fn new(partition: Arc<Partition>, from: u64) -> Self {
-        let head_changed = partition.head_changed.subscribe();
-        let cursor = Arc::new(Mutex::new(Cursor::new(from)));
-        Self { partition, cursor, head_changed, under_way: None }
+        Self {
+            head_changed: partition.head_changed.subscribe(),
+            partition,
+            cursor: Arc::new(Mutex::new(Cursor::new(from))),
+            under_way: None,
+            caught_up_at: None,
+            is_in_doubt: false,
+        }
     }
 
-    fn step(&mut self) -> &mut Job<Step> {
-        self.under_way.get_or_insert_with(|| {
-            self.head_changed.mark_unchanged();
-            let cursor = Arc::clone(&self.cursor);
-            self.partition.run(move |partition| cursor.lock().step(partition))
-        })
+    /// What the page cache holds is read on the spot. That saves two wake-ups, and leaves the events
+    /// in the cache of the core that handles them.
+    async fn step(&mut self) -> Result<Step> {
+        let job = match &mut self.under_way {
+            Some(job) => job,
+            none => {
+                self.head_changed.mark_unchanged();
+                let is_in_doubt = std::mem::take(&mut self.is_in_doubt);
+                if (!is_in_doubt || self.partition.stream.is_known_to_exist())
+                    && let Some(step) = self.cursor.lock().step_in_cache(&self.partition)
+                {
+                    return Ok(step);
+                }
+                let cursor = Arc::clone(&self.cursor);
+                none.insert(self.partition.run(move |partition| cursor.lock().step(partition)))
+            }
+        };
+        let step = job.await;
+        self.under_way = None;
+        step
     }
 
-    async fn wait_for_change(&mut self) -> Result<()> {
+    async fn wait_for_change(&mut self, since: Instant) -> Result<()> {
         let poll = match self.partition.file_watch.get() {
             Some(Some(_)) => POLL_WITH_NOTIFICATIONS,
             Some(None) => POLL_WITHOUT_NOTIFICATIONS,
-            // A write may come before the watch is in place, so the caller looks once more.
             None => return self.partition.run(|partition| partition.watch_head_file()).await,
         };
-        let _ = tokio::time::timeout(poll, self.head_changed.changed()).await;
+        self.is_in_doubt = timeout_at(since + poll, self.head_changed.changed()).await.is_err();
         Ok(())
     }
 }
@@ -56,16 +79,16 @@ impl LogReader {
 impl Reader for LogReader {
     async fn next(&mut self) -> Result<Fetched> {
         loop {
-            let step = self.step().await;
-            self.under_way = None;
-            match step? {
-                Step::Found { fetched, has_more } => {
-                    if has_more {
-                        self.step();
-                    }
+            if let Some(since) = self.caught_up_at {
+                self.wait_for_change(since).await?;
+                self.caught_up_at = None;
+            }
+            match self.step().await? {
+                Step::Fetched { fetched, has_more } => {
+                    self.caught_up_at = (!has_more).then(Instant::now);
                     return Ok(fetched);
                 }
-                Step::CaughtUp => self.wait_for_change().await?,
+                Step::CaughtUp => self.caught_up_at = Some(Instant::now()),
                 Step::Unsettled => drop(self.partition.settled_head().await?),
             }
         }
@@ -79,6 +102,8 @@ impl Partition {
             let on_change = Arc::new(move || head_changed.send_replace(()));
             self.host().fs.watch(self.head_file.path(), on_change)
         });
+        // A write may have come before the watch was in place, so all readers look once more.
+        self.head_changed.send_replace(());
         Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anabranch_core::{Error, Result};
 
-use crate::file::NamedFile;
+use crate::file::{NamedFile, Source};
 use crate::format::head::Tail;
 use crate::format::{Fault, chunk};
 
@@ -13,6 +13,7 @@ const SCAN_BYTES: usize = 64 << 10;
 
 pub(super) struct ChunkWalk<'a> {
     file: &'a NamedFile,
+    source: Source,
     /// `buffer[..filled]` holds the file's bytes from `origin` on.
     buffer: Vec<u8>,
     filled: usize,
@@ -41,6 +42,7 @@ impl<'a> ChunkWalk<'a> {
     pub(super) fn new(file: &'a NamedFile, range: Range<u64>, end_offset: u64) -> Self {
         Self {
             file,
+            source: Source::Disk,
             buffer: Vec::new(),
             filled: 0,
             origin: range.start,
@@ -57,8 +59,8 @@ impl<'a> ChunkWalk<'a> {
     }
 
     /// Reads about `read_ahead` bytes at a time, into `buffer`.
-    pub(super) fn reading_into(self, buffer: Vec<u8>, read_ahead: usize) -> Self {
-        Self { buffer, read_ahead, ..self }
+    pub(super) fn reading_into(self, buffer: Vec<u8>, read_ahead: usize, source: Source) -> Self {
+        Self { buffer, read_ahead, source, ..self }
     }
 
     /// Whether the next chunk will start the buffer afresh, and so void earlier payload ranges.
@@ -113,7 +115,8 @@ impl<'a> ChunkWalk<'a> {
                 self.buffer.resize(wanted, 0);
             }
             let position = self.origin + self.filled as u64;
-            self.filled += self.file.read_at(&mut self.buffer[self.filled..wanted], position)?;
+            self.filled +=
+                self.file.read_at(&mut self.buffer[self.filled..wanted], position, self.source)?;
         }
         Ok(())
     }

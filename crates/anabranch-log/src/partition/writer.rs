@@ -5,13 +5,14 @@ use std::sync::Arc;
 use anabranch_core::backend::Writer;
 use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result};
 use async_trait::async_trait;
-use tokio::sync::SemaphorePermit;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
-use super::lock::{Lock, Locked};
+use super::lock::Locked;
 use crate::format::MAX_NAME_BYTES;
 use crate::format::head::Head;
+use crate::job::cut_off;
 
 pub(crate) struct LogWriter {
     partition: Arc<Partition>,
@@ -40,16 +41,50 @@ impl LogWriter {
     }
 }
 
-/// The partition's lock and, for a `buffered` append, a core. It never waits for the lock with a
-/// core in hand, since the holder may be suspended.
-async fn take_turn(partition: &Arc<Partition>) -> Result<(Lock, Option<SemaphorePermit<'_>>)> {
-    if partition.stream.settings().is_buffered() {
-        let core = partition.host().spare_cores.acquire().await.ok();
-        if let Some(lock) = partition.try_lock()? {
-            return Ok((lock, core));
-        }
+/// An append that has not begun. It gives the head's count of losses.
+trait Append: FnOnce(&mut Locked) -> Result<u64> + Send + 'static {}
+
+impl<F: FnOnce(&mut Locked) -> Result<u64> + Send + 'static> Append for F {}
+
+impl Partition {
+    async fn append_when_locked(
+        self: &Arc<Self>,
+        append: impl Append,
+        deadline: Instant,
+    ) -> Result<u64> {
+        let lock = timeout_at(deadline, self.lock()).await.map_err(|_| held_up())??;
+        lock.run(append).await
     }
-    Ok((partition.lock().await?, None))
+
+    /// The backlog never waits for the lock, since its holder may be suspended.
+    async fn append_through_backlog(
+        self: &Arc<Self>,
+        append: impl Append,
+        deadline: Instant,
+    ) -> Result<u64> {
+        // Whoever takes it out decides whether it happens.
+        let pending = Arc::new(Mutex::new(Some(append)));
+        let (partition, offered) = (Arc::clone(self), Arc::downgrade(&pending));
+        let mut answered = self.host().buffered_appends.add(move || {
+            let lock = partition.try_lock().ok()??;
+            let append = offered.upgrade()?.lock().take()?;
+            Some(lock.run_here(append).map_err(|error| partition.stream.explain(error)))
+        });
+        let answer = timeout_at(deadline, &mut answered).await;
+        let not_begun = pending.lock().take();
+        let answer = match (not_begun, answer) {
+            (Some(_), Err(_)) => return Err(held_up()),
+            (Some(append), Ok(_)) => return self.append_when_locked(append, deadline).await,
+            (None, Ok(answer)) => answer,
+            (None, Err(_)) => answered.await,
+        };
+        answer.map_err(cut_off)?.unwrap_or_else(|| Err(cut_off("the append gave no answer")))
+    }
+}
+
+fn held_up() -> Error {
+    let message = "other writers held the partition up for the whole delivery time limit";
+    Error::new(ErrorKind::TimedOut, message)
 }
 
 /// A writer whose confirms turned out false stops for good. Going on would leave a hole in its
@@ -65,18 +100,19 @@ fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
 #[async_trait]
 impl Writer for LogWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
-        let turn = tokio::time::timeout_at(deadline, take_turn(&self.partition));
-        let (lock, _core) = turn.await.map_err(|_| {
-            let message = "other writers held the partition up for the whole delivery time limit";
-            Error::new(ErrorKind::TimedOut, message)
-        })??;
         let (producer, losses_seen) = (self.producer.clone(), self.losses_seen);
-        let appending = lock.run(move |locked| {
+        let append = move |locked: &mut Locked| {
             check_nothing_lost(&locked.head, losses_seen)?;
             locked.append(producer.as_deref(), batches).map(|()| locked.head.losses)
-        });
-        let losses = appending.await?;
-        if self.partition.stream.settings().is_buffered() {
+        };
+        let is_buffered = self.partition.stream.settings().is_buffered();
+        // A first append mostly syncs a block of offsets, which would hold up the whole backlog.
+        let is_quick = is_buffered && losses_seen.is_some();
+        let losses = match is_quick && self.partition.host().fs.blocks() {
+            true => self.partition.append_through_backlog(append, deadline).await?,
+            false => self.partition.append_when_locked(append, deadline).await?,
+        };
+        if is_buffered {
             self.losses_seen = Some(losses);
             self.partition.schedule_sync();
         }

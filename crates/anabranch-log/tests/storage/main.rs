@@ -9,9 +9,11 @@ mod fixtures;
 mod forged;
 mod model;
 mod power_loss;
+mod reading;
 mod recovery;
 mod repair;
 mod retention;
+mod slow_disk;
 mod workload;
 
 use std::ops::Range;

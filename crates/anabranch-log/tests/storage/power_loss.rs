@@ -123,7 +123,7 @@ fn fail_call(workload: &Workload, failing: usize, kind: io::ErrorKind) -> Arc<At
     let calls = Arc::new(AtomicUsize::new(0));
     let counted = Arc::clone(&calls);
     workload.fs.before_each(move |call, _| {
-        let is_counted = !matches!(call, FileCall::Open | FileCall::Read);
+        let is_counted = !matches!(call, FileCall::Open | FileCall::Read | FileCall::ReadCached);
         let is_hit = is_counted && counted.fetch_add(1, Ordering::Relaxed) == failing;
         if is_hit { Err(kind.into()) } else { Ok(()) }
     });

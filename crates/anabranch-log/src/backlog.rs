@@ -1,0 +1,129 @@
+//! File work that only keeps a core busy, done back to back on a few threads.
+//!
+//! A job of its own for each piece would put two wake-ups between one and the next, and those take
+//! longer than a small append. More threads than there are cores to spare would slow the senders down.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+/// A runtime waits for its blocking tasks as it shuts down, so none may go on for good.
+const PIECES_PER_TASK: usize = 256;
+
+type Piece = Box<dyn FnOnce() + Send>;
+
+pub(crate) struct Backlog {
+    queue: Arc<Mutex<Queue>>,
+    most_workers: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    waiting: VecDeque<Piece>,
+    workers: usize,
+}
+
+impl Backlog {
+    pub(crate) fn new(most_workers: usize) -> Self {
+        Self { queue: Arc::default(), most_workers }
+    }
+
+    /// The receiver fails if `work` panics, or is dropped because a runtime has shut down. That may
+    /// be another runtime than the caller's.
+    pub(crate) fn add<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (answer, answered) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        queue.waiting.push_back(Box::new(move || drop(answer.send(work()))));
+        if queue.workers < self.most_workers {
+            queue.workers += 1;
+            drop(queue);
+            Worker { queue: Arc::clone(&self.queue), has_left: false }.start();
+        }
+        answered
+    }
+}
+
+struct Worker {
+    queue: Arc<Mutex<Queue>>,
+    has_left: bool,
+}
+
+impl Worker {
+    fn start(mut self) {
+        tokio::task::spawn_blocking(move || {
+            for _ in 0..PIECES_PER_TASK {
+                let Some(piece) = self.take_or_leave() else { return };
+                piece();
+            }
+            self.start();
+        });
+    }
+
+    fn take_or_leave(&mut self) -> Option<Piece> {
+        let mut queue = self.queue.lock();
+        self.has_left = queue.waiting.is_empty();
+        queue.workers -= usize::from(self.has_left);
+        queue.waiting.pop_front()
+    }
+}
+
+impl Drop for Worker {
+    /// A worker that is cut off must not leave pieces that nobody will take.
+    fn drop(&mut self) {
+        if !self.has_left {
+            let mut queue = self.queue.lock();
+            queue.workers -= 1;
+            let abandoned = std::mem::take(&mut queue.waiting);
+            drop(queue);
+            drop(abandoned);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn one_worker_does_all_pieces_in_order() {
+        let (backlog, done) = (Backlog::new(1), Arc::new(Mutex::new(Vec::new())));
+        let (open, gate) = mpsc::channel::<()>();
+        backlog.add(move || gate.recv());
+        let answers = Vec::from_iter((0..3 * PIECES_PER_TASK).map(|number| {
+            let done = Arc::clone(&done);
+            backlog.add(move || done.lock().push(number))
+        }));
+        drop(open);
+        for answer in answers {
+            answer.await.unwrap();
+        }
+        assert_eq!(*done.lock(), Vec::from_iter(0..3 * PIECES_PER_TASK));
+    }
+
+    #[tokio::test]
+    async fn a_panic_fails_what_waits_and_later_pieces_run() {
+        let (backlog, (open, gate)) = (Backlog::new(1), mpsc::channel::<()>());
+        let panicking = backlog.add(move || gate.recv().unwrap());
+        let waiting = backlog.add(|| ());
+        drop(open);
+        assert!(panicking.await.is_err() && waiting.await.is_err());
+        assert_eq!(backlog.add(|| 7).await, Ok(7));
+    }
+
+    #[test]
+    fn a_runtime_that_has_shut_down_strands_nothing() {
+        let runtime = || tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let (backlog, gone) = (Backlog::new(1), runtime().handle().clone());
+        let entered = gone.enter();
+        assert!(backlog.add(|| ()).blocking_recv().is_err());
+        drop(entered);
+        assert_eq!(runtime().block_on(async { backlog.add(|| 7).await }), Ok(7));
+    }
+}
