@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::{BoxError, BufferPool, DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES, record};
 
 const FULL_BATCH_BYTES: usize = 240 << 10;
-const WARM_BYTES: usize = 4096;
+const WARM_BYTES: usize = 1536;
 const WARM_MARGIN_BYTES: usize = 256;
 
 /// One or more events for one partition, as consecutive [`record`]s.
@@ -31,7 +31,7 @@ impl OutgoingBatch {
 
     /// What their keys, headers and bodies take.
     pub fn event_bytes(&self) -> u64 {
-        (self.records.len() - self.count as usize * record::PREFIX_BYTES) as u64
+        record::event_bytes(&self.records, self.count)
     }
 
     /// Each event's sequence, strictly rising; empty if the events have none.
@@ -100,6 +100,11 @@ impl BatchBuilder {
         self.whole + size_of_val(self.sequences.as_slice())
     }
 
+    /// What their keys, headers and bodies take.
+    pub fn event_bytes(&self) -> u64 {
+        record::event_bytes(self.records(), self.count)
+    }
+
     /// How many events there are.
     #[inline]
     pub fn count(&self) -> u32 {
@@ -113,7 +118,7 @@ impl BatchBuilder {
     }
 
     /// Adds an event whose body `encode` writes in place. On failure the batch is unchanged.
-    #[inline]
+    #[inline(always)]
     pub fn push(
         &mut self,
         key: Option<&[u8]>,
@@ -125,7 +130,7 @@ impl BatchBuilder {
     }
 
     /// As [`push`](Self::push), with a limit for this event that is no higher than the builder's.
-    #[inline]
+    #[inline(always)]
     pub fn push_within(
         &mut self,
         max_event_bytes: usize,

@@ -90,7 +90,7 @@ impl Partitioner {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn partition_of(&self, key: &[u8], partitions: u32) -> Result<u32> {
         match self.id {
             PartitionerId::Xxh3 => Ok(reduce(xxh3_64(key), partitions)),
@@ -127,7 +127,10 @@ pub fn partition_of_sequence(producer: &str, sequence: u64, partitions: u32) -> 
 
 #[inline]
 fn reduce(hash: u64, partitions: u32) -> u32 {
-    (hash % u64::from(partitions)) as u32
+    match partitions.is_power_of_two() {
+        true => hash as u32 & (partitions - 1),
+        false => (hash % u64::from(partitions)) as u32,
+    }
 }
 
 impl FromStr for Partitioner {

@@ -33,6 +33,11 @@ pub(crate) fn prefix(key: Option<usize>, headers: usize, body: usize) -> [u8; PR
     (key | (headers as u64) << LENGTH_BITS | body as u64).to_le_bytes()
 }
 
+/// What the keys, headers and bodies of `count` records take.
+pub(crate) fn event_bytes(records: &[u8], count: u32) -> u64 {
+    (records.len() - count as usize * PREFIX_BYTES) as u64
+}
+
 /// The record that starts at `at`, or `None` if it does not fit in `buffer`. The next record starts
 /// where its body ends.
 #[inline]

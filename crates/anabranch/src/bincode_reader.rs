@@ -35,6 +35,13 @@ struct ShallowReader<'a> {
     stack_start: usize,
 }
 
+impl ShallowReader<'_> {
+    #[inline]
+    fn is_too_deep(&self) -> bool {
+        self.stack_start.abs_diff(stack_position()) > STACK_BYTES
+    }
+}
+
 #[inline]
 fn stack_position() -> usize {
     let local = 0_u8;
@@ -46,15 +53,29 @@ impl Reader for ShallowReader<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> Result<(), DecodeError> {
         self.take_bytes(bytes.len()).map(|taken| bytes.copy_from_slice(taken))
     }
+
+    /// Bincode's fast way to an integer. Without an answer it reads, and so meets the refusal.
+    #[inline]
+    fn peek_read(&mut self, length: usize) -> Option<&[u8]> {
+        self.rest.get(..length).filter(|_| !self.is_too_deep())
+    }
+
+    #[inline]
+    fn consume(&mut self, length: usize) {
+        self.rest = self.rest.get(length..).unwrap_or_default();
+    }
 }
 
 impl<'a> BorrowReader<'a> for ShallowReader<'a> {
     #[inline]
     fn take_bytes(&mut self, length: usize) -> Result<&'a [u8], DecodeError> {
-        if self.stack_start.abs_diff(stack_position()) > STACK_BYTES {
+        if self.is_too_deep() {
             return Err(DecodeError::Other("the value is nested too deeply"));
         }
-        let missing = length.saturating_sub(self.rest.len());
-        self.rest.split_off(..length).ok_or(DecodeError::UnexpectedEnd { additional: missing })
+        // Not `ok_or`: dropping an unused error costs as much as the read.
+        match self.rest.split_off(..length) {
+            Some(taken) => Ok(taken),
+            None => Err(DecodeError::UnexpectedEnd { additional: length - self.rest.len() }),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Between values and bodies.
 
+use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -147,19 +148,31 @@ impl<T: 'static> StreamCodec<T> {
         Self { codec: Arc::new(codec), is_raw: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(&self, origin: Origin) -> Result<Event<T>> {
         let (batch, index) = (&origin.batch, origin.index());
         if let Some(reason) = batch.flaw(index).filter(|&flaw| flaw != KEY_BY_CANNOT_DECODE) {
             return Err(unreadable(origin.offset(), reason));
         }
         let body = Body { bytes: batch.body(index), buffer: batch.data() };
+        if let Some(bytes) = self.as_raw(body) {
+            return Ok(origin.with(bytes));
+        }
         match guard(|| Ok(self.codec.decode(body)?)) {
             Ok(value) => Ok(origin.with(value)),
             Err(failure) => {
                 Err(failure.of_event(ErrorKind::Decode, "the codec", origin.offset()).error)
             }
         }
+    }
+
+    /// What [`Raw`] would give, with no call. For other types it compiles to nothing.
+    #[inline(always)]
+    fn as_raw(&self, body: Body<'_>) -> Option<T> {
+        let mut value = None;
+        let slot = (&mut value as &mut dyn Any).downcast_mut::<Option<Bytes>>();
+        *slot.filter(|_| self.is_raw)? = Some(body.to_bytes());
+        value
     }
 }
 

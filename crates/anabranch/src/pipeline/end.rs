@@ -89,7 +89,7 @@ impl<T: Send + 'static, K: Sink<T>> Downstream<T> for End<T, K> {
         Box::pin(self.settle(origin, fault))
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, mark: &Mark) {
         let outcome = std::mem::take(&mut self.outcome);
         match outcome {

@@ -102,8 +102,11 @@ impl<N: Downstream<()>> Run<'_, N> {
             } else if let Err(fault) = self.next.push(Origin::new(batch, index).with(())).await {
                 self.next.recover(Origin::new(batch, index), fault.unless_halt()?).await?;
             }
-            self.mark.step_over(batch, index, started_at);
-            self.next.mark(&self.mark);
+            // A local stays in registers. Copying fields that were just stored would stall.
+            let mut mark = self.mark;
+            mark.step_over(batch, index, started_at);
+            self.next.mark(&mark);
+            self.mark = mark;
         }
         Ok(())
     }

@@ -63,7 +63,7 @@ impl<T, P: Step<T>, N: Downstream<P::Output>> Downstream<T> for Link<'_, P, N> {
         self.next.recover(origin, fault)
     }
 
-    #[inline]
+    #[inline(always)]
     fn mark(&mut self, mark: &Mark) {
         self.next.mark(mark);
     }

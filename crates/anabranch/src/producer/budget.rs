@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::Notify;
 
+const LIMIT_PER_ADVANCE: usize = 8192;
+const MOST_ADVANCE_BYTES: usize = 2048;
+
 /// An event's size is known only once it is encoded, so each sender may pass the limit by one event.
 pub(super) struct Budget {
     limit: usize,
@@ -31,9 +34,15 @@ impl Budget {
         }
     }
 
+    /// Raises what a batch has `paid` to its `bytes`, and a little further, so that most of its events
+    /// need not touch the count that all senders share.
     #[inline]
-    pub(super) fn spend(&self, bytes: usize) {
-        self.used.fetch_add(bytes, Ordering::Relaxed);
+    pub(super) fn cover(&self, bytes: usize, paid: &mut usize) {
+        if bytes > *paid {
+            let due = bytes + (self.limit / LIMIT_PER_ADVANCE).min(MOST_ADVANCE_BYTES) - *paid;
+            self.used.fetch_add(due, Ordering::Relaxed);
+            *paid += due;
+        }
     }
 
     pub(super) fn refund(&self, bytes: usize) {

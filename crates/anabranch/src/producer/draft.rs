@@ -63,7 +63,8 @@ impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
     /// partition that does not exist or a sequence on a producer with no name.
     pub async fn send(mut self) -> Result<Receipt> {
         let Producer { shared, codec, .. } = self.producer;
-        let has_room = shared.prepare(&mut self.envelope).await?;
+        tokio::task::coop::consume_budget().await;
+        let has_room = shared.is_ready() || Box::pin(shared.prepare(&mut self.envelope)).await?;
         shared.enqueue(has_room, &self.envelope, |body| self.value.write(codec, body))
     }
 }

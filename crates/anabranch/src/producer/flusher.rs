@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use anabranch_core::backend::Writer;
-use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result, record};
+use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result};
 use tokio::time::Instant;
 
 use super::lane::{Lane, Queue, Waiting};
@@ -25,7 +25,8 @@ struct Stub {
     receipt: Receipt,
     opened_at: Instant,
     events: u64,
-    buffered_bytes: usize,
+    event_bytes: u64,
+    paid_bytes: usize,
     is_sequenced: bool,
 }
 
@@ -35,14 +36,10 @@ impl Stub {
             receipt: batch.receipt.clone(),
             opened_at: batch.opened_at,
             events: batch.builder.count().into(),
-            buffered_bytes: batch.builder.bytes(),
+            event_bytes: batch.builder.event_bytes(),
+            paid_bytes: batch.paid_bytes,
             is_sequenced: batch.builder.is_sequenced(),
         }
-    }
-
-    fn event_bytes(&self) -> u64 {
-        let framing = record::PREFIX_BYTES + if self.is_sequenced { size_of::<u64>() } else { 0 };
-        self.buffered_bytes as u64 - self.events * framing as u64
     }
 }
 
@@ -107,7 +104,7 @@ impl Flusher {
         deadline: Instant,
     ) {
         let (producer, partition) = (Arc::clone(&self.producer), self.partition);
-        let held_bytes = buffered_bytes(&self.in_flight);
+        let held_bytes = paid_bytes(&self.in_flight);
         let mut appending = pin!(async {
             let writer = match writer {
                 Some(writer) => writer,
@@ -168,14 +165,14 @@ impl Flusher {
     fn confirm(&self, stubs: &[Stub]) {
         let now = Instant::now();
         for stub in stubs {
-            self.metrics.confirm(stub.events, stub.event_bytes(), now - stub.opened_at);
+            self.metrics.confirm(stub.events, stub.event_bytes, now - stub.opened_at);
         }
         self.settle(stubs, &Ok(()));
     }
 
     fn fail_queued(&self, queue: &mut Queue, removed: &[Waiting], error: &Error) {
         let stubs: Vec<_> = removed.iter().map(Stub::of).collect();
-        self.producer.budget.refund(buffered_bytes(&stubs));
+        self.producer.budget.refund(paid_bytes(&stubs));
         self.fail(queue, &stubs, error);
     }
 
@@ -199,8 +196,8 @@ impl Flusher {
     }
 }
 
-fn buffered_bytes(stubs: &[Stub]) -> usize {
-    stubs.iter().map(|stub| stub.buffered_bytes).sum()
+fn paid_bytes(stubs: &[Stub]) -> usize {
+    stubs.iter().map(|stub| stub.paid_bytes).sum()
 }
 
 impl Drop for Flusher {
@@ -209,7 +206,7 @@ impl Drop for Flusher {
         let stopped = Error::new(ErrorKind::Closed, "the producer's runtime has stopped");
         let mut queue = self.lane().queue.lock();
         queue.is_closed = true;
-        self.producer.budget.refund(buffered_bytes(&self.in_flight));
+        self.producer.budget.refund(paid_bytes(&self.in_flight));
         self.fail(&mut queue, &self.in_flight, &stopped.clone().with_may_be_stored(true));
         let waiting = queue.remove(|_| true);
         self.fail_queued(&mut queue, &waiting, &stopped);

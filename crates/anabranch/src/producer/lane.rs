@@ -32,6 +32,8 @@ pub(super) struct Waiting {
     pub(super) builder: BatchBuilder,
     pub(super) receipt: Receipt,
     pub(super) opened_at: Instant,
+    /// What it takes of the producer's budget.
+    pub(super) paid_bytes: usize,
 }
 
 impl Lane {
@@ -45,7 +47,7 @@ impl Lane {
 impl Waiting {
     pub(super) fn open(pool: &BufferPool, max_event_bytes: usize) -> Self {
         let builder = BatchBuilder::new(pool.take()).limiting_events_to(max_event_bytes);
-        Self { builder, receipt: Receipt::pending(), opened_at: Instant::now() }
+        Self { builder, receipt: Receipt::pending(), opened_at: Instant::now(), paid_bytes: 0 }
     }
 
     #[inline]

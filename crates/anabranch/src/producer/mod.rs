@@ -70,9 +70,13 @@ impl<T: 'static> Producer<T> {
     where
         P: Payload<T> + ?Sized,
     {
-        let mut envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
-        let has_room = self.shared.prepare(&mut envelope).await?;
-        self.shared.enqueue(has_room, &envelope, |body| value.write(&self.codec, body))
+        // A loop of sends would otherwise keep the flushers from running.
+        tokio::task::coop::consume_budget().await;
+        if !self.shared.is_ready() {
+            return Box::pin(self.event(value).key(key.as_ref()).send()).await;
+        }
+        let envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
+        self.shared.enqueue(true, &envelope, |body| value.write(&self.codec, body))
     }
 
     /// Begins an event that has no key, or has headers, a sequence or a chosen partition.

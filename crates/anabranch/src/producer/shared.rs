@@ -34,6 +34,7 @@ pub(super) struct SharedProducer {
     pub(super) buffers: BufferPool,
     pub(super) ledger: Ledger,
     keyless_partition: AtomicU32,
+    is_routed_by_broker: bool,
 }
 
 impl SharedProducer {
@@ -41,6 +42,7 @@ impl SharedProducer {
         Self {
             // Short-lived producers would otherwise all fill the first partition.
             keyless_partition: AtomicU32::new(fastrand::u32(..stream.partitions())),
+            is_routed_by_broker: *stream.partitioner.id() == PartitionerId::BindingKey,
             budget: Budget::new(settings.buffer_bytes),
             buffers: BufferPool::new(settings.buffer_bytes.saturating_mul(2).min(64 << 20)),
             ledger: Ledger::default(),
@@ -50,16 +52,19 @@ impl SharedProducer {
         }
     }
 
-    /// Does all the waiting of a send, and says whether room in the buffer came in time.
+    /// Whether a send can do without [`prepare`](Self::prepare), as nearly all can.
     #[inline]
+    pub(super) fn is_ready(&self) -> bool {
+        self.budget.has_room() && !self.is_routed_by_broker
+    }
+
+    /// Does all the waiting of a send, and says whether room in the buffer came in time.
     pub(super) async fn prepare(&self, envelope: &mut Envelope<'_>) -> Result<bool> {
-        // A loop of sends would otherwise keep the flushers from running.
-        tokio::task::coop::consume_budget().await;
-        if matches!(self.stream.partitioner.id(), PartitionerId::BindingKey) {
-            let routing = Box::pin(self.route(envelope)).await;
+        if self.is_routed_by_broker {
+            let routing = self.route(envelope).await;
             envelope.partition = Some(routing.inspect_err(|error| self.unplaced(envelope, error))?);
         }
-        Ok(self.budget.has_room() || Box::pin(self.wait_for_room()).await)
+        Ok(self.budget.has_room() || self.wait_for_room().await)
     }
 
     async fn wait_for_room(&self) -> bool {
@@ -90,7 +95,7 @@ impl SharedProducer {
         timed_out(what, &self.stream, &self.settings)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue(
         &self,
         has_room: bool,
@@ -119,7 +124,7 @@ impl SharedProducer {
         queued.map_err(|error| self.refused(partition, error))
     }
 
-    #[inline]
+    #[inline(always)]
     fn choose_partition(&self, envelope: &Envelope<'_>) -> Result<u32> {
         let partitions = self.lanes.len() as u32;
         let name = self.settings.name.as_deref();
@@ -138,7 +143,7 @@ impl SharedProducer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(
         &self,
         queue: &mut Queue,
@@ -158,36 +163,35 @@ impl SharedProducer {
                 return Ok(receipt.clone());
             }
         }
-        let push = |batch: &mut Waiting| -> Result<Receipt> {
-            let before = batch.builder.bytes();
-            // The lane must learn of every failure, so a codec's panic becomes one.
-            let encode = |body: &mut BodyWriter<'_>| {
-                crate::failure::guard(|| Ok(encode(body)))
-                    .unwrap_or_else(|panic| Err(format!("the codec panicked: {panic}").into()))
-            };
-            batch
-                .builder
-                .push(envelope.key, &envelope.headers, envelope.sequence, encode)
-                .map_err(|error| unfit(error, self.max_event_bytes()))?;
-            self.budget.spend(batch.builder.bytes() - before);
-            if batch.is_full() {
-                self.move_keyless_past(partition);
-            }
-            Ok(batch.receipt.clone())
+        let batch = match queue.batches.last_mut() {
+            Some(batch) if batch.takes(envelope.sequence.is_some()) => batch,
+            _ => self.open_batch(queue),
         };
-        let receipt = match queue.batches.last_mut() {
-            Some(batch) if batch.takes(envelope.sequence.is_some()) => push(batch)?,
-            _ => {
-                let mut batch = Waiting::open(&self.buffers, self.max_event_bytes());
-                let receipt = push(&mut batch)?;
-                queue.batches.push(batch);
-                receipt
-            }
+        // The lane must learn of every failure, so a codec's panic becomes one.
+        let encode = |body: &mut BodyWriter<'_>| {
+            crate::failure::guard(|| Ok(encode(body)))
+                .unwrap_or_else(|panic| Err(format!("the codec panicked: {panic}").into()))
         };
+        if let Err(error) =
+            batch.builder.push(envelope.key, &envelope.headers, envelope.sequence, encode)
+        {
+            queue.batches.pop_if(|batch| batch.builder.count() == 0);
+            return Err(unfit(error, self.max_event_bytes()));
+        }
+        self.budget.cover(batch.builder.bytes(), &mut batch.paid_bytes);
+        if batch.is_full() {
+            self.move_keyless_past(partition);
+        }
+        let receipt = batch.receipt.clone();
         if let Some(sequence) = envelope.sequence {
             queue.last_sequence = Some((sequence, receipt.clone()));
         }
         Ok(receipt)
+    }
+
+    #[cold]
+    fn open_batch<'a>(&self, queue: &'a mut Queue) -> &'a mut Waiting {
+        queue.batches.push_mut(Waiting::open(&self.buffers, self.max_event_bytes()))
     }
 
     /// A second try could go to any partition, so a sequence stops them all.
