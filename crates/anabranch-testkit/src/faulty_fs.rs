@@ -201,7 +201,7 @@ impl FileSystem for FaultyFs {
     }
 
     fn exists_cached(&self, path: &Path) -> io::Result<bool> {
-        self.exists(path)
+        self.admit(FileCall::ReadCached, path)?.exists(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

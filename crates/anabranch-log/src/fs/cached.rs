@@ -1,41 +1,67 @@
 //! System calls that answer from the kernel's caches, or fail. Only Linux has them.
 
-#[cfg(target_os = "linux")]
-mod calls {
-    use std::fs::File;
-    use std::io::{self, IoSliceMut};
-    use std::path::Path;
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::path::Path;
 
-    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-    use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fcntl_setfl, openat2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
-    pub(crate) fn exists(path: &Path) -> io::Result<bool> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
-            Ok(_) => Ok(true),
-            Err(Errno::NOENT) => Ok(false),
-            Err(error) => Err(error.into()),
+pub(super) fn exists(path: &Path) -> io::Result<bool> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
+        Ok(_) => Ok(true),
+        Err(Errno::NOENT) => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Says whether [`read_at`] may be used. Noting the time of a read could wait for the file system's
+/// journal, and only the file's owner may turn that off.
+pub(super) fn prepare(file: &File) -> bool {
+    fcntl_setfl(file, OFlags::NOATIME).is_ok()
+}
+
+pub(super) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+    Ok(preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::FileTimes;
+    use std::time::UNIX_EPOCH;
+
+    use super::super::{DiskFs, FileSystem, OpenMode};
+    use super::*;
+
+    /// Old kernels, sandboxes and tmpfs refuse the calls, and that is all that may go wrong.
+    fn unless_unsupported<T>(outcome: io::Result<T>) -> Option<T> {
+        let refusals = [Errno::NOSYS, Errno::OPNOTSUPP, Errno::PERM, Errno::INVAL];
+        match outcome {
+            Err(error)
+                if refusals.iter().any(|&errno| Errno::from_io_error(&error) == Some(errno)) =>
+            {
+                None
+            }
+            outcome => Some(outcome.unwrap()),
         }
     }
 
-    pub(crate) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        Ok(preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT)?)
+    #[test]
+    fn a_fresh_file_is_found_and_read_with_no_write_to_its_inode() {
+        let (fs, dir) = (DiskFs::default(), tempfile::tempdir().unwrap());
+        let path = dir.path().join("file");
+        let file = fs.open(&path, OpenMode::Create).unwrap();
+        file.write_at(&[b"abcd"], 0).unwrap();
+        File::open(&path).unwrap().set_times(FileTimes::new().set_accessed(UNIX_EPOCH)).unwrap();
+        assert_ne!(unless_unsupported(fs.exists_cached(&path)), Some(false));
+
+        let mut buffer = [0; 8];
+        if let Some(count) = unless_unsupported(file.read_cached_at(&mut buffer, 1)) {
+            assert_eq!(&buffer[..count], b"bcd");
+        }
+        assert_eq!(path.metadata().unwrap().accessed().unwrap(), UNIX_EPOCH);
+        fs.remove_file(&path).unwrap();
+        assert!(!matches!(fs.exists_cached(&path), Ok(true)));
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-mod calls {
-    use std::fs::File;
-    use std::io;
-    use std::path::Path;
-
-    pub(crate) fn exists(_: &Path) -> io::Result<bool> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn read_at(_: &File, _: &mut [u8], _: u64) -> io::Result<usize> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-}
-
-pub(super) use self::calls::{exists, read_at};

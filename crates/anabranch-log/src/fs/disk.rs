@@ -8,8 +8,10 @@ use std::sync::OnceLock;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+#[cfg(target_os = "linux")]
+use super::cached;
 use super::notifier::Notifier;
-use super::{File, FileSystem, OnChange, OpenMode, Watch, cached};
+use super::{File, FileSystem, OnChange, OpenMode, Watch};
 
 /// Real files. They must be on a local file system: locks and syncs are not trusted over a network.
 #[derive(Default)]
@@ -22,7 +24,7 @@ impl FileSystem for DiskFs {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
         let mut options = fs::File::options();
         options.read(true).write(true).create(mode == OpenMode::Create).truncate(false);
-        Ok(Box::new(DiskFile(options.open(path)?)))
+        Ok(Box::new(DiskFile { file: options.open(path)?, may_read_cached: OnceLock::new() }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -37,6 +39,7 @@ impl FileSystem for DiskFs {
         fs::exists(path)
     }
 
+    #[cfg(target_os = "linux")]
     fn exists_cached(&self, path: &Path) -> io::Result<bool> {
         cached::exists(path)
     }
@@ -85,15 +88,23 @@ fn boot_identity() -> io::Result<Vec<u8>> {
     if output.status.success() { Ok(output.stdout) } else { Err(io::Error::other("sysctl failed")) }
 }
 
-struct DiskFile(fs::File);
+struct DiskFile {
+    file: fs::File,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    may_read_cached: OnceLock<bool>,
+}
 
 impl File for DiskFile {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        fill(buffer, position, |rest, position| self.0.read_at(rest, position))
+        fill(buffer, position, |rest, position| self.file.read_at(rest, position))
     }
 
+    #[cfg(target_os = "linux")]
     fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        fill(buffer, position, |rest, position| cached::read_at(&self.0, rest, position))
+        if !self.may_read_cached.get_or_init(|| cached::prepare(&self.file)) {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        fill(buffer, position, |rest, position| cached::read_at(&self.file, rest, position))
     }
 
     fn write_at(&self, parts: &[&[u8]], mut position: u64) -> io::Result<()> {
@@ -101,7 +112,7 @@ impl File for DiskFile {
         let mut rest = slices.as_mut_slice();
         IoSlice::advance_slices(&mut rest, 0);
         while !rest.is_empty() {
-            let written = uninterrupted(|| Ok(rustix::io::pwritev(&self.0, rest, position)?))?;
+            let written = uninterrupted(|| Ok(rustix::io::pwritev(&self.file, rest, position)?))?;
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -112,35 +123,35 @@ impl File for DiskFile {
     }
 
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.0.set_len(size)
+        self.file.set_len(size)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     fn lock(&self) -> io::Result<()> {
-        uninterrupted(|| self.0.lock())
+        uninterrupted(|| self.file.lock())
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        was_granted(self.0.try_lock())
+        was_granted(self.file.try_lock())
     }
 
     fn is_locked(&self) -> io::Result<bool> {
-        let free = was_granted(self.0.try_lock_shared())?;
+        let free = was_granted(self.file.try_lock_shared())?;
         if free {
-            self.0.unlock()?;
+            self.file.unlock()?;
         }
         Ok(!free)
     }
 
     fn unlock(&self) -> io::Result<()> {
-        self.0.unlock()
+        self.file.unlock()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The log's only way to reach files, so that it also runs in memory and under injected faults.
 
+#[cfg(target_os = "linux")]
 mod cached;
 mod disk;
 mod memory;
@@ -44,7 +45,9 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// As [`exists`](Self::exists), but it fails rather than wait for a device, so any thread may
     /// call it. Some systems can never promise that.
-    fn exists_cached(&self, path: &Path) -> io::Result<bool>;
+    fn exists_cached(&self, _path: &Path) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Moves a file or a directory in one step. It fails if `to` is a directory with entries.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -77,7 +80,9 @@ pub trait File: Send + Sync + 'static {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
 
     /// As [`read_at`](Self::read_at), on the terms of [`FileSystem::exists_cached`].
-    fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+    fn read_cached_at(&self, _buffer: &mut [u8], _position: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Writes all of `parts`, one after the other, from `position`.
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()>;

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
 use super::cursor::{Cursor, Step};
+use crate::file::Source;
 use crate::job::Job;
 
 /// How often a waiting reader looks for itself, in case a notification went missing.
@@ -55,12 +56,14 @@ impl LogReader {
                 {
                     return Ok(step);
                 }
-                let cursor = Arc::clone(&self.cursor);
-                none.insert(self.partition.run(move |partition| cursor.lock().step(partition)))
+                none.insert(self.partition.start_step(&self.cursor))
             }
         };
         let step = job.await;
-        self.under_way = None;
+        // Where not even the head comes from the cache nothing does, so it fetches one batch ahead.
+        let reads_ahead = matches!(step, Ok(Step::Fetched { has_more: true, .. }))
+            && self.partition.live_head_from(Source::Cache).is_err();
+        self.under_way = reads_ahead.then(|| self.partition.start_step(&self.cursor));
         step
     }
 
@@ -96,6 +99,11 @@ impl Reader for LogReader {
 }
 
 impl Partition {
+    fn start_step(self: &Arc<Self>, cursor: &Arc<Mutex<Cursor>>) -> Job<Step> {
+        let cursor = Arc::clone(cursor);
+        self.run(move |partition| cursor.lock().step(partition))
+    }
+
     fn watch_head_file(&self) -> Result<()> {
         self.file_watch.get_or_init(|| {
             let head_changed = self.head_changed.clone();

@@ -5,39 +5,64 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use anabranch::Durability::Buffered;
 use anabranch::{ErrorKind, Start};
-use anabranch_testkit::{FileCall, assert_fails, numbers};
+use anabranch_testkit::{FileCall, assert_fails, numbers, publish};
 use tokio::time::{Instant, timeout};
 
 use crate::Disk;
 
 #[tokio::test(start_paused = true)]
 async fn whichever_read_misses_the_cache_no_event_is_left_out_or_repeated() {
-    let disk = Disk::with_three_segments().await;
-    for missing in 0.. {
-        let calls = Arc::new(AtomicUsize::new(0));
-        let counted = Arc::clone(&calls);
-        disk.fs.before_each(move |call, _| {
-            let is_miss =
-                call == FileCall::ReadCached && counted.fetch_add(1, Ordering::Relaxed) == missing;
-            if is_miss { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        });
-        // A segment that has grown is read on in the cache.
-        let mut reader = disk.open().await.reader(Start::First).await.unwrap();
-        let end = 160 + 2 * missing as u64;
-        let mut values = Vec::new();
-        for total in [end, end + 1, end + 2] {
-            disk.append(total.max(end + 1) - 1..total).await;
-            while (values.len() as u64) < total - 100 {
-                values.push(*reader.next().await.unwrap().unwrap());
+    // A fetch takes several chunks, the last of them in a read of its own.
+    let disk = Disk::with(|stream| stream).await;
+    let stream = disk.open().await;
+    for chunk in 0..8 {
+        publish(&stream, chunk * 3000..(chunk + 1) * 3000).await;
+    }
+    for ending in [".segment", "head"] {
+        for missing in 0.. {
+            let calls = Arc::new(AtomicUsize::new(0));
+            let counted = Arc::clone(&calls);
+            disk.fs.before_each(move |call, path| {
+                let is_miss = call == FileCall::ReadCached
+                    && path.to_string_lossy().ends_with(ending)
+                    && counted.fetch_add(1, Ordering::Relaxed) == missing;
+                if is_miss { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+            });
+            assert!(disk.values().await == numbers(0..24_000), "read {missing} of {ending}");
+            if calls.load(Ordering::Relaxed) <= missing {
+                assert!(missing >= 4, "the hook saw only {missing} reads of {ending}");
+                break;
             }
         }
-        assert_eq!(values, numbers(100..end + 2), "read {missing}");
-        if calls.load(Ordering::Relaxed) <= missing {
-            assert!(missing > 6, "the hook saw only {missing} reads");
-            break;
-        }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_that_a_recovery_overtakes_is_thrown_away() {
+    let disk = Disk::with(|stream| stream.durability(Buffered)).await;
+    let _unsynced = disk.append(100..101).await;
+    let mut reader = disk.open().await.reader(Start::First).await.unwrap();
+    assert_eq!(*reader.next().await.unwrap().unwrap(), 100);
+    // In a copy, the next event has been lost, and a recovery has put another in its place.
+    let (head, segment) = (disk.file("head"), disk.file(".segment"));
+    let length = disk.fs.read(&segment).len();
+    let _lost = disk.append(101..102).await;
+    let recovered = disk.rebooted();
+    recovered.fs.edit(&segment, |bytes| bytes.truncate(length));
+    recovered.append(202..203).await;
+
+    let (fs, later) = (disk.fs.clone(), recovered.fs.clone());
+    disk.fs.before_each(move |call, path| {
+        if call == FileCall::ReadCached && path == segment {
+            fs.edit(&head, |bytes| *bytes = later.read(&head));
+        } else if call == FileCall::Open && path == segment {
+            fs.edit(&segment, |bytes| *bytes = later.read(&segment));
+        }
+        Ok(())
+    });
+    assert_eq!(*reader.next().await.unwrap().unwrap(), 202);
 }
 
 #[tokio::test(start_paused = true)]
@@ -49,7 +74,14 @@ async fn a_system_with_no_cached_reads_gives_the_same_events() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_is_cancelled_again_and_again_still_notices_a_deletion() {
-    let disk = Disk::with(|stream| stream).await;
+    let [with_cache, without] =
+        [Disk::with(|stream| stream).await, Disk::with(|stream| stream).await];
+    without.fs.fail(FileCall::ReadCached, "", io::ErrorKind::Unsupported);
+    notices_deletion(&with_cache).await;
+    notices_deletion(&without).await;
+}
+
+async fn notices_deletion(disk: &Disk) {
     let stream = disk.open().await;
     let mut reader = stream.reader(Start::First).await.unwrap();
     let patience = Duration::from_millis(10);
