@@ -66,7 +66,7 @@ async fn main() -> anabranch::Result<()> {
     let calls = service.calls.load(Ordering::Relaxed);
     println!("{INVOICES} invoices took {calls} calls and {:.1?}.", began.elapsed());
     let mut letters = invoices.dead_letters("charges").await?;
-    while let Some(letter) = letters.next().await? {
+    while let Some(letter) = letters.next().await.transpose()? {
         println!("Dead letter: {}", letter.error());
     }
     Ok(())

@@ -97,7 +97,7 @@ async fn consume(client: &Client, source: &Stream<u64>, group: &str) -> Result<(
 
 async fn list_dead_letters(source: &Stream<u64>, group: &str) -> Result<()> {
     let mut letters = source.dead_letters(group).await?;
-    while let Some(letter) = letters.next().await? {
+    while let Some(letter) = letters.next().await.transpose()? {
         let _ = (letter.event().timestamp(), letter.event().headers().iter().count());
     }
     Ok(())

@@ -40,7 +40,7 @@ pub(crate) fn stop_on_signal() -> CancellationToken {
 
 pub(crate) fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if output::is_closed() {
+    if output::is_for_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     terminal::say(format_args!("error: {error:#}"));

@@ -10,12 +10,19 @@ use serde::Serialize;
 
 use crate::terminal::printable;
 
+const CANNOT_WRITE: &str = "cannot write to standard output";
+
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
 
-/// Whether the reader of the pipe has gone. That is no failure, so nothing more is said.
+/// Whether the reader of the pipe has gone. That is no failure, so no more warnings are shown.
 pub(crate) fn is_closed() -> bool {
     IS_CLOSED.load(Ordering::Relaxed)
+}
+
+/// The text tells, since a pipeline's error has kept no more of its cause.
+pub(crate) fn is_for_closed_pipe(error: &anyhow::Error) -> bool {
+    is_closed() && format!("{error:#}").contains(CANNOT_WRITE)
 }
 
 pub(crate) fn is_terminal() -> bool {
@@ -33,7 +40,7 @@ pub(crate) fn write(lines: &[u8]) -> Result<()> {
     if flushed.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
         IS_CLOSED.store(true, Ordering::Relaxed);
     }
-    flushed.context("cannot write to standard output")
+    flushed.context(CANNOT_WRITE)
 }
 
 /// [`write`] for callers that must not block while the pipe is full.

@@ -139,7 +139,7 @@ pub trait OpenStream: Send + Sync + 'static {
 pub enum Note {
     /// A random number that sets this pass over the partition apart from those before a reset.
     Generation,
-    /// A random number that changes whenever there is something new for the owner to do.
+    /// A random number that changes whenever there is something new for the owner to do, or 0.
     Call,
     /// One above the offset of an event that is to be set aside, or 0.
     Skip,

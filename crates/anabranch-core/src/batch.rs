@@ -127,7 +127,7 @@ impl Batch {
 
     /// The offset that users know the event at `index` by.
     #[inline]
-    pub fn offset(&self, index: usize) -> u64 {
+    pub fn original_offset(&self, index: usize) -> u64 {
         self.0.first_offsets.get(index).copied().unwrap_or(self.spans()[index].offset)
     }
 

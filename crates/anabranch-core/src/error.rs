@@ -10,6 +10,21 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The sort of failure, for programs that react to it.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// use anabranch::ErrorKind;
+///
+/// let orders = match client.stream("orders").open().await {
+///     Err(error) if error.kind() == ErrorKind::NotFound => None,
+///     opened => Some(opened?),
+/// };
+/// assert!(orders.is_none());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -55,6 +70,23 @@ pub enum ErrorKind {
 }
 
 /// A failure. Its text says what failed, where, and why, so it has no separate `source`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// use anabranch::{ErrorKind, Failure};
+///
+/// let failing = orders.group("billing").for_each(async |_| Err(Failure::reject("no such card")));
+/// let error = failing.run_to_end().await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Handler);
+/// assert_eq!((error.partition(), error.offset()), (Some(0), Some(0)));
+/// assert!(error.to_string().ends_with("no such card"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 

@@ -3,6 +3,21 @@
 use std::fmt;
 
 /// The headers of an event, in the order in which they were added. A name may repeat.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// use anabranch::Start;
+///
+/// orders.producer().await?.event(&1250).header("trace", "4bf9").send().await?;
+///
+/// let order = orders.reader(Start::First).await?.next().await.expect("it follows the stream")?;
+/// assert_eq!(order.headers().get("trace"), Some("4bf9"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Headers<'a>(&'a [u8]);
 
@@ -42,6 +57,15 @@ impl<'a> IntoIterator for Headers<'a> {
     }
 }
 
+impl<'a> IntoIterator for &Headers<'a> {
+    type Item = (&'a str, &'a str);
+    type IntoIter = HeaderIter<'a>;
+
+    fn into_iter(self) -> HeaderIter<'a> {
+        self.iter()
+    }
+}
+
 impl fmt::Debug for Headers<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_map().entries(self.iter()).finish()
@@ -49,6 +73,12 @@ impl fmt::Debug for Headers<'_> {
 }
 
 /// The names and values of [`Headers`].
+///
+/// ```
+/// fn names(headers: anabranch::Headers<'_>) -> Vec<&str> {
+///     headers.iter().map(|(name, _value)| name).collect()
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct HeaderIter<'a>(&'a [u8]);
 

@@ -34,7 +34,10 @@ impl Inspection {
     }
 
     /// Readers check all that they read, and stop at the first damage.
-    pub async fn by_reading(stream: &(impl OpenStream + ?Sized), partition: u32) -> Result<Self> {
+    pub(crate) async fn by_reading(
+        stream: &(impl OpenStream + ?Sized),
+        partition: u32,
+    ) -> Result<Self> {
         let (bounds, mut inspection) = (stream.bounds(partition).await?, Self::default());
         let (mut reader, mut position) =
             (stream.reader(partition, bounds.first).await?, bounds.first);

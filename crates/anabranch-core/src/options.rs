@@ -14,7 +14,20 @@ const MIN_AGE: Duration = Duration::from_secs(1);
 const SEGMENTS_PER_LIMIT: u64 = 8;
 
 /// What a confirm means.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// It parses from `synced` and `buffered`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// use anabranch::Durability;
+///
+/// client.stream("clicks").durability(Durability::Buffered).create().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Durability {
     /// The event is on the disk, and survives a loss of power. Only the embedded log offers this.
@@ -26,7 +39,20 @@ pub enum Durability {
 }
 
 /// How batches of events are compressed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// It parses from `none`, `lz4` and `zstd`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// use anabranch::Compression;
+///
+/// client.stream("logs").compression(Compression::Zstd).create().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Compression {
     /// Not at all.
@@ -126,7 +152,7 @@ impl NewLimits {
 
 impl StorageSettings {
     /// The segment size that goes with a size limit, if the backend allows it.
-    pub fn usual_segment_bytes(max_bytes: u64) -> u64 {
+    fn usual_segment_bytes(max_bytes: u64) -> u64 {
         (max_bytes / SEGMENTS_PER_LIMIT).min(DEFAULT_SEGMENT_BYTES)
     }
 

@@ -218,6 +218,15 @@ impl BatchBuilder {
 }
 
 /// Where a codec writes an event's body: straight into the outgoing batch.
+///
+/// ```
+/// use std::io::Write;
+///
+/// fn encode(cents: u64, body: &mut anabranch::BodyWriter<'_>) -> Result<(), anabranch::BoxError> {
+///     body.extend_from_slice(b"EUR ");
+///     Ok(write!(body, "{}.{:02}", cents / 100, cents % 100)?)
+/// }
+/// ```
 #[derive(Debug)]
 pub struct BodyWriter<'a> {
     buffer: &'a mut Vec<u8>,

@@ -42,6 +42,20 @@ type PartitionFn = dyn Fn(&[u8], u32) -> u32 + Send + Sync;
 ///
 /// It is recorded with the stream, because two rules on one stream would break key order without
 /// any error. It parses from `xxh3` and `murmur3`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// use anabranch::Partitioner;
+///
+/// let by_initial = Partitioner::custom("initial", |key, partitions| {
+///     u32::from(key.first().copied().unwrap_or(0)) % partitions
+/// });
+/// client.stream("customers").partitioner(by_initial).create().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Partitioner {
     id: PartitionerId,

@@ -9,7 +9,15 @@ use crate::{Error, Result, parse_time};
 ///
 /// It parses from `first`, `last`, `next`, an offset, an RFC 3339 time, or an age such as
 /// `15m ago`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+///
+/// ```
+/// use anabranch::Start;
+///
+/// assert_eq!("17".parse::<Start>()?, Start::Offset(17));
+/// assert!(matches!("15m ago".parse()?, Start::Time(_)));
+/// # Ok::<_, anabranch::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Start {
     /// The oldest event that is still stored.

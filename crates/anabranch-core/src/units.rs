@@ -10,6 +10,12 @@ use time::format_description::well_known::Rfc3339;
 use crate::{Error, Result};
 
 /// A number of bytes. It parses from text such as `4096`, `64KiB` or `5GB`.
+///
+/// ```
+/// let size: anabranch::ByteSize = "64KiB".parse()?;
+/// assert_eq!((size.bytes(), size.to_string()), (65_536, "64.0 KiB".into()));
+/// # Ok::<_, anabranch::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ByteSize(u64);
 
@@ -23,6 +29,12 @@ impl ByteSize {
 impl From<u64> for ByteSize {
     fn from(bytes: u64) -> Self {
         Self(bytes)
+    }
+}
+
+impl From<ByteSize> for u64 {
+    fn from(size: ByteSize) -> Self {
+        size.0
     }
 }
 
@@ -45,6 +57,13 @@ impl fmt::Display for ByteSize {
 }
 
 /// A length of time. It parses from text such as `90s`, `1h 30m` or `7d`.
+///
+/// ```
+/// # use std::time::Duration;
+/// let age: anabranch::Age = "1h 30m".parse()?;
+/// assert_eq!(Duration::from(age), Duration::from_secs(5400));
+/// # Ok::<_, anabranch::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Age(Duration);
 
@@ -77,6 +96,14 @@ impl fmt::Display for Age {
 }
 
 /// Reads a time in RFC 3339, such as `2026-01-02T03:04:05Z`, or as an age, such as `15m ago`.
+///
+/// ```
+/// use anabranch::parse_time;
+///
+/// assert!(parse_time("2026-01-02T03:04:05Z")? < parse_time("2026-01-02T03:04:05-01:00")?);
+/// assert!(parse_time("15m ago")? < std::time::SystemTime::now());
+/// # Ok::<_, anabranch::Error>(())
+/// ```
 ///
 /// # Errors
 ///

@@ -15,6 +15,7 @@ mod group;
 mod host;
 mod job;
 mod log;
+mod open_stream;
 mod partition;
 mod settings;
 mod stream;

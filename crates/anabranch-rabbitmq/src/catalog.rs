@@ -12,9 +12,10 @@ use tokio::time::{Instant, timeout};
 use crate::cluster::Cluster;
 use crate::connection::{Notice, Role, Slot, unavailable};
 use crate::names::{self, CATALOG};
-use crate::partition::{Offsets, Partition};
+use crate::offsets::Offsets;
+use crate::partition::Partition;
 use crate::retry;
-use crate::stream::Topology;
+use crate::topology::Topology;
 use crate::wire::{Code, Position, Request};
 
 /// The longest that the catalog's troubles hold up anything else.

@@ -8,25 +8,13 @@ use std::time::Duration;
 use anabranch_core::{Age, Error, Result};
 use percent_encoding::percent_decode_str;
 
+use crate::address::Address;
 use crate::wire::Codec;
 
 /// RabbitMQ's limit on the names of vhosts, streams and references.
 pub(crate) const MAX_NAME_BYTES: usize = 255;
 
 const OPTIONS: &str = "heartbeat, timeout, packed, compression, ca_file, cert_file and key_file";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Address {
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
-    }
-}
 
 pub(crate) struct Config {
     pub(crate) seeds: Vec<Address>,

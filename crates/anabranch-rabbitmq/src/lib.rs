@@ -3,19 +3,23 @@
 //!
 //! This crate is internal: any release may change it. Use the `anabranch` crate instead.
 
+mod address;
 mod amqp;
 mod backend;
 mod catalog;
 mod cluster;
 mod config;
 mod connection;
+#[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
 mod group;
 mod names;
+mod offsets;
 mod partition;
 mod retry;
 mod stream;
+mod topology;
 mod unpack;
 mod wire;
 

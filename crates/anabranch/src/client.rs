@@ -9,15 +9,24 @@ use anabranch_core::{ErrorKind, Result};
 use anabranch_log::Log;
 use futures_util::future::BoxFuture;
 
+use crate::stream::SharedClient;
 use crate::url::Location;
 use crate::{Metrics, Monitor, StreamBuilder, companion};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// let client = anabranch::Client::connect("memory:").await?;
+/// client.stream("orders").create().await?;
+/// assert_eq!(client.streams().await?, ["orders"]);
+/// client.delete_stream("orders").await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
-pub struct Client {
-    pub(crate) backend: Arc<dyn Backend>,
-    metrics: Metrics,
-}
+pub struct Client(SharedClient);
 
 impl Client {
     /// Connects, once it is awaited, to the backend that `url` names.
@@ -54,12 +63,12 @@ impl Client {
     /// For the project's own tests, which wrap backends to inject faults.
     #[doc(hidden)]
     pub fn with_backend(backend: Arc<dyn Backend>) -> Result<Self> {
-        Ok(Self { backend, metrics: Metrics::start(false)? })
+        Ok(Self(SharedClient { backend, metrics: Metrics::start(false)? }))
     }
 
     /// Begins to create or open the stream `name`.
     pub fn stream(&self, name: impl Into<String>) -> StreamBuilder {
-        StreamBuilder::new(self.clone(), name.into())
+        StreamBuilder::new(self.0.clone(), name.into())
     }
 
     /// The names of all streams, sorted. On RabbitMQ, those are the ones that anabranch has created
@@ -69,7 +78,7 @@ impl Client {
     ///
     /// If the backend cannot be read.
     pub async fn streams(&self) -> Result<Vec<String>> {
-        let mut names = self.backend.list().await?;
+        let mut names = self.0.backend.list().await?;
         names.retain(|name| companion::source_of(name).is_none());
         Ok(names)
     }
@@ -81,23 +90,23 @@ impl Client {
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such stream.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
-        let deleted = self.backend.delete(name).await;
+        let deleted = self.0.backend.delete(name).await;
         if deleted.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound) {
             return deleted;
         }
         // Also if it is gone already, to finish a deletion that was cut off.
-        companion::delete(&*self.backend, companion::list(&*self.backend, name).await?).await?;
+        companion::delete(&*self.0.backend, companion::list(&*self.0.backend, name).await?).await?;
         deleted
     }
 
     /// Begins to watch all streams and groups from outside.
     pub fn monitor(&self) -> Monitor {
-        Monitor::new(self.clone())
+        Monitor::new(self.0.clone())
     }
 
     /// The metrics of this client's producers, readers and members.
     pub fn metrics(&self) -> &Metrics {
-        &self.metrics
+        &self.0.metrics
     }
 }
 
@@ -108,6 +117,14 @@ impl fmt::Debug for Client {
 }
 
 /// Options for a [`Client`]. Await it to connect.
+///
+/// ```
+/// # async fn example(password: String) -> anabranch::Result<()> {
+/// let url = "rabbitmq-stream://rabbit-1,rabbit-2/shop";
+/// let client = anabranch::Client::connect(url).credentials("billing", password).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "await it to connect"]
 pub struct ClientBuilder {
     url: String,
@@ -143,7 +160,7 @@ impl IntoFuture for ClientBuilder {
                 }
                 Location::RabbitMq => rabbitmq(&self.url, self.credentials, &metrics).await?,
             };
-            Ok(Client { backend, metrics })
+            Ok(Client(SharedClient { backend, metrics }))
         })
     }
 }

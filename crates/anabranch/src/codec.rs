@@ -48,6 +48,12 @@ pub trait Codec<T>: Send + Sync + 'static {
 }
 
 /// A stored event's body. It dereferences to `[u8]`.
+///
+/// ```
+/// fn decode(body: anabranch::Body<'_>) -> Result<String, anabranch::BoxError> {
+///     Ok(str::from_utf8(&body)?.to_owned())
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Body<'a> {
     bytes: &'a [u8],
@@ -194,6 +200,19 @@ impl<T> Clone for StreamCodec<T> {
 }
 
 /// What can be sent to a stream of `T`: a `T`, or any text or bytes if `T` is [`Bytes`].
+///
+/// Only this crate implements it. For a format of your own, implement [`Codec`].
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// let lines = client.stream("lines").create().await?.producer().await?;
+/// lines.send("key", "text").await?;
+/// lines.send("key", &[1, 2, 3]).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a stream of `{T}` cannot take a `{Self}`",
     label = "expected a `&{T}`",

@@ -11,6 +11,22 @@ use anabranch_core::{Batch, Headers, Span};
 /// It dereferences to the value. It shares the buffer that it was fetched in, a few hundred KiB, so
 /// keep [`into_inner`](Self::into_inner) rather than the event if you keep it for long. A
 /// [`Bytes`](crate::Bytes) value shares that buffer too.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// let billing = orders.group("billing").for_each(async |order| {
+///     assert_eq!((order.key(), order.partition(), order.offset()), (Some(&b"ada"[..]), 0, 0));
+///     assert_eq!(*order, 1250);
+///     Ok(())
+/// });
+/// billing.run_to_end().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Event<T> {
     value: T,
@@ -49,7 +65,7 @@ impl Origin {
 
     #[inline]
     pub(crate) fn offset(&self) -> u64 {
-        self.batch.offset(self.index())
+        self.batch.original_offset(self.index())
     }
 
     #[inline]

@@ -13,6 +13,18 @@ use futures_util::future::Either;
 ///
 /// The event is [retried](crate::Retry), unless it was [rejected](Self::reject). After its last
 /// attempt it becomes a dead letter if the group has them, and otherwise parks its partition.
+///
+/// ```
+/// use anabranch::{Event, Failure};
+///
+/// async fn save(name: Event<String>) -> Result<(), Failure> {
+///     if name.contains('/') {
+///         return Err(Failure::reject("the name holds a slash")); // not retried
+///     }
+///     std::fs::write(&*name, "seen")?; // retried
+///     Ok(())
+/// }
+/// ```
 pub struct Failure(Box<Details>);
 
 struct Details {

@@ -39,37 +39,57 @@ pub(crate) enum Fetch {
         count: usize,
     },
     /// The position has moved over events that retention removed.
-    Skipped,
+    Overtaken,
     End,
 }
 
 pub(crate) struct Fetcher {
-    pub(crate) stream: Arc<SharedStream>,
-    pub(crate) partition: u32,
-    pub(crate) reader: Box<dyn Reader>,
-    /// Every event below this offset has been returned or skipped.
-    pub(crate) position: u64,
-    pub(crate) end: Option<u64>,
-    pub(crate) stops: Stops,
-    /// For the count of skipped offsets.
-    pub(crate) labels: Labels,
+    stream: Arc<SharedStream>,
+    partition: u32,
+    reader: Box<dyn Reader>,
+    position: u64,
+    end: Option<u64>,
+    stops: Stops,
+    /// For the count of offsets that were gone.
+    labels: Labels,
 }
 
 impl Fetcher {
+    /// `reader` starts at `position`.
+    pub(crate) fn new(
+        stream: &Arc<SharedStream>,
+        partition: u32,
+        reader: Box<dyn Reader>,
+        position: u64,
+    ) -> Self {
+        let (labels, stream) = (stream.labels().partition(partition), Arc::clone(stream));
+        Self { stream, partition, reader, position, end: None, stops: Stops::default(), labels }
+    }
+
     pub(crate) async fn between(
         stream: &Arc<SharedStream>,
         partition: u32,
         offsets: Range<u64>,
     ) -> Result<Self> {
-        Ok(Self {
-            stream: Arc::clone(stream),
-            partition,
-            reader: stream.backend.reader(partition, offsets.start).await?,
-            position: offsets.start,
-            end: Some(offsets.end),
-            stops: Stops::default(),
-            labels: stream.labels().partition(partition),
-        })
+        let reader = stream.backend.reader(partition, offsets.start).await?;
+        Ok(Self { end: Some(offsets.end), ..Self::new(stream, partition, reader, offsets.start) })
+    }
+
+    pub(crate) fn ending_at(self, end: Option<u64>, stops: Stops) -> Self {
+        Self { end, stops, ..self }
+    }
+
+    pub(crate) fn counting_under(self, labels: Labels) -> Self {
+        Self { labels, ..self }
+    }
+
+    pub(crate) fn partition(&self) -> u32 {
+        self.partition
+    }
+
+    /// Every event below this offset has been returned, or was gone.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
     }
 
     /// Cancel-safe. Errors do not name the stream or the partition.
@@ -93,7 +113,9 @@ impl Fetcher {
                 },
             };
             match fetched {
-                Fetched::Overtaken { wanted, resumed_at } => return self.skip(wanted, resumed_at),
+                Fetched::Overtaken { wanted, resumed_at } => {
+                    return self.pass_gap(wanted, resumed_at);
+                }
                 Fetched::Batch(batch) => match self.admit(&batch) {
                     0 => {}
                     count => return Ok(Fetch::Events { batch: self.stream.keyed(batch), count }),
@@ -123,7 +145,7 @@ impl Fetcher {
         spans.partition_point(|span| span.offset < end)
     }
 
-    fn skip(&mut self, wanted: u64, resumed_at: u64) -> Result<Fetch> {
+    fn pass_gap(&mut self, wanted: u64, resumed_at: u64) -> Result<Fetch> {
         let gap = format!(
             "retention or a repair removed events before they were read: offset {wanted} was due, \
              and the next is {resumed_at}"
@@ -134,7 +156,7 @@ impl Fetcher {
         tracing::warn!(stream = self.stream.name(), partition = self.partition, "{gap}");
         self.labels.counter(catalog::RETENTION_SKIPPED).increment(resumed_at - wanted);
         self.position = resumed_at;
-        Ok(Fetch::Skipped)
+        Ok(Fetch::Overtaken)
     }
 }
 

@@ -1,10 +1,20 @@
 //! Whether a producer or a member can do its work.
 
+use std::fmt;
+
 use anabranch_core::Error;
 
 use crate::stream::SharedStream;
 
 /// The state of a producer or a member at one moment.
+///
+/// ```
+/// /// The answer to a readiness probe.
+/// fn probe(member: &anabranch::Handle) -> (u16, String) {
+///     let health = member.health();
+///     (if health.is_up() { 200 } else { 503 }, health.to_string())
+/// }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Health {
@@ -34,5 +44,19 @@ impl Health {
 
     pub(crate) fn of(stream: &SharedStream) -> Self {
         stream.backend.outage().map_or(Self::Up, Self::Disconnected)
+    }
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Up => f.write_str("up"),
+            Self::Idle => f.write_str("idle"),
+            Self::Paused => f.write_str("paused"),
+            Self::Stuck(cause) => write!(f, "stuck: {cause}"),
+            Self::Disconnected(cause) => write!(f, "disconnected: {cause}"),
+            Self::Parked(cause) => write!(f, "parked: {cause}"),
+            Self::Stopped => f.write_str("stopped"),
+        }
     }
 }

@@ -37,14 +37,34 @@
 //! }
 //! ```
 //!
+//! | To | See |
+//! |---|---|
+//! | Create a stream, and choose its codec and retention | [`StreamBuilder`] |
+//! | Send events | [`Producer`] |
+//! | Handle them in a group | [`Pipeline`], [`Concurrency`], [`Consumer`] |
+//! | Deal with failures | [`Failure`], [`Retry`], [`DeadLetters`] |
+//! | Write to other streams, exactly once | [`Relay`], [`Router`] |
+//! | Keep state, or total up windows | [`Pipeline::stateful`], [`Pipeline::window`] |
+//! | Read with no group | [`Reader`] |
+//! | Watch it run | [`Handle::health`], [`Metrics`], [`Monitor`] |
+//! | Test it | [`testing`] |
+//!
+//! | Default feature | |
+//! |---|---|
+//! | `rabbitmq` | the `rabbitmq-stream:` URLs, with TLS |
+//! | `metrics-server` | `Metrics::serve` |
+//!
 //! Everything runs on the caller's tokio runtime, which needs its timers. Warnings go to
 //! [`tracing`](https://docs.rs/tracing); the library installs no logger, signal handler or global
 //! metrics recorder.
+
+#![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
 mod bincode_reader;
 mod client;
 mod codec;
 mod companion;
+mod concurrency;
 mod dead_letters;
 mod deadline;
 mod event;
@@ -61,9 +81,11 @@ mod rate;
 mod reader;
 mod retry;
 mod routing;
+mod schema;
 mod signal;
 mod state;
 mod stream;
+mod stream_admin;
 mod switch;
 pub mod testing;
 mod track;
@@ -78,26 +100,23 @@ pub use bytes::Bytes;
 
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::codec::{Body, Codec, Payload};
+pub use crate::concurrency::Concurrency;
 pub use crate::dead_letters::{DeadLetter, DeadLetters};
 pub use crate::event::Event;
 pub use crate::failure::Failure;
 pub use crate::health::Health;
-pub use crate::member::{Consumer, Handle, Handover, Relay};
+pub use crate::member::{Consumer, Handle, Relay};
 pub use crate::metrics::Metrics;
 pub use crate::monitor::{GroupSurvey, Monitor, StreamSurvey, Survey};
-pub use crate::pipeline::{
-    Concurrency, Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing,
-};
+pub use crate::pipeline::{Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing};
 pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::retry::Retry;
 pub use crate::routing::{Pattern, Router};
 pub use crate::signal::shutdown_signal;
-pub use crate::stream::{
-    Damage, GroupPartition, PartitionInfo, PartitionReset, Reset, RetentionChange, Stream,
-    StreamBuilder, StreamInfo, Verification,
+pub use crate::stream::{Stream, StreamBuilder};
+pub use crate::stream_admin::{
+    Damage, GroupPartition, PartitionInfo, PartitionReset, Reset, RetentionChange, StreamInfo,
+    Verification,
 };
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct ReadmeIsTested;
+pub use crate::track::Handover;

@@ -4,7 +4,6 @@ use std::fmt;
 use std::future::IntoFuture;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::SystemTime;
 
@@ -17,7 +16,32 @@ use crate::event::Origin;
 use crate::fetcher::{Fetch, Fetcher, Stops};
 use crate::{Event, Stream};
 
+impl<T: Send + 'static> Stream<T> {
+    /// Starts a [`Reader`], once it is awaited. It is in no group and commits
+    /// nothing.
+    pub fn reader(&self, start: Start) -> ReaderBuilder<T> {
+        ReaderBuilder::new(self.clone(), start)
+    }
+}
+
 /// Options for a [`Reader`]. Await it to start reading.
+///
+/// That fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) for a partition that does not exist, and
+/// if the stream was deleted or cannot be read.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// use anabranch::Start;
+///
+/// let mut newest = orders.reader(Start::Last).partition(0).until_end().await?;
+/// assert_eq!(newest.next().await.transpose()?.as_deref(), Some(&1250));
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "await it to get the reader"]
 pub struct ReaderBuilder<T> {
     stream: Stream<T>,
@@ -27,7 +51,7 @@ pub struct ReaderBuilder<T> {
 }
 
 impl<T: Send + 'static> ReaderBuilder<T> {
-    pub(crate) fn new(stream: Stream<T>, start: Start) -> Self {
+    fn new(stream: Stream<T>, start: Start) -> Self {
         Self { stream, start, partition: None, stops: Stops::default() }
     }
 
@@ -67,15 +91,10 @@ impl<T: Send + 'static> ReaderBuilder<T> {
                 false => None,
             };
             let reader = stream.backend.reader(partition, position).await;
-            fetches.push(fetch(Fetcher {
-                stream: Arc::clone(stream),
-                partition,
-                reader: reader.map_err(stream.locate(partition))?,
-                position,
-                end,
-                stops: self.stops,
-                labels: stream.labels().partition(partition),
-            }));
+            let reader = reader.map_err(stream.locate(partition))?;
+            fetches.push(fetch(
+                Fetcher::new(stream, partition, reader, position).ending_at(end, self.stops),
+            ));
         }
         Ok(Reader { stream: self.stream, fetches, current: None })
     }
@@ -118,6 +137,11 @@ pub struct Reader<T> {
 
 impl<T: 'static> Reader<T> {
     /// Waits for the next event, or returns `None` at the end. It is cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// [`Decode`](crate::ErrorKind::Decode) in place of one event. Otherwise why a partition cannot be
+    /// read on, such as [`Damaged`](crate::ErrorKind::Damaged) or [`NotFound`](crate::ErrorKind::NotFound).
     pub async fn next(&mut self) -> Option<Result<Event<T>>> {
         StreamExt::next(self).await
     }
@@ -146,9 +170,9 @@ impl<T: 'static> futures_util::Stream for Reader<T> {
             let Some((fetcher, fetched)) = ready!(fetches.poll_next_unpin(context)) else {
                 return Poll::Ready(None);
             };
-            match fetched.map_err(stream.shared.locate(fetcher.partition))? {
+            match fetched.map_err(stream.shared.locate(fetcher.partition()))? {
                 Fetch::Events { batch, count } => *current = Some((batch, 0..count)),
-                Fetch::Skipped => {}
+                Fetch::Overtaken => {}
                 Fetch::End => continue,
             }
             fetches.push(fetch(fetcher));

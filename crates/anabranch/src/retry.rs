@@ -20,7 +20,7 @@ const JITTER: f64 = 0.2;
 /// # use std::time::Duration;
 /// let quick = anabranch::Retry::exponential(Duration::from_millis(50)).attempts(5);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Retry {
     first_delay: Duration,
@@ -29,7 +29,7 @@ pub struct Retry {
     attempts: Attempts,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Attempts {
     ByGroup,
     Limited(u32),

@@ -7,6 +7,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 /// It listens from the call on, not from the first poll. From then on these signals no longer end
 /// the process by themselves.
 ///
+/// ```
+/// # async fn example(orders: anabranch::Stream<u64>) -> anabranch::Result<()> {
+/// let billing = orders.group("billing").for_each(async |_| Ok(()));
+/// billing.run_until(anabranch::shutdown_signal()).await
+/// # }
+/// ```
+///
 /// # Panics
 ///
 /// Outside a tokio runtime that has I/O enabled.

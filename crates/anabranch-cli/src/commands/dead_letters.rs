@@ -45,7 +45,7 @@ async fn list(client: &Client, stream: &str, group: &str) -> Result<()> {
     let mut letters = client.stream(stream).open().await?.dead_letters(group).await?;
     let (mut lines, mut writer) = (Vec::new(), LineWriter::default());
     let listing = async {
-        while let Some(letter) = letters.next().await? {
+        while let Some(letter) = letters.next().await.transpose()? {
             let attempts = letter.attempts().to_string();
             let added = [("anabranch-error", letter.error()), ("anabranch-attempts", &attempts)];
             writer.write(letter.event(), &added, &mut lines)?;

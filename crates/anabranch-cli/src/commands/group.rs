@@ -109,9 +109,9 @@ impl Reset {
         let reset = client.stream(&self.stream).open().await?.reset_group(&self.group, self.to);
         let reset = self.partition.into_iter().fold(reset, anabranch::Reset::partition);
         let moves = if self.yes { reset.apply().await? } else { reset.preview().await? };
-        let rows = moves
-            .iter()
-            .map(|one| [one.partition().to_string(), or_dash(one.from()), one.to().to_string()]);
+        let rows = moves.iter().map(|one| {
+            [one.partition().to_string(), or_dash(one.old_offset()), one.new_offset().to_string()]
+        });
         output::table(["PARTITION", "RESUMED AT", "RESUMES AT"], rows)?;
         let stateful = moves.iter().filter(|one| one.discards_state()).count();
         if stateful > 0 {

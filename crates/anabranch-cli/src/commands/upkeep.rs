@@ -52,8 +52,9 @@ pub(super) async fn repair(client: &Client, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// The verdict stands even if nobody reads on.
 fn print(damage: &[Damage], giving_up: &str) -> Result<()> {
-    damage.iter().try_for_each(|one| {
+    let printed = damage.iter().try_for_each(|one| {
         let loss = match one.lost_offsets() {
             None => String::new(),
             Some(lost) if lost.is_empty() => format!("; {giving_up} no event"),
@@ -65,7 +66,8 @@ fn print(damage: &[Damage], giving_up: &str) -> Result<()> {
             one.partition(),
             one.cause()
         ))
-    })
+    });
+    if output::is_closed() { Ok(()) } else { printed }
 }
 
 #[derive(clap::Args)]

@@ -52,7 +52,7 @@ pub(super) async fn dead_letters(client: &Client, stream: &str, group: &str) -> 
     let (mut letters, mut shown) =
         (client.stream(stream).open().await?.dead_letters(group).await?, Vec::new());
     while shown.len() < SHOWN
-        && let Some(letter) = letters.next().await?
+        && let Some(letter) = letters.next().await.transpose()?
     {
         let view = shown.push_mut(show(letter.event()));
         (view["error"], view["attempts"]) =

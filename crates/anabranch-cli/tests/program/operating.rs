@@ -25,6 +25,10 @@ fn verify_names_damage_and_a_confirmed_repair_says_what_went() {
             shell.run(command).ends_with(1, &["damaged in 1 place", "repair s --yes"]).stdout;
         assert!(report.contains("000000000000.segment") && report.ends_with(" to 4\n"), "{report}");
     }
+    let (_, closed_pipe) = std::io::pipe().unwrap();
+    let unread = shell.command("stream verify s").stdout(closed_pipe).output().unwrap();
+    assert_eq!(unread.status.code(), Some(1));
+
     let report = shell.run("stream repair s --yes").ends_with(0, &["Mended 1 place"]).stdout;
     let kept = if report.contains("gave up offsets 3 to 4") {
         &[0, 1, 2, 5][..]

@@ -15,7 +15,7 @@ use super::{File, FileSystem, OnChange, OpenMode, Watch};
 
 /// Real files. They must be on a local file system: locks and syncs are not trusted over a network.
 #[derive(Default)]
-pub struct DiskFs {
+pub(crate) struct DiskFs {
     /// Started on first use, because it takes a thread.
     notifier: OnceLock<Option<Notifier>>,
 }

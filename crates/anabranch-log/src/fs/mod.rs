@@ -11,7 +11,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use disk::DiskFs;
+pub(crate) use disk::DiskFs;
 pub use memory::MemoryFs;
 
 /// Called, from any thread, when a watched file may have changed.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch_core::backend::{Lease, LeaseState, OpenStream, Reader};
+use anabranch_core::backend::{Lease, LeaseState, Reader};
 use anabranch_core::{Commit, Error, ErrorKind, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -113,7 +113,7 @@ impl Lease for LogLease {
             let past_the_end = "past the end, and will leave out the events up to there";
             tracing::warn!(stream, partition, "a group resumes at offset {from}, {past_the_end}");
         }
-        self.stream.reader(partition, from).await
+        Ok(Box::new(self.stream.read_from(partition, from).await?))
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use anabranch_core::backend::{Lease, LeaseState, Membership, OpenStream};
+use anabranch_core::backend::{Lease, LeaseState, Membership};
 use anabranch_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -31,7 +31,7 @@ impl LogMembership {
     pub(crate) async fn join(stream: LogStream, name: &str) -> Result<Self> {
         let (dir, name) = (Arc::clone(stream.dir()), name.to_owned());
         let joining = dir.run(move |dir| {
-            let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
+            let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.partition_count())?);
             let seat = Seat::take(Arc::clone(&group))?;
             let mut member = Member { stream, group, seat, holds: BTreeMap::new() };
             Ok((member.round()?, member))
@@ -94,7 +94,7 @@ impl Member {
     }
 
     fn round(&mut self) -> Result<Leases> {
-        let partitions = self.stream.layout().partitions;
+        let partitions = self.stream.partition_count();
         let quota = self.seat.standing()?.quota(partitions);
         let mut kept = self.live_holds();
         kept.retain(|hold| *hold.state.borrow() == LeaseState::Held);

@@ -34,7 +34,7 @@ pub(super) enum Step {
     },
     CaughtUp,
     /// The head cannot be read without the lock.
-    Unsettled,
+    NeedsLock,
 }
 
 impl Cursor {
@@ -44,7 +44,7 @@ impl Cursor {
 
     pub(super) fn step(&mut self, partition: &Partition) -> Result<Step> {
         loop {
-            let Some(head) = partition.live_head()? else { return Ok(Step::Unsettled) };
+            let Some(head) = partition.live_head()? else { return Ok(Step::NeedsLock) };
             self.place.take_if(|found| !found.is_valid_under(&head));
             let fetched = if self.wanted < head.removed_offsets {
                 let wanted = std::mem::replace(&mut self.wanted, head.removed_offsets);

@@ -103,12 +103,12 @@ impl Partition {
         });
         match live.await? {
             Some(head) => Ok(head),
-            None => self.settled_head().await,
+            None => self.head_under_lock().await,
         }
     }
 
     /// The head once the append or the recovery that is under way has ended.
-    async fn settled_head(self: &Arc<Self>) -> Result<Head> {
+    async fn head_under_lock(self: &Arc<Self>) -> Result<Head> {
         match self.with_lock(|locked| Ok(locked.head)).await {
             // Damage at the end must not hide the events before it.
             Err(damage) if damage.kind() == ErrorKind::Damaged => {

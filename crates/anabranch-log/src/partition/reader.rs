@@ -92,7 +92,7 @@ impl Reader for LogReader {
                     return Ok(fetched);
                 }
                 Step::CaughtUp => self.caught_up_at = Some(Instant::now()),
-                Step::Unsettled => drop(self.partition.settled_head().await?),
+                Step::NeedsLock => drop(self.partition.head_under_lock().await?),
             }
         }
     }

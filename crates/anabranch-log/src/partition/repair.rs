@@ -103,7 +103,7 @@ impl Lock {
         let tail = locked.head.tail;
         locked.partition().sync_all_segments()?;
         match unless_damaged(locked.reconcile(live))? {
-            Some(()) => locked.sync_tail().and_then(|()| locked.settle())?,
+            Some(()) => locked.sync_tail().and_then(|()| locked.leave_tidy())?,
             // Recovery starts at the synced end, so that must not come to lie inside a filler.
             None => (locked.head.tail, locked.head.synced) = (tail, tail),
         }

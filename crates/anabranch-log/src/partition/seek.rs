@@ -81,7 +81,7 @@ impl Partition {
             let mut head = self.head().await?;
             if head.tail.last_timestamp < time {
                 // An append that is under way may already have an earlier timestamp.
-                head = self.settled_head().await?;
+                head = self.head_under_lock().await?;
             }
             let found = self.run(move |partition| {
                 partition.unless_overtaken(&head, partition.find_time(&head, time))

@@ -92,10 +92,9 @@ impl Partition {
 
     /// Those that are there, in order.
     pub(super) fn segments_among(&self, numbers: &RangeInclusive<u64>) -> Result<BTreeSet<u64>> {
-        let number =
-            |name: &String| name.strip_suffix(SEGMENT_ENDING)?.strip_suffix('.')?.parse().ok();
         let names = self.host().list(&self.path)?;
-        Ok(names.iter().filter_map(number).filter(|number| numbers.contains(number)).collect())
+        let segments = names.iter().filter_map(|name| number_of(name, SEGMENT_ENDING));
+        Ok(segments.filter(|number| numbers.contains(number)).collect())
     }
 
     pub(super) fn has_segment(&self, number: u64) -> Result<bool> {
@@ -106,9 +105,8 @@ impl Partition {
     pub(super) fn keep_only_segments(&self, kept: RangeInclusive<u64>) -> Result<()> {
         // Highest first: if this is cut off, the segment just past the end is still there to show it.
         for name in self.host().list(&self.path)?.iter().rev() {
-            if let Some((number, SEGMENT_ENDING | INDEX_ENDING)) = name.split_once('.')
-                && number.parse().is_ok_and(|number| !kept.contains(&number))
-            {
+            let number = number_of(name, SEGMENT_ENDING).or_else(|| number_of(name, INDEX_ENDING));
+            if number.is_some_and(|number| !kept.contains(&number)) {
                 self.host().remove_file(&self.path.join(name))?;
             }
         }
@@ -118,6 +116,10 @@ impl Partition {
 
 pub(super) fn index_path_of(segment: &Path) -> PathBuf {
     segment.with_extension(INDEX_ENDING)
+}
+
+fn number_of(name: &str, ending: &str) -> Option<u64> {
+    name.strip_suffix(ending)?.strip_suffix('.')?.parse().ok()
 }
 
 fn segment_path(dir: &Path, number: u64) -> PathBuf {

@@ -112,7 +112,7 @@ impl Locked {
     }
 
     /// Leaves the partition so that a reboot finds nothing to recover and skips no offset.
-    pub(super) fn settle(&mut self) -> Result<()> {
+    pub(super) fn leave_tidy(&mut self) -> Result<()> {
         if self.head.tail == self.head.synced {
             self.head.reserved = self.head.reserved.min(self.head.next_offset);
         }

@@ -140,6 +140,6 @@ impl Writer for LogWriter {
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.sync_and(Locked::settle).await
+        self.sync_and(Locked::leave_tidy).await
     }
 }

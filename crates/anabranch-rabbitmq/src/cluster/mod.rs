@@ -2,6 +2,7 @@
 
 mod lookup;
 mod pool;
+mod publishers;
 mod reach;
 
 use std::collections::HashMap;
@@ -12,10 +13,12 @@ use anabranch_core::{BufferPool, Result};
 use parking_lot::Mutex;
 
 use self::pool::Pool;
+use self::publishers::Publishers;
+pub(crate) use self::publishers::{Declared, Publisher, SharedPublisher};
 use self::reach::AddressBook;
-use crate::config::{Address, Config};
+use crate::address::Address;
+use crate::config::Config;
 use crate::connection::{Connection, Dialer, Role};
-use crate::partition::Publishers;
 
 /// `None` stands for any node.
 type PoolKey = (Role, Option<Address>);

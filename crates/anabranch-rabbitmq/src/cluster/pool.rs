@@ -7,7 +7,7 @@ use anabranch_core::{Error, Result};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::config::Address;
+use crate::address::Address;
 use crate::connection::Connection;
 
 /// How long a connection to another node stands in, before the wanted one is tried again.

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::Cluster;
-use crate::config::Address;
+use crate::address::Address;
 use crate::connection::{Connection, Role, unavailable};
 use crate::retry::may_pass;
 

@@ -14,7 +14,8 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::socket::{Socket, read_frame, write_now};
 use super::{Connection, Role, Terms, tls, unavailable};
-use crate::config::{Address, Config, Login};
+use crate::address::Address;
+use crate::config::{Config, Login};
 use crate::wire::{Answer, Code, Command, Inbound, Request};
 
 /// The first release whose protocol can create super streams.

@@ -20,7 +20,7 @@ pub(crate) use self::slot::{Notice, Slot, StepDown};
 use self::socket::Socket;
 pub(crate) use self::socket::share_frame;
 use self::switchboard::Switchboard;
-use crate::config::Address;
+use crate::address::Address;
 use crate::wire::{Answer, Code, Command, Request};
 
 /// The broker serves a connection's frames one at a time, so work that can hold others up gets

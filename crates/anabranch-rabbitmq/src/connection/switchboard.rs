@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::slot::{Listener, Notice, StepDown};
 use super::unavailable;
-use crate::config::Address;
+use crate::address::Address;
 use crate::wire::{Answer, Command, Inbound, Request};
 
 /// Of 256 ids. They are given out in turn, so that a late frame for an old holder finds no new one.

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use crate::connection::{Connection, unavailable};
-use crate::partition::{Offsets, Partition};
+use crate::offsets::Offsets;
+use crate::partition::Partition;
 use crate::retry::may_pass;
 
 /// Dropped by the seat once it has handed the partition on.

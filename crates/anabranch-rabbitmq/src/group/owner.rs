@@ -12,7 +12,7 @@ use anabranch_core::{Commit, Result};
 use tokio::time::{Instant, sleep};
 
 use crate::names;
-use crate::partition::Offsets;
+use crate::offsets::Offsets;
 
 /// How often an owner that is draining says so.
 pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);

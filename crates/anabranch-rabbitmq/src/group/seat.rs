@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::lease::{RabbitLease, Releasing};
 use super::owner::{DRAIN_SIGN_INTERVAL, Doing, OwnerNote, Sign};
 use crate::connection::{Notice, Slot, StepDown, unavailable};
-use crate::partition::{Offsets, Partition};
+use crate::offsets::Offsets;
+use crate::partition::Partition;
 use crate::retry::Attempts;
 
 /// The broker closes the whole connection over a step-down that has gone unanswered for 60 s.

@@ -3,8 +3,9 @@
 
 use anabranch_core::{Bounds, Result, Timestamp};
 
-use super::{Offsets, Partition};
+use super::Partition;
 use crate::connection::{Notice, Role, Slot};
+use crate::offsets::Offsets;
 use crate::wire::{ChunkHeader, Position};
 
 /// The bounds for as long as these are the first and the last chunk.

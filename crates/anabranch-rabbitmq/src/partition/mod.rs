@@ -1,8 +1,7 @@
 //! One of the broker's streams, as a partition.
 
 mod bounds;
-mod offsets;
-mod publisher;
+mod delivery;
 mod reader;
 mod writer;
 
@@ -13,13 +12,12 @@ use anabranch_core::{Commit, Error, Result};
 use parking_lot::Mutex;
 
 use self::bounds::KnownBounds;
-pub(crate) use self::offsets::{MAX_NOTE, Offsets};
-pub(crate) use self::publisher::Publishers;
-use crate::config::Address;
+use crate::address::Address;
 use crate::connection::{Connection, Role, Slot, unavailable};
 use crate::names;
+use crate::offsets::Offsets;
 use crate::retry::Attempts;
-use crate::stream::Topology;
+use crate::topology::Topology;
 
 pub(crate) struct Partition {
     pub(crate) topology: Arc<Topology>,

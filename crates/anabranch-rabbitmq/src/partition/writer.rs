@@ -9,9 +9,11 @@ use anabranch_core::{Error, ErrorKind, Headers, OutgoingBatch, Result, record};
 use async_trait::async_trait;
 use tokio::time::{Instant, timeout_at};
 
-use super::publisher::{Delivery, SharedPublisher, too_late};
-use super::{Offsets, Partition};
+use super::Partition;
+use super::delivery::{Delivery, too_late};
+use crate::cluster::SharedPublisher;
 use crate::connection::Role;
+use crate::offsets::Offsets;
 use crate::wire::{Entries, EntryWriter};
 use crate::{amqp, names};
 

@@ -10,14 +10,15 @@ use anabranch_core::{
     StreamOptions,
 };
 
-use super::topology::COUNT_MASK;
-use super::{RabbitStream, Topology, find};
+use super::{RabbitStream, find};
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::connection::{Role, unavailable};
 use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
-use crate::partition::{MAX_NOTE, Offsets, Partition};
+use crate::offsets::{MAX_NOTE, Offsets};
+use crate::partition::Partition;
 use crate::retry;
+use crate::topology::{COUNT_MASK, Topology};
 use crate::wire::{Code, Request};
 
 /// Each segment starts with all stored offsets and sequences, and the broker writes segments

@@ -8,12 +8,12 @@ use anabranch_core::{
     StreamLayout,
 };
 
-use super::topology::{Birth, COUNT_MASK, without_repeats};
-use super::{RabbitStream, Topology};
+use super::RabbitStream;
 use crate::cluster::Cluster;
 use crate::connection::unavailable;
 use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
-use crate::partition::Offsets;
+use crate::offsets::Offsets;
+use crate::topology::{Birth, COUNT_MASK, Topology, without_repeats};
 use crate::wire::max_event_bytes;
 
 /// A super stream that is still being created is a failure that may pass.

@@ -3,7 +3,6 @@
 mod create;
 mod delete;
 mod find;
-mod topology;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,11 +17,11 @@ use parking_lot::Mutex;
 pub(crate) use self::create::create;
 pub(crate) use self::delete::delete;
 pub(crate) use self::find::find;
-pub(crate) use self::topology::Topology;
 use crate::catalog::Catalog;
 use crate::config::MAX_NAME_BYTES;
 use crate::names::IDENTITY_NOTE;
 use crate::partition::Partition;
+use crate::topology::Topology;
 use crate::{group, names};
 
 /// An exchange with wildcard bindings matches any number of keys.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Buf;
 
 use super::{Code, Malformed, get_array, get_string};
-use crate::config::Address;
+use crate::address::Address;
 
 #[derive(Debug)]
 pub(crate) struct Answer {

@@ -29,10 +29,15 @@ pub async fn a_deleted_group_leaves_nothing_to_its_name(rig: &Rig) {
     assert_eq!(stored(&outputs).await.values(), [1; 19]);
     assert_eq!(dead_numbers(&stream, "g").await, [0; 0]);
 
+    publish(&stream, 10..11).await;
+    let last = stored(&stream).await.deliveries().into_iter().find(|one| one.value == 10).unwrap();
+    stream.skip("g", last.partition, last.offset).await.unwrap();
     stream.delete_group("g").await.unwrap();
     let seen = Seen::default();
     stream.group("g").start(Start::Next).for_each(seen.handler()).run_to_end().await.unwrap();
-    assert_eq!((seen.values(), run_to_end(&stream, "other").await.values()), (vec![], vec![]));
+    assert_eq!((seen.values(), run_to_end(&stream, "other").await.values()), (vec![], vec![10]));
+    let letters = stream.name().to_owned() + "~dead-letters~g";
+    assert_fails(rig.process().client.stream(letters).open().await, ErrorKind::NotFound, &[]);
 }
 
 pub async fn a_monitor_follows_a_group_that_has_no_members(rig: &Rig) {

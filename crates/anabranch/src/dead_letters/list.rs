@@ -3,22 +3,44 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use anabranch_core::backend::Note;
 use anabranch_core::{Batch, Result};
 use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::{BoxStream, try_unfold};
 
 use super::format::{Record, restore};
-use super::scan::settled_in_redrive;
-use crate::Event;
+use super::redriven_up_to;
+use super::scan::dealt_with_in_redrive;
 use crate::companion::Companion;
 use crate::event::Origin;
 use crate::fetcher::{Fetch, Fetcher};
 use crate::stream::SharedStream;
+use crate::{Event, Stream};
 
 /// An event that a group has set aside, and why.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// # use anabranch::Failure;
+/// # let refusing = orders.group("billing").dead_letters().for_each(async |_| Err(Failure::reject("no such card")));
+/// # refusing.run_to_end().await?;
+/// let letter = orders.dead_letters("billing").await?.next().await.expect("there is one")?;
+/// assert_eq!(letter.event().key(), Some(&b"ada"[..]));
+/// assert_eq!(letter.decode(&orders)?.into_inner(), 1250);
+/// assert!(letter.error().ends_with("no such card"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
     event: Event<Bytes>,
@@ -31,6 +53,15 @@ impl DeadLetter {
     /// The event as it was stored: its key, headers, body, partition, offset and timestamp.
     pub fn event(&self) -> &Event<Bytes> {
         &self.event
+    }
+
+    /// The same event with its value, as the codec of `stream` reads it.
+    ///
+    /// # Errors
+    ///
+    /// [`Decode`](crate::ErrorKind::Decode), which may be why it is a dead letter.
+    pub fn decode<T: 'static>(&self, stream: &Stream<T>) -> Result<Event<T>> {
+        stream.codec.decode(self.event.origin.clone())
     }
 
     /// The text of its last failure, cut to 3.5 KiB.
@@ -49,8 +80,57 @@ impl DeadLetter {
     }
 }
 
-/// A group's dead letters, partition by partition; see [`Stream::dead_letters`](crate::Stream::dead_letters).
-pub struct DeadLetters {
+/// A group's dead letters, partition by partition; see
+/// [`Stream::dead_letters`](crate::Stream::dead_letters).
+///
+/// It is a [`futures_util::Stream`], and ends after an error.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// # use anabranch::Failure;
+/// # let refusing = orders.group("billing").dead_letters().for_each(async |_| Err(Failure::reject("no such card")));
+/// # refusing.run_to_end().await?;
+/// let mut letters = orders.dead_letters("billing").await?;
+/// while let Some(letter) = letters.next().await {
+///     println!("{}", letter?.error());
+/// }
+/// assert_eq!(orders.redrive("billing").await?, 1);
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "it does nothing until it is polled"]
+pub struct DeadLetters(BoxStream<'static, Result<DeadLetter>>);
+
+impl DeadLetters {
+    pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Self> {
+        let step =
+            |mut scan: LetterScan| async { Ok(scan.next().await?.map(|letter| (letter, scan))) };
+        Ok(Self(try_unfold(LetterScan::open(source, group).await?, step).boxed()))
+    }
+
+    /// The next one, or `None` after the last. It is cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// If the dead letters cannot be read.
+    pub async fn next(&mut self) -> Option<Result<DeadLetter>> {
+        self.0.next().await
+    }
+}
+
+impl futures_util::Stream for DeadLetters {
+    type Item = Result<DeadLetter>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+pub(crate) struct LetterScan {
     letters: Option<Arc<SharedStream>>,
     group: String,
     partitions: Range<u32>,
@@ -60,7 +140,7 @@ pub struct DeadLetters {
     current: Option<(Batch, Batch, Range<usize>)>,
 }
 
-impl DeadLetters {
+impl LetterScan {
     pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Self> {
         source.check_group(group).await?;
         let letters = Companion::DeadLetters.open(source, group).await?;
@@ -68,12 +148,7 @@ impl DeadLetters {
         Ok(Self { letters, group: group.into(), partitions, reading: None, current: None })
     }
 
-    /// The next one, or `None` after the last.
-    ///
-    /// # Errors
-    ///
-    /// If the dead letters cannot be read.
-    pub async fn next(&mut self) -> Result<Option<DeadLetter>> {
+    pub(crate) async fn next(&mut self) -> Result<Option<DeadLetter>> {
         loop {
             if let Some(letter) = self.next_at_hand() {
                 return Ok(Some(letter));
@@ -91,7 +166,7 @@ impl DeadLetters {
                 Fetch::Events { batch, count } => {
                     self.current = Some((batch.clone(), restore(&batch), 0..count));
                 }
-                Fetch::Skipped => {}
+                Fetch::Overtaken => {}
                 Fetch::End => (self.reading, self.partitions.start) = (None, partition + 1),
             }
         }
@@ -102,9 +177,9 @@ impl DeadLetters {
     }
 
     fn next_at_hand(&mut self) -> Option<DeadLetter> {
-        let ((letters, events, indexes), (_, settled)) =
+        let ((letters, events, indexes), (_, dealt_with)) =
             self.current.as_mut().zip(self.reading.as_ref())?;
-        let index = indexes.find(|&index| !settled.contains(&letters.spans()[index].offset))?;
+        let index = indexes.find(|&index| !dealt_with.contains(&letters.spans()[index].offset))?;
         let record = Record::parse(letters.headers(index));
         Some(DeadLetter {
             event: Origin::new(events, index).with(events.data().slice_ref(events.body(index))),
@@ -120,19 +195,21 @@ async fn begin(
     group: &str,
     partition: u32,
 ) -> Result<(Fetcher, BTreeSet<u64>)> {
-    let note = async |note| {
-        letters.backend.note(group, partition, note).await.map_err(letters.locate(partition))
-    };
-    let (from, generation) =
-        (note(Note::Redriven).await?.unwrap_or(0), note(Note::Generation).await?);
+    let from =
+        redriven_up_to(letters, group, partition).await.map_err(letters.locate(partition))?;
+    let generation = letters.backend.note(group, partition, Note::Generation).await;
+    let generation = generation.map_err(letters.locate(partition))?;
     let bounds = letters.bounds(partition).await?;
-    let settled =
-        settled_in_redrive(letters, partition, generation.unwrap_or(u64::MAX), from).await?;
-    Ok((Fetcher::between(letters, partition, from.max(bounds.first)..bounds.end).await?, settled))
+    let dealt_with =
+        dealt_with_in_redrive(letters, partition, generation.unwrap_or(u64::MAX), from).await?;
+    Ok((
+        Fetcher::between(letters, partition, from.max(bounds.first)..bounds.end).await?,
+        dealt_with,
+    ))
 }
 
 impl fmt::Debug for DeadLetters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeadLetters").field("group", &self.group).finish_non_exhaustive()
+        f.debug_struct("DeadLetters").finish_non_exhaustive()
     }
 }

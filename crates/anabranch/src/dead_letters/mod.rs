@@ -2,10 +2,11 @@
 
 mod format;
 mod list;
-mod orders;
+mod redrive;
 mod scan;
 
 pub(crate) use self::format::{Identity, Letter, RedriveReader, can_be_restored, fits};
+pub(crate) use self::list::LetterScan;
 pub use self::list::{DeadLetter, DeadLetters};
-pub(crate) use self::orders::{pending_redrive, redrive, redrive_refusal, skip};
-pub(crate) use self::scan::{set_aside_since, settled_in_redrive};
+pub(crate) use self::redrive::{pending_redrive, redrive_refusal, redriven_up_to};
+pub(crate) use self::scan::{dealt_with_in_redrive, set_aside_since};

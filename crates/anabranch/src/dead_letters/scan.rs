@@ -26,7 +26,7 @@ async fn scan(
     loop {
         match fetcher.next().await.map_err(letters.locate(partition))? {
             Fetch::End => return Ok(()),
-            Fetch::Skipped => {}
+            Fetch::Overtaken => {}
             Fetch::Events { batch, count } => {
                 for (index, span) in batch.spans()[..count].iter().enumerate() {
                     Record::parse(batch.headers(index))
@@ -62,14 +62,14 @@ pub(crate) async fn set_aside_since(
 }
 
 /// The dead letters from `from` on that are copies, or that have failed again.
-pub(crate) async fn settled_in_redrive(
+pub(crate) async fn dealt_with_in_redrive(
     letters: &Arc<SharedStream>,
     partition: u32,
     generation: u64,
     from: u64,
 ) -> Result<BTreeSet<u64>> {
     let bounds = letters.bounds(partition).await?;
-    let (mut seen, mut settled) = (HashMap::new(), BTreeSet::new());
+    let (mut seen, mut dealt_with) = (HashMap::new(), BTreeSet::new());
     let visit = |offset: u64, letter: Identity| {
         let is_copy = seen.insert((letter.generation, letter.position), offset).is_some();
         if seen.len() as u64 > 2 * COPY_DISTANCE {
@@ -77,7 +77,7 @@ pub(crate) async fn settled_in_redrive(
         }
         let has_failed_again = letter.is_redrive && letter.generation == generation;
         let found = [is_copy.then_some(offset), has_failed_again.then_some(letter.position)];
-        settled.extend(found.into_iter().flatten().filter(|&offset| offset >= from));
+        dealt_with.extend(found.into_iter().flatten().filter(|&offset| offset >= from));
     };
     scan(
         letters,
@@ -86,5 +86,5 @@ pub(crate) async fn settled_in_redrive(
         visit,
     )
     .await?;
-    Ok(settled)
+    Ok(dealt_with)
 }

@@ -2,7 +2,7 @@
 
 use anabranch_core::Result;
 
-use super::Settings;
+use crate::track::Settings;
 
 /// The point that the whole group's commits have to reach.
 pub(super) struct Goal {

@@ -8,11 +8,27 @@ use tokio::sync::{SetOnce, watch};
 use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::Consumer;
 use super::run::{self, Status, Statuses};
-use super::{Consumer, Settings};
 use crate::Health;
+use crate::track::Settings;
 
 /// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let member = orders.group("billing").for_each(async |_| Ok(())).spawn();
+/// member.ready().await?;
+/// member.pause();
+/// assert_eq!(member.health().to_string(), "paused");
+/// member.resume();
+/// member.shutdown().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "dropping the handle stops the member"]
 pub struct Handle {
     milestones: Arc<Milestones>,

@@ -4,28 +4,25 @@
 //! commits and reports, and a pipeline task, which runs users' code. So a handler that hangs holds
 //! up neither commits nor a hand-over.
 
+mod feed;
 mod goal;
 mod handle;
-mod hook;
 mod lag;
 mod orders;
 mod owner;
 mod relay;
 mod report;
 mod run;
-mod settings;
 
 use std::fmt;
 
 use anabranch_core::Result;
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::feed::Feed;
 pub use self::handle::Handle;
-pub use self::hook::Handover;
-pub(crate) use self::hook::Hook;
 pub use self::relay::Relay;
-pub(crate) use self::settings::Settings;
-use crate::pipeline::Feed;
+use crate::track::Settings;
 
 /// A pipeline with its types erased: it runs one partition.
 type Work = Box<dyn Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync>;
@@ -34,6 +31,22 @@ type Work = Box<dyn Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 ///
 /// Members share the group's partitions evenly, within a process and across processes. However it
 /// stops, a member first finishes the events that it has started and commits them.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// use std::time::Duration;
+///
+/// let billing = || orders.group("billing").for_each(async |_| Ok(()));
+/// billing().run_to_end().await?;
+/// billing().run_until(tokio::time::sleep(Duration::from_secs(60))).await?;
+/// billing().spawn().shutdown().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "call run_until, run_to_end or spawn"]
 pub struct Consumer {
     pub(crate) settings: Settings,

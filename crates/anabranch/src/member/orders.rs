@@ -39,7 +39,8 @@ impl Orders {
         let Post { ref settings, ref controls, partition } = self.post;
         let note =
             |note| outlast(move || settings.stream.backend.note(&settings.group, partition, note));
-        let call = note(Note::Call).await?;
+        // A broker cannot remove a deleted group's note, and sets it to 0.
+        let call = note(Note::Call).await?.filter(|&call| call != 0);
         if call == self.last_call {
             return Ok(());
         }

@@ -9,6 +9,19 @@ use super::{Consumer, Handle};
 ///
 /// An event is committed only after its outputs are stored. While a stream cannot take them, the
 /// partition waits and keeps trying.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// let taxes = client.stream("taxes").json::<u64>().create().await?;
+/// let relay = orders.group("taxing").map(|cents| *cents / 5).publish(&taxes);
+/// relay.exactly_once().run_to_end().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 #[must_use = "call run_until, run_to_end or spawn"]
 pub struct Relay(pub(crate) Consumer);

@@ -6,9 +6,9 @@ use anabranch_core::{Age, Commit, Error, ErrorKind};
 use metrics::Gauge;
 use tokio::time::Instant;
 
-use super::Settings;
 use super::run::Status;
 use crate::metrics::{Labels, catalog};
+use crate::track::Settings;
 use crate::track::{Controls, Progress};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);

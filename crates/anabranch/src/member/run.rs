@@ -11,9 +11,10 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::goal::Goal;
-use super::{Settings, Work, owner};
+use super::{Work, owner};
 use crate::outage::outlast;
 use crate::track::Allowance;
+use crate::track::Settings;
 
 /// How often a member that has done its own part looks at the other members' commits.
 const GOAL_POLL_INTERVAL: Duration = Duration::from_millis(100);

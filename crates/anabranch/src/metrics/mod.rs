@@ -25,6 +25,18 @@ const BUCKET_SECONDS: [f64; 21] = [
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The metrics of one [`Client`](crate::Client). Clones share them.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// let text = client.metrics().render();
+/// assert!(text.contains(r#"anabranch_published_events_total{stream="orders",partition="0"} 1"#));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct Metrics(Arc<Shared>);
 

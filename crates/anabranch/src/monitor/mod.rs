@@ -7,20 +7,20 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::backend::Note;
-use anabranch_core::{Bounds, Error, ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::StreamExt;
 
 pub use self::survey::{GroupSurvey, StreamSurvey, Survey};
 use crate::companion::{self, Companion};
-use crate::stream::{SharedStream, describe};
-use crate::{Client, StreamInfo};
+use crate::dead_letters::redriven_up_to;
+use crate::stream::{SharedClient, SharedStream, StreamBuilder};
+use crate::stream_admin::{StreamInfo, describe};
 
 /// A broker is given longer to come back, but a watcher needs to hear that it is away.
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(10);
 const STREAMS_AT_ONCE: usize = 8;
 
-/// Surveys all streams and groups; see [`Client::monitor`]. It joins no group and commits nothing.
+/// Surveys all streams and groups; see [`Client::monitor`](crate::Client::monitor). It joins no group and commits nothing.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -38,7 +38,7 @@ const STREAMS_AT_ONCE: usize = 8;
 /// ```
 #[must_use = "call survey()"]
 pub struct Monitor {
-    client: Client,
+    client: SharedClient,
     /// The groups of each stream.
     watched: BTreeMap<String, BTreeSet<String>>,
     /// Streams and companions, which stay open from one survey to the next.
@@ -46,7 +46,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: SharedClient) -> Self {
         Self { client, watched: BTreeMap::new(), open: parking_lot::Mutex::default() }
     }
 
@@ -64,7 +64,7 @@ impl Monitor {
 
     /// Looks at everything once. What cannot be read is among the survey's failures.
     pub async fn survey(&self) -> Survey {
-        let (backend, mut survey) = (&self.client.backend, Survey::default());
+        let (backend, mut survey) = (&self.client.backend, Survey::empty());
         let listed = match in_time(backend.list()).await {
             Ok(listed) => listed,
             Err(hidden) if hidden.kind() == ErrorKind::AccessDenied && !self.watched.is_empty() => {
@@ -150,7 +150,9 @@ impl Monitor {
         let known = self.open.lock().remove(name);
         let stream = match known {
             Some(stream) => stream,
-            None => in_time(self.client.stream(name).open()).await?.shared,
+            None => {
+                in_time(StreamBuilder::new(self.client.clone(), name.into()).open()).await?.shared
+            }
         };
         let outcome = in_time(work(Arc::clone(&stream))).await?;
         self.open.lock().insert(name.into(), stream);
@@ -161,12 +163,8 @@ impl Monitor {
 /// By offsets, since counting them would mean reading them all.
 async fn waiting(letters: &SharedStream, group: &str) -> Result<Vec<u64>> {
     let count = |partition| async move {
-        let redriven = letters.backend.note(group, partition, Note::Redriven).await?;
-        letters
-            .backend
-            .bounds(partition)
-            .await
-            .map(|bounds: Bounds| bounds.lag_from(redriven.unwrap_or(0)))
+        let redriven = redriven_up_to(letters, group, partition).await?;
+        Ok(letters.backend.bounds(partition).await?.lag_from(redriven))
     };
     letters.on_each_partition(count).await
 }

@@ -6,7 +6,19 @@ use crate::metrics::{Labels, catalog};
 use crate::{GroupPartition, Metrics, StreamInfo};
 
 /// All streams and groups at about one moment.
-#[derive(Clone, Debug, Default)]
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let survey = client.monitor().survey().await;
+/// assert!(survey.failures().is_empty());
+/// assert!(survey.render_metrics().contains("anabranch_monitor_up 1"));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
 pub struct Survey {
     pub(super) streams: Vec<StreamSurvey>,
     pub(super) failures: Vec<Error>,
@@ -14,6 +26,12 @@ pub struct Survey {
 }
 
 /// A stream in a [`Survey`].
+///
+/// ```
+/// fn stored_events(stream: &anabranch::StreamSurvey) -> u64 {
+///     stream.info().partitions().iter().map(|partition| partition.events()).sum()
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct StreamSurvey {
     pub(super) name: String,
@@ -22,6 +40,13 @@ pub struct StreamSurvey {
 }
 
 /// A group in a [`Survey`].
+///
+/// ```
+/// fn needs_a_look(group: &anabranch::GroupSurvey) -> bool {
+///     group.partitions().iter().any(|partition| partition.lag_time().as_secs() > 60)
+///         || group.dead_letters().iter().any(|&count| count > 0)
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub struct GroupSurvey {
     pub(super) name: String,
@@ -32,7 +57,11 @@ pub struct GroupSurvey {
 impl Survey {
     /// The survey of a backend that could not be reached at all.
     pub fn failed(cause: Error) -> Self {
-        Self { failures: vec![cause], ..Self::default() }
+        Self { failures: vec![cause], ..Self::empty() }
+    }
+
+    pub(super) fn empty() -> Self {
+        Self { streams: Vec::new(), failures: Vec::new(), free_bytes: None }
     }
 
     /// The streams that could be read, by name.

@@ -35,7 +35,7 @@ impl<T: Send + 'static, K: Sink<T>> End<T, K> {
         Ok(())
     }
 
-    async fn settle(&mut self, mut origin: Origin, mut fault: Fault) -> Flow {
+    async fn retry_or_give_up(&mut self, mut origin: Origin, mut fault: Fault) -> Flow {
         let (track, stages) = (Arc::clone(&self.track), Arc::clone(&self.stages));
         loop {
             self.sink.discard(&origin);
@@ -47,7 +47,7 @@ impl<T: Send + 'static, K: Sink<T>> End<T, K> {
             let retry_at = track.retry_at(&origin, &fault);
             if retry_at.is_some() || !track.will_go_past(&origin) {
                 // Earlier events should not wait with this one.
-                self.sink.hand_over().await?;
+                self.sink.deliver().await?;
             }
             let Some(retry_at) = retry_at else { break };
             track
@@ -86,7 +86,7 @@ impl<T: Send + 'static, K: Sink<T>> Downstream<T> for End<T, K> {
     }
 
     fn recover(&mut self, origin: Origin, fault: Fault) -> impl Future<Output = Flow> + Send {
-        Box::pin(self.settle(origin, fault))
+        Box::pin(self.retry_or_give_up(origin, fault))
     }
 
     #[inline(always)]
@@ -104,11 +104,11 @@ impl<T: Send + 'static, K: Sink<T>> Downstream<T> for End<T, K> {
     async fn flush(&mut self, flush: Flush) -> Flow {
         let is_due =
             flush == Flush::All || self.due_at().is_some_and(|due_at| due_at <= Instant::now());
-        let handed = if is_due { self.sink.flush(flush).await } else { Ok(()) };
+        let delivered = if is_due { self.sink.flush(flush).await } else { Ok(()) };
         if flush == Flush::All {
             self.track.outbox.wait_until_stored().await;
         }
-        handed
+        delivered
     }
 
     fn due_at(&self) -> Option<Instant> {

@@ -14,6 +14,16 @@ use crate::track::{Mark, Track};
 pub(super) type Flow<T = ()> = Result<T, Fault>;
 
 /// The stages of a [`Pipeline`](crate::Pipeline) so far. Only this crate implements it.
+///
+/// Name it to share stages between pipelines:
+///
+/// ```
+/// use anabranch::{Pipeline, Stages};
+///
+/// fn paid(orders: Pipeline<impl Stages<Item = u64>>) -> Pipeline<impl Stages<Item = u64>> {
+///     orders.filter(|cents| **cents > 0)
+/// }
+/// ```
 pub trait Stages: Send + Sync + 'static {
     /// The type of the values that come out.
     type Item: Send + 'static;

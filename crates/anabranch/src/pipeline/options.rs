@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use anabranch_core::{Error, Start};
 
-use super::{Concurrency, Pipeline, Stages};
-use crate::member::Hook;
+use super::{Pipeline, Stages};
 use crate::rate::RateLimit;
-use crate::{ByteSize, Failure, Handover, Pattern, Retry};
+use crate::track::Hook;
+use crate::{ByteSize, Concurrency, Failure, Handover, Pattern, Retry};
 
 const DEFAULT_DEAD_LETTERS_IN_A_ROW: u32 = 1000;
 
@@ -69,6 +69,17 @@ impl<S: Stages> Pipeline<S> {
     ///
     /// Store only an offset that no unfinished event lies before. A
     /// [redriven](crate::Event::is_redriven) event has its old offset, below the stored one.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn last_offset_in_database(_: u32) -> std::io::Result<Option<u64>> { Ok(None) }
+    /// # fn example(orders: Stream<u64>) -> Pipeline<Source<u64>> {
+    /// orders.group("ledger").resume_from(async |gain| {
+    ///     let last = last_offset_in_database(gain.partition()).await?;
+    ///     Ok(last.map_or(Start::First, |last| Start::Offset(last + 1)))
+    /// })
+    /// # }
+    /// ```
     pub fn resume_from<F, R>(mut self, hook: F) -> Self
     where
         F: Fn(Handover) -> R + Send + Sync + 'static,

@@ -5,12 +5,12 @@ use std::pin::pin;
 use anabranch_core::Batch;
 use tokio::time::Instant;
 
-use super::Feed;
 use super::flow::{Downstream, Flow, Flush, Outcome, sleep_until};
 use super::pace::Pace;
 use crate::event::Origin;
 use crate::failure::Fault;
 use crate::fetcher::Fetch;
+use crate::member::Feed;
 use crate::track::{Mark, Screen, Track};
 
 pub(super) async fn drive<N: Downstream<()>>(mut feed: Feed, track: &Track, next: N) -> Flow {
@@ -30,7 +30,7 @@ pub(super) async fn pass_over<T>(
     match screen {
         Screen::Skipped => return next.recover(origin, Fault::skipped()).await,
         Screen::Expired => track.count_expired(),
-        Screen::Settled => {}
+        Screen::DealtWith => {}
         Screen::Filtered | Screen::Run => return Ok(()),
     }
     next.note(Outcome::Counted);

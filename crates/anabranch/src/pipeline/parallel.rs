@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::flow::{Downstream, Flow, Flush, Outcome, Stages};
 use super::pace;
-use super::steps::TryMap;
+use super::stages::TryMap;
 use crate::event::Origin;
 use crate::failure::Fault;
 use crate::track::{Controls, Mark, Track};

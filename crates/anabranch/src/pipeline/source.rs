@@ -6,7 +6,7 @@ use anabranch_core::Batch;
 
 use super::Pipeline;
 use super::flow::{Downstream, Flow, Stages};
-use super::steps::{Link, Step};
+use super::stages::{Link, Stage};
 use crate::Event;
 use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED, StreamCodec};
 use crate::event::Origin;
@@ -14,6 +14,14 @@ use crate::failure::{Fault, guard, unless_failed};
 use crate::track::Track;
 
 /// The start of a [`Pipeline`]: a stream's events, with no stage yet.
+///
+/// ```
+/// use anabranch::{Pipeline, Source, Stream};
+///
+/// fn by_customer(orders: &Stream<(String, u64)>) -> Pipeline<Source<(String, u64)>> {
+///     orders.group("billing").key_by(|order| order.0.clone())
+/// }
+/// ```
 pub struct Source<T>(pub(super) StreamCodec<T>);
 
 impl<T: Send + 'static> Stages for Source<T> {
@@ -24,11 +32,11 @@ impl<T: Send + 'static> Stages for Source<T> {
         track: &'a Track,
         next: N,
     ) -> impl Downstream<()> + 'a {
-        Link { step: self, track, next }
+        Link { stage: self, track, next }
     }
 }
 
-impl<T: Send + 'static> Step<()> for Source<T> {
+impl<T: Send + 'static> Stage<()> for Source<T> {
     type Output = T;
 
     #[inline]

@@ -14,7 +14,30 @@ use super::lane::Lane;
 use super::shared::SharedProducer;
 use crate::Stream;
 
+impl<T: Send + 'static> Stream<T> {
+    /// Starts a [`Producer`], once it is awaited.
+    pub fn producer(&self) -> ProducerBuilder<T> {
+        ProducerBuilder::new(self.clone())
+    }
+}
+
 /// Options for a [`Producer`]. Await it to start the producer.
+///
+/// That fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) for a bad name or a zero. With a name it
+/// also fails if the last sequences cannot be read, or are [`Forgotten`](crate::ErrorKind::Forgotten).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// use std::time::Duration;
+///
+/// let patient = orders.producer().delivery_time_limit(Duration::from_mins(5));
+/// let producer = patient.buffer_bytes(64 << 20).await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "await it to get the producer"]
 pub struct ProducerBuilder<T> {
     stream: Stream<T>,
@@ -29,7 +52,7 @@ pub(super) struct Settings {
 }
 
 impl<T: Send + 'static> ProducerBuilder<T> {
-    pub(crate) fn new(stream: Stream<T>) -> Self {
+    fn new(stream: Stream<T>) -> Self {
         let settings =
             Settings { name: None, buffer_bytes: 16 << 20, time_limit: Duration::from_secs(30) };
         Self { stream, settings }

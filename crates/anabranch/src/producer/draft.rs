@@ -12,6 +12,21 @@ use crate::Payload;
 ///
 /// With neither key nor partition, events are spread over the partitions a batch at a time. If they
 /// have a sequence, that places them instead, so that sending one again reaches the same partition.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let producer = orders.producer().name("importer").await?;
+/// for _rerun in 0..2 {
+///     producer.event(&1250).key("ada").sequence(1).send().await?;
+/// }
+/// producer.close().await?;
+/// assert_eq!(producer.totals().duplicates(), 1);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "call send()"]
 pub struct Draft<'a, T, P: ?Sized> {
     producer: &'a Producer<T>,

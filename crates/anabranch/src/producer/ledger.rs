@@ -4,6 +4,20 @@ use anabranch_core::{Error, Result};
 use parking_lot::Mutex;
 
 /// What has become of a producer's queued events.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # let producer = orders.producer().await?;
+/// producer.send("ada", &1250).await?;
+/// producer.flush().await?;
+/// let totals = producer.totals();
+/// assert_eq!((totals.confirmed(), totals.failed()), (1, 0));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     confirmed: u64,

@@ -33,6 +33,20 @@ use crate::{Health, Payload};
 /// Clones share one buffer. Events with one key are stored in the order in which their sends
 /// returned. Dropping the last clone stores the rest in the background, so call
 /// [`close`](Self::close) before the program ends.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let producer = orders.producer().await?;
+/// for (customer, cents) in [("ada", 1250), ("grace", 800)] {
+///     producer.send(customer, &cents).await?;
+/// }
+/// producer.close().await?;
+/// # Ok(())
+/// # }
+/// ```
 pub struct Producer<T> {
     shared: Arc<SharedProducer>,
     codec: StreamCodec<T>,
@@ -66,17 +80,20 @@ impl<T: 'static> Producer<T> {
     /// [`Closed`](crate::ErrorKind::Closed), or [`TimedOut`](crate::ErrorKind::TimedOut) if the
     /// buffer stays full for the whole delivery time limit. The event is then not stored.
     #[inline]
-    pub async fn send<P>(&self, key: impl AsRef<[u8]>, value: &P) -> Result<Receipt>
+    #[expect(clippy::manual_async_fn, reason = "an async fn copies its arguments, and that stalls")]
+    pub fn send<P>(&self, key: impl AsRef<[u8]>, value: &P) -> impl Future<Output = Result<Receipt>>
     where
         P: Payload<T> + ?Sized,
     {
-        // A loop of sends would otherwise keep the flushers from running.
-        tokio::task::coop::consume_budget().await;
-        if !self.shared.is_ready() {
-            return Box::pin(self.event(value).key(key.as_ref()).send()).await;
+        async move {
+            // A loop of sends would otherwise keep the flushers from running.
+            tokio::task::coop::consume_budget().await;
+            if !self.shared.is_ready() {
+                return Box::pin(self.event(value).key(key.as_ref()).send()).await;
+            }
+            let envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
+            self.shared.enqueue(true, &envelope, |body| value.write(&self.codec, body))
         }
-        let envelope = Envelope { key: Some(key.as_ref()), ..Envelope::default() };
-        self.shared.enqueue(true, &envelope, |body| value.write(&self.codec, body))
     }
 
     /// Begins an event that has no key, or has headers, a sequence or a chosen partition.

@@ -6,6 +6,21 @@ use anabranch_core::Result;
 use tokio::sync::SetOnce;
 
 /// The outcome of one send, once there is one. Dropping it does not stop the send.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # let producer = orders.producer().await?;
+/// match producer.send("ada", &1250).await?.confirmed().await {
+///     Ok(()) => println!("stored"),
+///     Err(error) if error.may_be_stored() => println!("unknown: {error}"),
+///     Err(error) => println!("not stored: {error}"),
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Receipt(Arc<SetOnce<Result<()>>>);
 

@@ -13,10 +13,10 @@ use anabranch_core::Headers;
 /// let european = Pattern::topic("orders.*.eu.#");
 /// let urgent = Pattern::any_header([("priority", Some("high")), ("deadline", None)]);
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pattern(Rule);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Rule {
     Key(Vec<u8>),
     Topic(Vec<Word>),
@@ -24,7 +24,7 @@ enum Rule {
     AnyHeader(Vec<Condition>),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Word {
     Exact(Vec<u8>),
     One,

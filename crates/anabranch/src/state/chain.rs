@@ -107,7 +107,8 @@ impl Chain {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::{Encoding, Kind, Schema, Standing};
+    use crate::schema::{Encoding, Kind, Schema};
+    use crate::state::Standing;
 
     const CLAIM: Record<'_> = Record::Claim(0);
 

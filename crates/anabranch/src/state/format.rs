@@ -18,6 +18,7 @@ use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
 use crate::companion::LAST_TIER;
+use crate::schema::{Encoding, Kind, Schema};
 
 const FORMAT_VERSION: u8 = 1;
 const NO_BASE: u8 = u8::MAX;
@@ -27,27 +28,6 @@ const NO_BASE: u8 = u8::MAX;
 pub(super) struct Place {
     pub(super) tier: u8,
     pub(super) offset: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Encoding {
-    MessagePack,
-    Bincode,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Keyed,
-    FixedWindows,
-    Sessions,
-}
-
-/// How to read the values. A snapshot and the checkpoints that build on it share one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Schema {
-    pub(crate) version: u32,
-    pub(crate) encoding: Encoding,
-    pub(crate) kind: Kind,
 }
 
 /// How far the partition had got when its state was as stored.

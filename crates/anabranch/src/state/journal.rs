@@ -3,13 +3,14 @@
 
 use anabranch_core::{ByteSize, Error, ErrorKind, Result};
 
+use super::Pointer;
 use super::chain::Spot;
-use super::format::{Place, Record, Schema, Stamp, Summary};
+use super::format::{Place, Record, Stamp, Summary};
 use super::restore::claim_unopposed;
 use super::volume::Volume;
-use super::{Pointer, Setback};
 use crate::companion::LAST_TIER;
-use crate::track::Post;
+use crate::schema::Schema;
+use crate::track::{Post, Setback};
 
 /// Spares a small state a snapshot every few checkpoints.
 const SLACK_BYTES: u64 = 256 << 10;

@@ -6,15 +6,16 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result, random_u64};
 use tokio::time::Instant;
 
+use super::Pointer;
 use super::chain::Chain;
-use super::format::{Kind, Place, Record, Schema, Standing, Summary};
+use super::format::{Place, Record, Standing, Summary};
 use super::journal::Journal;
 use super::volume::Volume;
-use super::{Condemned, Pointer, StateSettings};
 use crate::companion::Companion;
 use crate::deadline;
 use crate::outage::outlast;
-use crate::track::Post;
+use crate::schema::{Kind, Schema};
+use crate::track::{Condemned, Post, StateSettings};
 
 /// A replica that stands in for the leader may not have the snapshot yet.
 const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);

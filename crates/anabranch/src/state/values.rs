@@ -7,8 +7,8 @@ use bincode::config::{Config, standard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Encoding, Schema};
 use crate::codec::decode_all_as_bincode;
+use crate::schema::{Encoding, Schema};
 
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const SMALL_VALUE_BYTES: usize = 4 << 20;

@@ -11,7 +11,7 @@ use super::format::{Place, Record};
 use crate::companion::Companion;
 use crate::outage::outlast;
 use crate::stream::SharedStream;
-use crate::track::{Lane, Post};
+use crate::track::{Outlet, Post};
 
 /// More than any backend stores for a record beside its entries.
 const RECORD_OVERHEAD_BYTES: u64 = 512;
@@ -22,7 +22,7 @@ pub(super) struct Volume {
     pub(super) tier: u8,
     stream: Arc<SharedStream>,
     partition: u32,
-    lane: Lane,
+    outlet: Outlet,
     reader: Box<dyn Reader>,
     fetched: Option<(Batch, Range<usize>)>,
     /// All below this offset has been read.
@@ -53,7 +53,7 @@ impl Volume {
         let partition = post.partition;
         Ok(Self {
             tier: from.tier,
-            lane: Lane::open(post.clone(), &stream, partition, None).await?,
+            outlet: Outlet::open(post.clone(), &stream, partition, None).await?,
             reader: stream.backend.reader(partition, from.offset).await?,
             fetched: None,
             position: from.offset,
@@ -114,7 +114,7 @@ impl Volume {
             });
             pushed.map(|()| batch).map_err(|_| Error::invalid("a checkpoint's part is too large"))
         };
-        self.lane.store(records.iter().map(encode).collect::<Result<_>>()?).await
+        self.outlet.store(records.iter().map(encode).collect::<Result<_>>()?).await
     }
 
     /// Waits for the next record. `None` stands for those that retention has removed.

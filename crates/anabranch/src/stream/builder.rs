@@ -12,8 +12,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{SharedStream, Stream};
-use crate::Client;
+use super::{SharedClient, SharedStream, Stream};
 use crate::codec::{Bincode, Codec, Json, StreamCodec};
 
 const DEFAULT_PARTITIONS: u32 = 8;
@@ -21,15 +20,29 @@ const DEFAULT_PARTITIONS: u32 = 8;
 /// What a stream should be like. It ends in [`create`](Self::create) or [`open`](Self::open).
 ///
 /// Storage settings count only when the stream is new. The codec is not stored at all.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// use std::time::Duration;
+///
+/// let week = Duration::from_hours(7 * 24);
+/// client.stream("orders").partitions(16).max_age(week).max_bytes(1 << 30).create().await?;
+///
+/// let orders = client.stream("orders").json::<u64>().open().await?;
+/// assert_eq!(orders.partitions(), 16);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "call create() or open()"]
 pub struct StreamBuilder<T = Bytes> {
     wanted: Wanted,
     codec: StreamCodec<T>,
 }
 
-#[derive(Debug)]
 struct Wanted {
-    client: Client,
+    client: SharedClient,
     name: String,
     partitions: Option<u32>,
     partitioner: Option<Partitioner>,
@@ -38,7 +51,7 @@ struct Wanted {
 }
 
 impl StreamBuilder {
-    pub(crate) fn new(client: Client, name: String) -> Self {
+    pub(crate) fn new(client: SharedClient, name: String) -> Self {
         let storage = StorageSettings::default();
         let wanted =
             Wanted { client, name, partitions: None, partitioner: None, storage, key_header: None };
@@ -89,7 +102,7 @@ impl<T> StreamBuilder<T> {
     }
 
     /// How the embedded log compresses batches; not at all by default. For RabbitMQ, compression is
-    /// an option of the [URL](Client::connect).
+    /// an option of the [URL](crate::Client::connect).
     pub fn compression(mut self, compression: Compression) -> Self {
         self.wanted.storage.compression = Some(compression);
         self
@@ -200,6 +213,12 @@ impl Wanted {
 
 impl<T> fmt::Debug for StreamBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("StreamBuilder").field(&self.wanted).finish()
+        let Wanted { name, partitions, partitioner, storage, .. } = &self.wanted;
+        f.debug_struct("StreamBuilder")
+            .field("name", name)
+            .field("partitions", partitions)
+            .field("partitioner", partitioner)
+            .field("storage", storage)
+            .finish_non_exhaustive()
     }
 }

@@ -4,20 +4,26 @@ use std::ops::Range;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use anabranch_core::backend::{Fetched, OpenStream};
+use anabranch_core::backend::{Backend, Fetched, OpenStream};
 use anabranch_core::{
     Batch, Bounds, Error, ErrorKind, NameKind, Partitioner, Result, Start, Timestamp,
 };
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
-use crate::Client;
-use crate::metrics::{Labels, catalog};
+use crate::metrics::{Labels, Metrics, catalog};
 
 const PARTITIONS_AT_ONCE: usize = 16;
 const STORAGE_METRICS_INTERVAL: Duration = Duration::from_secs(5);
 
+/// What a client's streams have of it.
+#[derive(Clone)]
+pub(crate) struct SharedClient {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) metrics: Metrics,
+}
+
 pub(crate) struct SharedStream {
-    pub(crate) client: Client,
+    pub(crate) client: SharedClient,
     pub(crate) backend: Arc<dyn OpenStream>,
     pub(crate) partitioner: Partitioner,
     key_header: Option<String>,
@@ -26,7 +32,7 @@ pub(crate) struct SharedStream {
 
 impl SharedStream {
     pub(super) fn new(
-        client: Client,
+        client: SharedClient,
         backend: Arc<dyn OpenStream>,
         partitioner: Partitioner,
         key_header: Option<String>,
@@ -67,7 +73,7 @@ impl SharedStream {
     }
 
     pub(crate) fn labels(&self) -> Labels {
-        Labels::of_stream(self.client.metrics(), self.name())
+        Labels::of_stream(&self.client.metrics, self.name())
     }
 
     /// Gives keyless events their keys, if the user has said where those are.
@@ -150,7 +156,7 @@ impl SharedStream {
 async fn measure(stream: Weak<SharedStream>) {
     while let Some(stream) = stream.upgrade() {
         if let Ok(Some(free)) = stream.client.backend.free_bytes().await {
-            Labels::none(stream.client.metrics()).gauge(catalog::DISK_FREE_BYTES).set(free as f64);
+            Labels::none(&stream.client.metrics).gauge(catalog::DISK_FREE_BYTES).set(free as f64);
         }
         for partition in 0..stream.partitions() {
             if let Ok(Bounds { bytes: Some(bytes), .. }) = stream.bounds(partition).await {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::state::Setback;
+use crate::failure::Fault;
 use crate::switch::Switch;
 
 /// In an outage every event fails, and the log should stay readable.
@@ -39,6 +39,19 @@ pub(crate) struct Controls {
     has_restore_moved: AtomicBool,
     trouble: Mutex<Trouble>,
     pub(crate) allowance: Option<Arc<Allowance>>,
+}
+
+/// Why the state in memory cannot be used, so that the owner goes back to the last checkpoint.
+pub(crate) enum Setback {
+    /// Another member has claimed the state.
+    Fenced,
+    /// Users' code may have left it half changed. The event is to fail without being applied.
+    Panicked(Condemned),
+}
+
+pub(crate) struct Condemned {
+    pub(crate) position: u64,
+    pub(crate) fault: Fault,
 }
 
 #[derive(Default)]

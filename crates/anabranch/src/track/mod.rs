@@ -3,14 +3,17 @@
 //! leads to.
 
 mod controls;
+mod hook;
 mod judge;
-mod lane;
 mod outbox;
+mod outlet;
 mod post;
 mod progress;
 mod recall;
+mod recorder;
 mod screen;
 mod sequence;
+mod settings;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -19,16 +22,19 @@ use futures_util::future::Either;
 use metrics::Counter;
 use tokio::sync::OnceCell;
 
-pub(crate) use self::controls::{Allowance, Controls};
-pub(crate) use self::lane::Lane;
-pub(crate) use self::outbox::{LaneId, Outbox};
+pub(crate) use self::controls::{Allowance, Condemned, Controls, Setback};
+pub use self::hook::Handover;
+pub(crate) use self::hook::Hook;
+pub(crate) use self::outbox::{Outbox, OutletId};
+pub(crate) use self::outlet::Outlet;
 pub(crate) use self::post::Post;
-pub(crate) use self::progress::{Mark, Point, Progress, Sample};
+pub(crate) use self::progress::{HeldPoint, Mark, Point, Progress};
 use self::recall::Recall;
+pub(crate) use self::recorder::Recorder;
 pub(crate) use self::screen::Screen;
+pub(crate) use self::settings::{Settings, StateSettings};
 use crate::Failure;
 use crate::failure::guard_async;
-use crate::member::Settings;
 use crate::metrics::catalog;
 use crate::stream::SharedStream;
 

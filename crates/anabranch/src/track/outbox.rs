@@ -8,12 +8,12 @@ use anabranch_core::{BatchBuilder, Error, Result};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::lane::Lane;
-use super::{Point, Sample, Track};
+use super::outlet::Outlet;
+use super::{HeldPoint, Point, Track};
 use crate::switch::Switch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum LaneId {
+pub(crate) enum OutletId {
     DeadLetters,
     /// `target` counts the pipeline's output streams.
     Output {
@@ -28,22 +28,21 @@ pub(crate) struct Outbox {
     /// Something is gathered or on its way.
     is_busy: Switch,
     is_full: Switch,
-    lanes: Mutex<HashMap<LaneId, Arc<Lane>>>,
+    outlets: Mutex<HashMap<OutletId, Arc<Outlet>>>,
 }
 
 #[derive(Default)]
 struct Round {
-    batches: BTreeMap<LaneId, Vec<BatchBuilder>>,
+    batches: BTreeMap<OutletId, Vec<BatchBuilder>>,
     bytes: usize,
     /// What is finished once the round is stored.
-    point: Option<Point>,
-    samples: Vec<Sample>,
+    point: HeldPoint,
 }
 
 impl Round {
     #[inline]
-    fn add(&mut self, track: &Track, lane: LaneId, record: &[u8], sequence: Option<u64>) {
-        let batches = self.batches.entry(lane).or_default();
+    fn add(&mut self, track: &Track, outlet: OutletId, record: &[u8], sequence: Option<u64>) {
+        let batches = self.batches.entry(outlet).or_default();
         match batches.last_mut().filter(|batch| !batch.is_full()) {
             Some(batch) => batch.push_record(record, sequence),
             None => batches
@@ -73,10 +72,10 @@ impl Outbox {
     pub(crate) fn add<'a>(
         &self,
         track: &Track,
-        outputs: impl Iterator<Item = (LaneId, &'a [u8], Option<u64>)>,
+        outputs: impl Iterator<Item = (OutletId, &'a [u8], Option<u64>)>,
     ) {
         let mut round = self.gathering.lock();
-        outputs.for_each(|(lane, record, sequence)| round.add(track, lane, record, sequence));
+        outputs.for_each(|(outlet, record, sequence)| round.add(track, outlet, record, sequence));
         // Half, since another round is under way.
         if round.bytes > track.settings.buffer_bytes / 2 {
             self.is_full.set(true);
@@ -87,49 +86,49 @@ impl Outbox {
     }
 
     pub(super) fn add_dead_letter(&self, track: &Track, record: &[u8]) {
-        self.add(track, std::iter::once((LaneId::DeadLetters, record, None)));
+        self.add(track, std::iter::once((OutletId::DeadLetters, record, None)));
     }
 
     /// Runs beside the pipeline, in its task. It returns only with a failure that will not pass.
     pub(crate) async fn keep_storing(&self, track: &Track) -> Error {
         loop {
             self.is_busy.wait_until(true).await;
-            let Round { batches, point, samples, .. } = std::mem::take(&mut *self.gathering.lock());
+            let Round { batches, point, .. } = std::mem::take(&mut *self.gathering.lock());
             self.is_full.set(false);
             if let Err(error) = self.store(track, batches).await {
                 return error;
             }
-            point.inspect(|point| track.progress.finish_up_to(point));
-            samples.into_iter().for_each(|sample| track.progress.record(sample));
+            point.release(&track.progress).inspect(|point| track.progress.advance_to(point));
             let next = self.gathering.lock();
-            self.is_busy.set(!next.batches.is_empty() || next.point.is_some());
+            self.is_busy.set(!next.batches.is_empty() || !next.point.is_empty());
         }
     }
 
     /// Makes all that has been stored as durable as a commit.
     pub(crate) async fn sync(&self) -> Result<()> {
         let unsynced: Vec<_> =
-            self.lanes.lock().values().filter(|lane| lane.needs_sync()).cloned().collect();
-        try_join_all(unsynced.iter().map(|lane| lane.sync())).await.map(drop)
+            self.outlets.lock().values().filter(|outlet| outlet.needs_sync()).cloned().collect();
+        try_join_all(unsynced.iter().map(|outlet| outlet.sync())).await.map(drop)
     }
 
-    pub(super) async fn lane(&self, track: &Track, id: LaneId) -> Result<Arc<Lane>> {
-        if let Some(lane) = self.lanes.lock().get(&id) {
-            return Ok(Arc::clone(lane));
+    pub(super) async fn outlet(&self, track: &Track, id: OutletId) -> Result<Arc<Outlet>> {
+        if let Some(outlet) = self.outlets.lock().get(&id) {
+            return Ok(Arc::clone(outlet));
         }
-        let lane = Arc::new(Lane::of_track(track, id).await?);
-        self.lanes.lock().insert(id, Arc::clone(&lane));
-        Ok(lane)
+        let outlet = Arc::new(Outlet::of_track(track, id).await?);
+        self.outlets.lock().insert(id, Arc::clone(&outlet));
+        Ok(outlet)
     }
 
     /// Dead letters go first, so that a stored output shows that none is missing before it.
     async fn store(
         &self,
         track: &Track,
-        mut batches: BTreeMap<LaneId, Vec<BatchBuilder>>,
+        mut batches: BTreeMap<OutletId, Vec<BatchBuilder>>,
     ) -> Result<()> {
-        let store = |(id, batches)| async move { self.lane(track, id).await?.store(batches).await };
-        if let Some(letters) = batches.remove_entry(&LaneId::DeadLetters) {
+        let store =
+            |(id, batches)| async move { self.outlet(track, id).await?.store(batches).await };
+        if let Some(letters) = batches.remove_entry(&OutletId::DeadLetters) {
             store(letters).await?;
         }
         try_join_all(batches.into_iter().map(store)).await.map(drop)
@@ -143,14 +142,13 @@ impl Track {
         if self.outbox.is_busy.is_on() {
             return self.finish_with_round(point);
         }
-        self.progress.finish_up_to(point);
+        self.progress.advance_to(point);
         if let Some(sample) = point.mark.sample {
             self.progress.record(sample);
         }
     }
 
     fn finish_with_round(&self, point: &Point) {
-        let round = &mut *self.outbox.gathering.lock();
-        point.hold(&mut round.point, &mut round.samples);
+        self.outbox.gathering.lock().point.hold(point);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result};
 
 use super::Controls;
-use crate::member::Settings;
+use super::Settings;
 use crate::{Retry, deadline};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);

@@ -7,7 +7,7 @@ use anabranch_core::{Batch, Timestamp};
 use metrics::{Counter, Histogram};
 use tokio::time::Instant;
 
-use crate::member::Settings;
+use super::Settings;
 use crate::metrics::catalog;
 use crate::stream::SharedStream;
 
@@ -58,16 +58,31 @@ pub(crate) struct Point {
     pub(crate) filtered: u64,
 }
 
-impl Point {
-    /// Events with no output go on being timed while a sink waits, so their samples need a bound.
-    const MAX_HELD_SAMPLES: usize = 1024;
+/// The point that is reached once a sink has let go of what it holds.
+#[derive(Default)]
+pub(crate) struct HeldPoint {
+    latest: Option<Point>,
+    samples: Vec<Sample>,
+}
 
-    /// Becomes the point that is reached once the sink has taken the outputs. Its sample, if any,
-    /// joins those that are recorded then.
+impl HeldPoint {
+    /// Events with no output go on being timed while a sink waits, so their samples need a bound.
+    const MAX_SAMPLES: usize = 1024;
+
     #[inline]
-    pub(crate) fn hold(&self, latest: &mut Option<Self>, samples: &mut Vec<Sample>) {
-        samples.extend(self.mark.sample.filter(|_| samples.len() < Self::MAX_HELD_SAMPLES));
-        latest.insert(*self).mark.sample = None;
+    pub(crate) fn hold(&mut self, point: &Point) {
+        self.samples.extend(point.mark.sample.filter(|_| self.samples.len() < Self::MAX_SAMPLES));
+        self.latest.insert(*point).mark.sample = None;
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.latest.is_none()
+    }
+
+    /// Records the samples, and gives the point to pass on.
+    pub(crate) fn release(self, progress: &Progress) -> Option<Point> {
+        self.samples.into_iter().for_each(|sample| progress.record(sample));
+        self.latest
     }
 }
 
@@ -174,7 +189,7 @@ impl Progress {
     }
 
     #[inline]
-    pub(super) fn finish_up_to(&self, Point { mark, handled, filtered }: &Point) {
+    pub(super) fn advance_to(&self, Point { mark, handled, filtered }: &Point) {
         let oldest = mark.next_stored_at.map_or(NO_TIMESTAMP, |stored_at| stored_at.0);
         self.oldest_unfinished.store(oldest, Ordering::Relaxed);
         self.handled.count.store(*handled, Ordering::Relaxed);

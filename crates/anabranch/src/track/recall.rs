@@ -7,14 +7,14 @@ use anabranch_core::Result;
 use anabranch_core::backend::Note;
 use futures_util::future::try_join_all;
 
-use super::{LaneId, Track};
+use super::{OutletId, Track};
 use crate::dead_letters;
 use crate::outage::outlast;
 
 #[derive(Default)]
 pub(super) struct Recall {
     /// The positions that need nothing more.
-    pub(super) settled: BTreeSet<u64>,
+    pub(super) dealt_with: BTreeSet<u64>,
     /// With exactly-once: the highest that any output stream has.
     pub(super) last_sequence: Option<u64>,
     highest_dead_letter: AtomicU64,
@@ -32,23 +32,27 @@ impl Track {
         let (settings, from) = (&self.settings, self.progress.resume_at());
         settings.recorder.iter().for_each(|recorder| recorder.note_start(self, from));
         if let Some(rehearsal) = settings.recorder.as_ref().filter(|_| settings.is_rehearsal()) {
-            return Ok(Recall { settled: rehearsal.left_out(self.partition), ..Recall::default() });
+            return Ok(Recall {
+                dealt_with: rehearsal.left_out(self.partition),
+                ..Recall::default()
+            });
         }
         let is_skipping = self.controls.skip.borrow().last() >= Some(&from);
         let may_have_letters = self.is_redrive() || settings.dead_letters.is_some() || is_skipping;
-        let settled =
-            if may_have_letters { self.find_settled(from).await? } else { BTreeSet::new() };
-        let highest_dead_letter = settled.last().copied().unwrap_or(0).into();
-        Ok(Recall { settled, last_sequence: self.last_sequence().await?, highest_dead_letter })
+        let dealt_with =
+            if may_have_letters { self.find_dealt_with(from).await? } else { BTreeSet::new() };
+        let highest_dead_letter = dealt_with.last().copied().unwrap_or(0).into();
+        Ok(Recall { dealt_with, last_sequence: self.last_sequence().await?, highest_dead_letter })
     }
 
-    async fn find_settled(&self, from: u64) -> Result<BTreeSet<u64>> {
+    async fn find_dealt_with(&self, from: u64) -> Result<BTreeSet<u64>> {
         // This waits for an earlier owner's last append, and completes one that a kill cut off.
-        self.outbox.lane(self, LaneId::DeadLetters).await?.sync().await?;
+        self.outbox.outlet(self, OutletId::DeadLetters).await?.sync().await?;
         let (letters, partition) = (self.settings.letter_box().await?, self.partition);
         let generation = self.generation().await?;
         if self.is_redrive() {
-            outlast(|| dead_letters::settled_in_redrive(letters, partition, generation, from)).await
+            outlast(|| dead_letters::dealt_with_in_redrive(letters, partition, generation, from))
+                .await
         } else {
             outlast(|| dead_letters::set_aside_since(letters, partition, generation, from)).await
         }
@@ -78,11 +82,11 @@ impl Track {
         if !outputs.is_exactly_once {
             return Ok(None);
         }
-        let lanes = outputs.streams.iter().enumerate().flat_map(|(target, stream)| {
-            (0..stream.partitions()).map(move |partition| LaneId::Output { target, partition })
+        let outlets = outputs.streams.iter().enumerate().flat_map(|(target, stream)| {
+            (0..stream.partitions()).map(move |partition| OutletId::Output { target, partition })
         });
-        let asking =
-            lanes.map(|id| async move { self.outbox.lane(self, id).await?.last_sequence().await });
+        let asking = outlets
+            .map(|id| async move { self.outbox.outlet(self, id).await?.last_sequence().await });
         Ok(try_join_all(asking).await?.into_iter().flatten().max())
     }
 }

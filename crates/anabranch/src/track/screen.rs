@@ -13,7 +13,7 @@ pub(crate) enum Screen {
     /// An operator wants it set aside.
     Skipped,
     /// An earlier owner has set it aside, or it is a second copy of a dead letter.
-    Settled,
+    DealtWith,
 }
 
 impl Track {
@@ -22,15 +22,15 @@ impl Track {
         let first = batch.spans().first().map_or(0, |span| span.offset);
         !self.settings.patterns.is_empty()
             || self.settings.max_age.is_some()
-            || self.controls.skip.borrow().last().max(self.recall.settled.last()) >= Some(&first)
+            || self.controls.skip.borrow().last().max(self.recall.dealt_with.last()) >= Some(&first)
     }
 
     pub(crate) fn screen(&self, batch: &Batch, index: usize) -> Screen {
         let position = batch.spans()[index].offset;
         let matches =
             |pattern: &crate::Pattern| pattern.matches(batch.key(index), batch.headers(index));
-        if self.recall.settled.contains(&position) {
-            Screen::Settled
+        if self.recall.dealt_with.contains(&position) {
+            Screen::DealtWith
         } else if self.is_skipped(position) && !self.has_succeeded_before(position) {
             Screen::Skipped
         } else if batch.flaw(index).is_none() && !self.settings.patterns.iter().all(matches) {

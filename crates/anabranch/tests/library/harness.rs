@@ -92,5 +92,6 @@ async fn the_replay_check_finds_outputs_that_differ() {
                 assert_eq!(harness.outputs(&even).await.unwrap().len(), 1);
             }
         }
+        assert_eq!(stream.groups().await.unwrap(), ["g"]);
     }
 }

@@ -1,30 +1,28 @@
-//! The task that owns one lease: start, run the pipeline, commit, drain, hand over.
+//! The task that owns one lease: it supervises the pipeline and reports on it, until the lease ends.
 
+mod commit;
+mod hand_over;
 mod state;
 mod work;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anabranch_core::backend::{Lease, LeaseState, Note};
-use anabranch_core::{Age, BoxError, Commit, Error, ErrorKind, Result};
+use anabranch_core::backend::{Lease, LeaseState};
+use anabranch_core::{BoxError, Commit, Error, ErrorKind, Result};
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lag::Lag;
 use super::orders::Orders;
 use super::report::{REPORT_INTERVAL, Report};
 use super::run::{Member, Status};
-use super::{Handover, Hook, Settings};
 use crate::deadline;
 use crate::metrics::Labels;
-use crate::track::{Controls, Post, Progress, Track};
-
-const COMMIT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+use crate::track::{Controls, Post, Progress, Settings, Track};
 
 struct Owner {
     member: Arc<Member>,
@@ -229,70 +227,6 @@ impl Owner {
         });
     }
 
-    async fn commit(&mut self) -> Result<()> {
-        let commit = Commit { resume_at: self.progress.committable() };
-        if self.committed.is_some_and(|committed| committed < commit) {
-            let committing = async {
-                self.prepare_commit(self.track.as_deref()).await?;
-                self.lease.commit(commit).await
-            };
-            committing.await.map_err(|error| error.context("cannot commit"))?;
-            self.note_commit(commit);
-        }
-        self.commit_redrive().await.map_err(|error| error.context("cannot commit a redrive"))
-    }
-
-    async fn commit_redrive(&mut self) -> Result<()> {
-        let Some(Redrive { track, committed }) = &self.redrive else { return Ok(()) };
-        let position = track.progress.committable();
-        if position > *committed {
-            self.prepare_commit(Some(track)).await?;
-            track
-                .source
-                .backend
-                .set_note(&self.settings.group, self.partition, Note::Redriven, position)
-                .await?;
-            self.redrive = Some(Redrive { track: Arc::clone(track), committed: position });
-        }
-        Ok(())
-    }
-
-    /// Outputs must outlast a loss of power if the commit that covers them does.
-    async fn prepare_commit(&self, track: Option<&Track>) -> Result<()> {
-        if let Some(track) = track {
-            track.outbox.sync().await?;
-        }
-        if self.is_lost() {
-            Err(Error::new(ErrorKind::Unavailable, "the lease is lost"))
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Keeps trying to commit until `deadline`, since no later commit will cover this one.
-    async fn commit_by(&mut self, deadline: Instant) -> Result<()> {
-        loop {
-            let Ok(outcome) = timeout_at(deadline, self.commit()).await else {
-                return Err(Error::new(
-                    ErrorKind::TimedOut,
-                    "cannot commit: no answer came in time",
-                ));
-            };
-            if outcome.is_ok()
-                || self.is_lost()
-                || deadline <= deadline::after(COMMIT_RETRY_INTERVAL)
-            {
-                return outcome;
-            }
-            sleep(COMMIT_RETRY_INTERVAL).await;
-        }
-    }
-
-    fn note_commit(&mut self, commit: Commit) {
-        self.committed = Some(commit);
-        self.report.commit(commit);
-    }
-
     fn park(&mut self, error: Error) {
         let error = self.locate(error);
         if self.failure.is_none() && !self.controls.must_stop.is_on() {
@@ -312,68 +246,6 @@ impl Owner {
         if self.failure.take().is_some() {
             self.report.set_parked(false);
             self.set_status(if self.is_done { Status::Done } else { Status::Busy });
-        }
-    }
-
-    async fn hand_over(mut self, deadline: Instant, is_drained: bool) -> Result<()> {
-        let is_cut_off = !is_drained && self.task.is_some();
-        let margin = self.settings.commit_reserve() / 4;
-        if let Some(task) = self.task.take() {
-            // A handler should be gone before the next owner starts, unless it blocks its thread.
-            self.controls.is_cut_off.set(true);
-            task.abort();
-            let _ = timeout_at(deadline.min(deadline::after(margin)), task).await;
-        }
-        let mut outcome = self.commit_by(deadline - margin).await;
-        if self.is_lost() {
-            let lost = outcome.clone().err().map(|error| (self.partition, self.locate(error)));
-            self.member.lost_commits.lock().extend(lost);
-        } else if is_cut_off {
-            outcome = outcome.and(Err(self.cut_off()));
-        }
-        let outcome = outcome.map_err(|error| self.locate(error));
-        if let Err(error) = &outcome {
-            tracing::warn!("{error}; the next owner repeats what is not committed");
-        }
-        if let Some(hook) = self.settings.on_loss.clone().filter(|_| self.is_gained) {
-            self.call_loss_hook(hook, deadline).await;
-        }
-
-        // The next owner may be in this process, so its status and gauges must not be overwritten.
-        self.report(false);
-        let Self { member, lease, partition, report, failure, .. } = self;
-        drop(report);
-        member.statuses.send_modify(|statuses| {
-            statuses.remove(&partition);
-        });
-        let _ = timeout_at(deadline, lease.release()).await;
-        failure.map_or(outcome, Err)
-    }
-
-    async fn call_loss_hook(&self, hook: Hook<()>, deadline: Instant) {
-        let calling = AbortOnDropHandle::new(tokio::spawn(hook.call(self.handover())));
-        let error = match timeout_at(deadline, calling).await {
-            Ok(Ok(Ok(()))) => return,
-            Ok(Ok(Err(error))) => error,
-            _ => Error::new(ErrorKind::TimedOut, "on_loss was cut off by the drain time limit"),
-        };
-        tracing::warn!("{}", self.locate(error));
-    }
-
-    fn cut_off(&self) -> Error {
-        let limit = Age::from(self.settings.drain_time_limit);
-        let offset = self.progress.committable();
-        let message =
-            format!("the drain time limit of {limit} cut off the work from offset {offset}");
-        Error::new(ErrorKind::TimedOut, message).with_offset(offset)
-    }
-
-    fn handover(&self) -> Handover {
-        let resume_at = self.committed.map_or(0, |commit| commit.resume_at);
-        Handover {
-            partition: self.partition,
-            resume_at,
-            is_exclusive: !self.is_lost() && !self.controls.is_cut_off.is_on(),
         }
     }
 

@@ -8,7 +8,8 @@ use super::Owner;
 use crate::Retry;
 use crate::member::Settings;
 use crate::outage::outlast;
-use crate::state::{self, Condemned, Pointer, Restored, Setback};
+use crate::state::{self, Pointer, Restored};
+use crate::track::{Condemned, Setback};
 
 /// Gives a rival time to learn that its lease is gone.
 const PAUSE_AFTER_FENCING: Duration = Duration::from_millis(500);

@@ -10,11 +10,12 @@ use super::{Owner, Redrive};
 use crate::dead_letters::{RedriveReader, pending_redrive};
 use crate::deadline;
 use crate::fetcher::{Fetcher, Stops};
-use crate::member::Hook;
+use crate::member::Feed;
 use crate::member::run::Status;
 use crate::outage::outlast;
-use crate::pipeline::Feed;
-use crate::state::{Condemned, Restored};
+use crate::state::Restored;
+use crate::track::Condemned;
+use crate::track::Hook;
 use crate::track::{Progress, Track};
 
 impl Owner {
@@ -159,7 +160,7 @@ impl Owner {
                 Err(error) if self.is_lost() => return Err(error),
                 Err(error) => {
                     tracing::warn!("{}; trying again", self.locate(error));
-                    tokio::time::sleep(super::COMMIT_RETRY_INTERVAL).await;
+                    tokio::time::sleep(super::commit::COMMIT_RETRY_INTERVAL).await;
                 }
             }
         }
@@ -175,15 +176,10 @@ impl Owner {
         end: Option<u64>,
         stops: Stops,
     ) -> Feed {
-        let fetcher = Fetcher {
-            stream: Arc::clone(&track.source),
-            partition: self.partition,
-            reader,
-            position: track.progress.resume_at(),
-            end,
-            stops,
-            labels: self.labels.clone(),
-        };
+        let fetcher =
+            Fetcher::new(&track.source, self.partition, reader, track.progress.resume_at())
+                .ending_at(end, stops)
+                .counting_under(self.labels.clone());
         Feed { fetcher, track, restored }
     }
 

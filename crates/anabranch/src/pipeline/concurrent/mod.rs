@@ -9,59 +9,14 @@ mod scheduler;
 use anabranch_core::Timestamp;
 use tokio::sync::mpsc;
 
-use self::ring::{Entry, Key};
+use self::ring::{Entry, KeyHash};
 use self::scheduler::Scheduler;
-use super::Feed;
 use super::attempt::Attempt;
 use super::end::End;
 use super::flow::Flow;
 use super::sinks::Sink;
+use crate::member::Feed;
 use crate::track::Track;
-
-/// How many of a partition's events are worked on at once, and in what order. The commit follows the
-/// oldest unfinished event, and outputs are published in the order of the source, whichever it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Concurrency(Order);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Order {
-    #[default]
-    Partition,
-    Key(usize),
-    None(usize),
-}
-
-impl Concurrency {
-    /// One event of each partition at a time, in order. This is the default, and the fastest for
-    /// handlers that do not wait.
-    pub fn per_partition() -> Self {
-        Self(Order::Partition)
-    }
-
-    /// Up to `at_once` events of each partition, but of each key only one at a time, in order. Events
-    /// with no key count as one key. An event that waits for a retry holds up its key, and takes
-    /// none of these places.
-    pub fn per_key(at_once: usize) -> Self {
-        Self(Order::Key(at_once))
-    }
-
-    /// Up to `at_once` events of each partition, in any order, as from a work queue.
-    pub fn unordered(at_once: usize) -> Self {
-        Self(Order::None(at_once))
-    }
-
-    pub(crate) fn at_once(self) -> Option<usize> {
-        match self.0 {
-            Order::Partition => None,
-            Order::Key(at_once) | Order::None(at_once) => Some(at_once),
-        }
-    }
-
-    fn keeps_key_order(self) -> bool {
-        matches!(self.0, Order::Key(_))
-    }
-}
 
 /// From the scheduler to the finisher, in the order of the source.
 enum Finished<T> {
@@ -75,7 +30,7 @@ enum Finished<T> {
 struct Released {
     events: usize,
     bytes: usize,
-    key: Option<Key>,
+    key: Option<KeyHash>,
 }
 
 pub(super) async fn drive<T: Send + 'static, K: Sink<T>>(

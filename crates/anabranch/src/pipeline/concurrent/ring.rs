@@ -13,7 +13,7 @@ use crate::pipeline::attempt::Outputs;
 use crate::track::Screen;
 
 /// A key's hash. Two keys that share one only wait for each other.
-pub(super) type Key = u64;
+pub(super) type KeyHash = u64;
 
 /// Counts the events that have joined the ring.
 pub(super) type Ticket = u64;
@@ -21,7 +21,7 @@ pub(super) type Ticket = u64;
 pub(super) struct Entry<T> {
     pub(super) origin: Origin,
     /// For as long as it keeps the later events of its key waiting.
-    pub(super) key: Option<Key>,
+    pub(super) key: Option<KeyHash>,
     pub(super) fate: Option<Fate<T>>,
     pub(super) started_at: Option<Instant>,
     /// What it counts for against the buffer.
@@ -40,7 +40,7 @@ pub(super) struct Ring<T> {
     /// Oldest first, so that the commit moves.
     ready: BinaryHeap<Reverse<Ticket>>,
     /// For each key that has an event under way, the events behind that.
-    queues: HashMap<Key, VecDeque<Ticket>>,
+    queues: HashMap<KeyHash, VecDeque<Ticket>>,
 }
 
 impl<T> Ring<T> {
@@ -99,7 +99,7 @@ impl<T> Ring<T> {
         }
     }
 
-    pub(super) fn free(&mut self, key: Key) {
+    pub(super) fn free(&mut self, key: KeyHash) {
         match self.queues.get_mut(&key).and_then(VecDeque::pop_front) {
             Some(next) => self.make_ready(next),
             None => drop(self.queues.remove(&key)),

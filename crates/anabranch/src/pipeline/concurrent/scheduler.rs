@@ -17,7 +17,7 @@ use crate::Event;
 use crate::event::Origin;
 use crate::failure::Fault;
 use crate::fetcher::Fetch;
-use crate::pipeline::Feed;
+use crate::member::Feed;
 use crate::pipeline::attempt::{Attempt, Outputs};
 use crate::pipeline::flow::{Flow, sleep_until};
 use crate::pipeline::pace::Pace;
@@ -282,7 +282,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
                 self.fetched = Some((batch, 0..count, bytes));
                 self.pace.read_next();
             }
-            Ok(Fetch::Skipped) => {}
+            Ok(Fetch::Overtaken) => {}
             ended => self.ending = Some(ended.map(drop)),
         }
     }

@@ -31,13 +31,13 @@ pub(super) trait Sink<T>: Send + 'static {
     fn mark(&mut self, point: &Point, outcome: Outcome);
 
     /// Finishes the outputs that it holds.
-    fn hand_over(&mut self) -> impl Future<Output = Flow> + Send {
+    fn deliver(&mut self) -> impl Future<Output = Flow> + Send {
         std::future::ready(Ok(()))
     }
 
     /// Called when it is due, and at the end.
     fn flush(&mut self, _flush: Flush) -> impl Future<Output = Flow> + Send {
-        self.hand_over()
+        self.deliver()
     }
 
     /// When held outputs have waited long enough.

@@ -1,4 +1,4 @@
-//! `publish` and `route`. An event's outputs are staged until its mark, so that all of them are
+//! `publish` and `route`. An event's outputs are pending until its mark, so that all of them are
 //! sent or none.
 
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
 use super::Sink;
 use crate::event::Origin;
 use crate::failure::{Fault, guard};
-use crate::member::Settings;
 use crate::outage::outlast;
 use crate::pipeline::flow::{Flow, Outcome};
 use crate::routing::Unroutable;
-use crate::track::{LaneId, Point, Track};
+use crate::track::Settings;
+use crate::track::{OutletId, Point, Track};
 use crate::{Event, Failure, Payload, Router};
 
 pub(in crate::pipeline) struct PublishSink<T> {
@@ -21,7 +21,7 @@ pub(in crate::pipeline) struct PublishSink<T> {
     first_target: usize,
     track: Arc<Track>,
     records: BatchBuilder,
-    staged: Vec<Staged>,
+    pending: Vec<Pending>,
     /// The current event's, and how many outputs it has had.
     position: u64,
     outputs: u64,
@@ -29,7 +29,7 @@ pub(in crate::pipeline) struct PublishSink<T> {
 }
 
 /// One copy of an output.
-struct Staged {
+struct Pending {
     target: usize,
     /// `None` until the broker has matched its binding key.
     partition: Option<u32>,
@@ -51,23 +51,23 @@ impl<T: Send + 'static> PublishSink<T> {
             first_target,
             track,
             records: BatchBuilder::new(Vec::new()),
-            staged: Vec::new(),
+            pending: Vec::new(),
             position: 0,
             outputs: 0,
             key: Vec::new(),
         }
     }
 
-    /// Lets what is staged go.
+    /// Lets what is pending go.
     #[inline]
     pub(in crate::pipeline) fn send(&mut self) {
         let (track, records) = (&*self.track, self.records.records());
-        if !self.staged.is_empty() {
+        if !self.pending.is_empty() {
             let copies =
-                self.staged.iter().map(|Staged { target, partition, record, sequence }| {
-                    let lane =
-                        LaneId::Output { target: *target, partition: partition.unwrap_or(0) };
-                    (lane, &records[record.clone()], *sequence)
+                self.pending.iter().map(|Pending { target, partition, record, sequence }| {
+                    let outlet =
+                        OutletId::Output { target: *target, partition: partition.unwrap_or(0) };
+                    (outlet, &records[record.clone()], *sequence)
                 });
             if let Some(recorder) = &track.settings.recorder {
                 recorder.note_outputs(track, self.position, copies.clone());
@@ -81,8 +81,8 @@ impl<T: Send + 'static> PublishSink<T> {
     }
 
     #[inline]
-    fn stage(&mut self, event: &Event<T>) -> Flow {
-        let Self { router, first_target, track, records, staged, position, outputs, key } = self;
+    fn add_pending(&mut self, event: &Event<T>) -> Flow {
+        let Self { router, first_target, track, records, pending, position, outputs, key } = self;
         *position = event.origin.position();
         let failed = |failure: Failure| failure.of_stage("publish", event.offset());
         let sequence = track
@@ -119,7 +119,7 @@ impl<T: Send + 'static> PublishSink<T> {
                 // Keyless events count as one key per partition.
                 None => Some(track.partition % count),
             };
-            staged.push(Staged {
+            pending.push(Pending {
                 target: *first_target + target,
                 partition,
                 record: start..records.records().len(),
@@ -144,7 +144,7 @@ impl<T: Send + 'static> PublishSink<T> {
 
     async fn place_and_wait(&mut self, from: usize, offset: u64) -> Flow {
         let records = self.records.records();
-        for copy in self.staged[from..].iter_mut().filter(|copy| copy.partition.is_none()) {
+        for copy in self.pending[from..].iter_mut().filter(|copy| copy.partition.is_none()) {
             let key = record::parse(records, copy.record.start as u32).and_then(|parts| parts.key);
             let key = key.map_or(&[][..], |key| &records[key.start as usize..key.end as usize]);
             let stream = &self.track.settings.outputs.streams[copy.target];
@@ -163,7 +163,7 @@ impl<T: Send + 'static> PublishSink<T> {
 
     fn clear(&mut self) {
         self.records.clear();
-        self.staged.clear();
+        self.pending.clear();
         self.outputs = 0;
     }
 }
@@ -171,16 +171,16 @@ impl<T: Send + 'static> PublishSink<T> {
 impl<T: Send + 'static> Sink<T> for PublishSink<T> {
     #[inline]
     fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow<bool>> + Send {
-        let (from, offset) = (self.staged.len(), event.offset());
-        let staging = self.stage(&event);
+        let (from, offset) = (self.pending.len(), event.offset());
+        let adding = self.add_pending(&event);
         async move {
-            staging?;
+            adding?;
             if !self.track.outbox.has_room()
-                || self.staged[from..].iter().any(|copy| copy.partition.is_none())
+                || self.pending[from..].iter().any(|copy| copy.partition.is_none())
             {
                 Box::pin(self.place_and_wait(from, offset)).await?;
             }
-            Ok(self.staged.len() > from)
+            Ok(self.pending.len() > from)
         }
     }
 

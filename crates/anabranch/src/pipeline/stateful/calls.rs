@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::failure::Fault;
 use crate::pipeline::flow::{Flow, Outcome};
 use crate::pipeline::sinks::{Batching, Sink};
-use crate::track::{Point, Sample, Track};
+use crate::track::{HeldPoint, Point, Track};
 use crate::{Event, Failure, deadline};
 
 /// Waits for the next attempt, if there is to be one. Dead letters do not end these retries.
@@ -61,8 +61,7 @@ struct Held<U> {
     outputs: Vec<Event<U>>,
     bytes: usize,
     due_at: Instant,
-    point: Option<Point>,
-    samples: Vec<Sample>,
+    point: HeldPoint,
 }
 
 impl<U, F> CallInBatches<U, F> {
@@ -81,8 +80,7 @@ where
             outputs: Vec::new(),
             bytes: 0,
             due_at: deadline::after(self.batching.max_wait),
-            point: None,
-            samples: Vec::new(),
+            point: HeldPoint::default(),
         });
         let fetch = &output.origin.batch;
         if !held.outputs.last().is_some_and(|last| last.origin.batch.is_same(fetch)) {
@@ -92,18 +90,18 @@ where
         held.bytes += size_of::<Event<U>>();
         held.outputs.push(output);
         if self.batching.is_full(held.outputs.len(), held.bytes, &self.track) {
-            self.hand_over().await?;
+            self.deliver().await?;
         }
         Ok(true)
     }
 
     fn mark(&mut self, point: &Point, _: Outcome) {
         let Some(held) = &mut self.held else { return self.track.finish_up_to(point) };
-        point.hold(&mut held.point, &mut held.samples);
+        held.point.hold(point);
     }
 
-    async fn hand_over(&mut self) -> Flow {
-        let Some(Held { mut outputs, point, samples, .. }) = self.held.take() else {
+    async fn deliver(&mut self) -> Flow {
+        let Some(Held { mut outputs, point, .. }) = self.held.take() else {
             return Ok(());
         };
         let (track, handler) = (&*self.track, &self.batching.handler);
@@ -119,8 +117,7 @@ where
             rest(track, fault, attempts).await?;
             outputs.iter_mut().for_each(|output| output.origin = track.again(&output.origin));
         }
-        point.inspect(|point| track.finish_up_to(point));
-        samples.into_iter().for_each(|sample| track.progress.record(sample));
+        point.release(&track.progress).inspect(|point| track.finish_up_to(point));
         Ok(())
     }
 

@@ -25,9 +25,11 @@ use self::sink::StateSink;
 pub use self::timed::{Timed, Windowing};
 pub use self::window::{Window, Windowed};
 use super::sinks::{Batching, PublishSink, Sink};
-use super::{Feed, Pipeline, Stages};
-use crate::state::{Encoding, Keeper, Kind, Schema, StateSettings, Values};
-use crate::track::Track;
+use super::{Pipeline, Stages};
+use crate::member::Feed;
+use crate::schema::{Encoding, Kind, Schema};
+use crate::state::{Keeper, Values};
+use crate::track::{StateSettings, Track};
 use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 
 /// A pipeline after its stateful stage, which keeps an `A` for each key or window and puts out `U`s.
@@ -40,6 +42,19 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 /// handler's error is retried with a clone of the output, and any other parks the partition until the
 /// member restarts. So does a panic in a stage after a window; one after
 /// [`stateful`](Pipeline::stateful) counts as the handler's.
+///
+/// ```
+/// # use anabranch::*;
+/// # use std::time::Duration;
+/// # fn example(orders: Stream<u64>, big_spenders: Stream<u64>) -> Relay {
+/// orders
+///     .group("loyalty")
+///     .stateful(|spent: &mut Option<u64>, cents| [*spent.insert(spent.unwrap_or(0) + *cents)])
+///     .expire_state_after(Duration::from_hours(24 * 365))
+///     .filter(|spent| **spent > 100_000)
+///     .publish(&big_spenders)
+/// # }
+/// ```
 #[must_use = "a pipeline needs a sink, such as publish, and then a call that runs it"]
 pub struct Stateful<S: Stages, A, U> {
     pipeline: Pipeline<S>,
@@ -191,7 +206,7 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
         self.finish(move |track| CallEach { handler: Arc::clone(&handler), track })
     }
 
-    /// As [`Pipeline::for_each_batch`]. A checkpoint hands a batch over too.
+    /// As [`Pipeline::for_each_batch`]. A checkpoint delivers a batch too.
     pub fn for_each_batch<F, R>(
         mut self,
         max_events: usize,

@@ -21,8 +21,8 @@ use crate::failure::{Fault, guard};
 use crate::pipeline::flow::{Flow, Flush, Outcome};
 use crate::pipeline::pace;
 use crate::pipeline::sinks::{PublishSink, Sink};
-use crate::state::{Condemned, Keeper, Setback, Standing};
-use crate::track::{Point, Sample, Track};
+use crate::state::{Keeper, Standing};
+use crate::track::{Condemned, HeldPoint, Point, Setback, Track};
 use crate::{Event, Failure, deadline};
 
 /// How many windows close before other tasks get the thread.
@@ -41,7 +41,7 @@ pub(super) struct StateSink<T, A, U, K> {
     next: K,
     late_sink: Option<PublishSink<T>>,
     /// The current event's values, with their times.
-    staged: Vec<(i64, Event<T>)>,
+    pending: Vec<(i64, Event<T>)>,
     /// The partition's event time, and when it last had an event; see [`Standing`].
     time: i64,
     heard_at: Timestamp,
@@ -53,7 +53,6 @@ pub(super) struct StateSink<T, A, U, K> {
     passed: Point,
     /// How many events were counted as handled when they arrived, and were late.
     late_count: u64,
-    samples: Vec<Sample>,
     idleness: Option<Idleness>,
     began_at: Instant,
     checkpoint_at: Instant,
@@ -66,7 +65,7 @@ struct Backlog {
     /// The event that closed windows are outputs of.
     position: u64,
     /// The latest point since.
-    point: Option<Point>,
+    point: HeldPoint,
     is_urgent: bool,
 }
 
@@ -82,7 +81,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         let Standing { time, heard_at, resume_at, sequence, .. } = keeper.stored;
         track.number_from(sequence);
         Self {
-            staged: Vec::new(),
+            pending: Vec::new(),
             time,
             heard_at,
             // The checkpoint may be that of an idle advance, whose windows are still to close.
@@ -92,7 +91,6 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
             late_events: VecDeque::new(),
             passed: track.progress.point(),
             late_count: 0,
-            samples: Vec::new(),
             idleness: plan
                 .rules
                 .idle_after
@@ -111,12 +109,12 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
     }
 
     #[inline]
-    fn stage(&mut self, event: Event<T>) -> Flow<bool> {
+    fn add_pending(&mut self, event: Event<T>) -> Flow<bool> {
         if event.key().is_none() {
             let keyless = Failure::reject("it has no key; send it with one, or use key_by");
             return Err(keyless.of_stage(STAGE, event.offset()));
         }
-        self.staged.push((self.plan.rules.clock.time_of(&event)?, event));
+        self.pending.push((self.plan.rules.clock.time_of(&event)?, event));
         Ok(true)
     }
 
@@ -129,10 +127,10 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         let position = event.origin.position();
         let Some(Condemned { fault, .. }) = self.condemned.take_if(|one| one.position == position)
         else {
-            return self.stage(event);
+            return self.add_pending(event);
         };
         // Otherwise each of a run of panics would go further back than the last.
-        self.hand_over().await.and(Err(fault))
+        self.deliver().await.and(Err(fault))
     }
 
     #[inline]
@@ -142,13 +140,13 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
 
     #[inline]
     fn apply_staged(&mut self) {
-        let origin = &self.staged[0].1.origin;
+        let origin = &self.pending[0].1.origin;
         let (position, offset) = (origin.position(), origin.offset());
         self.heard_at = self.heard_at.max(origin.span().timestamp);
-        let Self { plan, keeper, staged, time, outputs, late_events, .. } = self;
+        let Self { plan, keeper, pending, time, outputs, late_events, .. } = self;
         let late_before = late_events.len();
         let applying = guard(|| {
-            for (event_time, event) in staged.drain(..) {
+            for (event_time, event) in pending.drain(..) {
                 *time = event_time.max(*time);
                 let moment =
                     Moment { time: event_time, now: *time, ended_by: plan.rules.ended_by(*time) };
@@ -176,7 +174,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         let waiting = self.outputs.len() + self.late_events.len();
         if is_closing || waiting > 0 {
             let is_urgent = is_closing || waiting >= self.backlog_limit;
-            self.backlog = Some(Backlog { position, point: None, is_urgent });
+            self.backlog = Some(Backlog { position, point: HeldPoint::default(), is_urgent });
         }
     }
 
@@ -205,8 +203,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         if count >= self.backlog_limit || (count > 0 && took > BACKLOG_TIME) {
             self.backlog_limit = pace::resize(count, took, BACKLOG_TIME).clamp(1, MOST_BACKLOG);
         }
-        point.inspect(|point| self.pass_on(point));
-        self.samples.drain(..).for_each(|sample| self.track.progress.record(sample));
+        point.release(&self.track.progress).inspect(|point| self.pass_on(point));
         Ok(())
     }
 
@@ -279,7 +276,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
     async fn checkpoint(&mut self) -> Flow {
         let (track, began_at) = (Arc::clone(&self.track), Instant::now());
         let storing = async {
-            self.next.hand_over().await?;
+            self.next.deliver().await?;
             if self.needs_checkpoint() {
                 track.outbox.wait_until_stored().await;
                 track.post().keep_writing(|| track.outbox.sync()).await?;
@@ -324,7 +321,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
 
 impl Backlog {
     fn before(resume_at: u64) -> Self {
-        Self { position: resume_at.saturating_sub(1), point: None, is_urgent: true }
+        Self { position: resume_at.saturating_sub(1), point: HeldPoint::default(), is_urgent: true }
     }
 }
 
@@ -338,28 +335,28 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> Sink<T
         if is_urgent || self.halt.is_some() || self.condemned.as_ref().is_some_and(is_condemned) {
             Either::Left(Box::pin(self.make_way_and_stage(event)))
         } else {
-            Either::Right(ready(self.stage(event)))
+            Either::Right(ready(self.add_pending(event)))
         }
     }
 
     fn discard(&mut self, _: &Origin) {
-        self.staged.clear();
+        self.pending.clear();
     }
 
     #[inline]
     fn mark(&mut self, point: &Point, _: Outcome) {
-        if !self.staged.is_empty() && self.halt.is_none() {
+        if !self.pending.is_empty() && self.halt.is_none() {
             self.apply_staged();
         }
         let point = Point { handled: point.handled.saturating_sub(self.late_count), ..*point };
         match &mut self.backlog {
             _ if self.halt.is_some() => {}
-            Some(backlog) => point.hold(&mut backlog.point, &mut self.samples),
+            Some(backlog) => backlog.point.hold(&point),
             None => self.pass_on(&point),
         }
     }
 
-    async fn hand_over(&mut self) -> Flow {
+    async fn deliver(&mut self) -> Flow {
         self.work_off().await?;
         self.checkpoint().await
     }
@@ -371,8 +368,8 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> Sink<T
         if flush == Flush::All || self.checkpoint_at <= now {
             self.checkpoint().await?;
         } else if self.next.due_at().is_some_and(|due_at| due_at <= now) {
-            let handing = self.next.hand_over().await;
-            self.halt_unless(handing)?;
+            let delivering = self.next.deliver().await;
+            self.halt_unless(delivering)?;
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::folding::{Folding, Merge};
 use super::logic::Keyed;
 use super::window::Shape;
 use super::{Rules, Stateful, Window, Windowed};
-use crate::state::Kind;
+use crate::schema::Kind;
 use crate::{Event, Pipeline, Stages, Stream};
 
 /// State and windows. A pipeline has one such stage at most, and its options come before that.
@@ -79,6 +79,20 @@ impl<S: Stages> Pipeline<S> {
 }
 
 /// A pipeline that knows its events' times; see [`Pipeline::event_time`].
+///
+/// ```
+/// # use anabranch::*;
+/// # use std::time::{Duration, SystemTime};
+/// # fn example(visits: Stream<SystemTime>, counts: Stream<Windowed<u32>>) -> Relay {
+/// visits
+///     .group("sessions")
+///     .event_time(|visited_at| **visited_at)
+///     .max_ahead(Duration::from_secs(30))
+///     .window(Window::session(Duration::from_mins(30)))
+///     .fold(0, |count, _| *count += 1)
+///     .publish(&counts)
+/// # }
+/// ```
 #[must_use = "call window or stateful"]
 pub struct Timed<S: Stages> {
     pipeline: Pipeline<S>,
@@ -114,6 +128,20 @@ impl<S: Stages> Timed<S> {
 }
 
 /// A pipeline whose events are in windows; see [`Pipeline::window`].
+///
+/// ```
+/// # use anabranch::*;
+/// # use std::time::Duration;
+/// # fn example(orders: Stream<u64>, late: Stream<u64>, totals: Stream<Windowed<u64>>) -> Relay {
+/// orders
+///     .group("revenue")
+///     .window(Window::tumbling(Duration::from_mins(1)))
+///     .close_when_idle(Duration::from_secs(5))
+///     .late_to(&late)
+///     .fold(0, |total, cents| *total += **cents)
+///     .publish(&totals)
+/// # }
+/// ```
 #[must_use = "call fold"]
 pub struct Windowing<S: Stages> {
     pipeline: Pipeline<S>,

@@ -13,7 +13,16 @@ const MOST_OVERLAP: i64 = 10_000;
 /// How a key's events are grouped by their time; see [`Pipeline::window`](crate::Pipeline::window).
 ///
 /// Lengths are whole milliseconds. A window includes its start, and not its end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// ```
+/// # use std::time::Duration;
+/// use anabranch::Window;
+///
+/// let new_york_winter_days = Window::tumbling(Duration::from_hours(24)).shifted_by(Duration::from_hours(5));
+/// let last_hour = Window::hopping(Duration::from_hours(1), Duration::from_mins(5));
+/// let visits = Window::session(Duration::from_mins(30)).grace(Duration::from_secs(10));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Window {
     /// A session's gap.
@@ -99,7 +108,15 @@ impl Window {
 ///
 /// Its times are written as RFC 3339 in JSON, and as milliseconds since the Unix epoch in binary
 /// formats.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+///
+/// ```
+/// # use std::time::{Duration, UNIX_EPOCH};
+/// let total = anabranch::Windowed::new(UNIX_EPOCH, UNIX_EPOCH + Duration::from_mins(1), 7);
+/// let json = r#"{"start":"1970-01-01T00:00:00Z","end":"1970-01-01T00:01:00Z","value":7}"#;
+/// assert_eq!(serde_json::to_string(&total)?, json);
+/// # serde_json::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Windowed<A> {
     /// No event in it is earlier.
@@ -110,6 +127,13 @@ pub struct Windowed<A> {
     pub end: SystemTime,
     /// What its events were folded into.
     pub value: A,
+}
+
+impl<A> Windowed<A> {
+    /// One to compare an output with, or to send yourself.
+    pub fn new(start: SystemTime, end: SystemTime, value: A) -> Self {
+        Self { start, end, value }
+    }
 }
 
 mod portable_time {

@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use self::mend::Mender;
 use super::Sink;
 use crate::event::Origin;
-use crate::member::Settings;
 use crate::pipeline::attempt::Attempt;
 use crate::pipeline::flow::{Flow, Outcome};
-use crate::track::{Point, Sample, Track};
+use crate::track::Settings;
+use crate::track::{HeldPoint, Point, Track};
 use crate::{Event, Failure, deadline};
 
 pub(in crate::pipeline) struct Batching<F> {
@@ -61,8 +61,7 @@ struct Held<T> {
     /// One event keeps its whole fetch alive, so a count alone would not bound memory.
     bytes: usize,
     due_at: Instant,
-    point: Option<Point>,
-    samples: Vec<Sample>,
+    point: HeldPoint,
 }
 
 /// Where the held outputs came from, with no count of references per output.
@@ -129,13 +128,12 @@ where
             origins: Origins::default(),
             bytes: 0,
             due_at: deadline::after(self.batching.max_wait),
-            point: None,
-            samples: Vec::new(),
+            point: HeldPoint::default(),
         });
         held.bytes += held.origins.push(&event.origin) + size_of::<Event<T>>();
         held.events.push(event);
         if self.batching.is_full(held.events.len(), held.bytes, &self.track) {
-            self.hand_over().await?;
+            self.deliver().await?;
         }
         Ok(true)
     }
@@ -154,11 +152,11 @@ where
 
     fn mark(&mut self, point: &Point, _: Outcome) {
         let Some(held) = &mut self.held else { return self.pass_on(point) };
-        point.hold(&mut held.point, &mut held.samples);
+        held.point.hold(point);
     }
 
-    async fn hand_over(&mut self) -> Flow {
-        let Some(Held { events, origins, point, samples, .. }) = self.held.take() else {
+    async fn deliver(&mut self) -> Flow {
+        let Some(Held { events, origins, point, .. }) = self.held.take() else {
             return Ok(());
         };
         let (batching, track, stages) = (&*self.batching, &*self.track, &*self.stages);
@@ -179,8 +177,7 @@ where
             mender.mend(failed).await?;
             self.unhandled += mender.unhandled;
         }
-        point.inspect(|point| self.pass_on(point));
-        samples.into_iter().for_each(|sample| self.track.progress.record(sample));
+        point.release(&self.track.progress).inspect(|point| self.pass_on(point));
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use crate::failure::{Fault, guard, unless_failed};
 use crate::track::{Mark, Track};
 use crate::{Event, Failure};
 
-pub(super) trait Step<T>: Send + Sync + 'static {
+pub(super) trait Stage<T>: Send + Sync + 'static {
     type Output: Send + 'static;
 
     /// Pushes all outputs of `event` into `next`.
@@ -27,10 +27,10 @@ pub(super) trait Step<T>: Send + Sync + 'static {
 
 pub(super) struct Chain<S, P> {
     pub(super) upstream: S,
-    pub(super) step: P,
+    pub(super) stage: P,
 }
 
-impl<S: Stages, P: Step<S::Item>> Stages for Chain<S, P> {
+impl<S: Stages, P: Stage<S::Item>> Stages for Chain<S, P> {
     type Item = P::Output;
 
     fn link<'a, N: Downstream<Self::Item> + 'a>(
@@ -38,20 +38,20 @@ impl<S: Stages, P: Step<S::Item>> Stages for Chain<S, P> {
         track: &'a Track,
         next: N,
     ) -> impl Downstream<()> + 'a {
-        self.upstream.link(track, Link { step: &self.step, track, next })
+        self.upstream.link(track, Link { stage: &self.stage, track, next })
     }
 }
 
 pub(super) struct Link<'a, P, N> {
-    pub(super) step: &'a P,
+    pub(super) stage: &'a P,
     pub(super) track: &'a Track,
     pub(super) next: N,
 }
 
-impl<T, P: Step<T>, N: Downstream<P::Output>> Downstream<T> for Link<'_, P, N> {
+impl<T, P: Stage<T>, N: Downstream<P::Output>> Downstream<T> for Link<'_, P, N> {
     #[inline]
     fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow> + Send {
-        self.step.apply(event, self.track, &mut self.next)
+        self.stage.apply(event, self.track, &mut self.next)
     }
 
     #[inline]
@@ -95,7 +95,7 @@ impl<F> TryMap<F> {
     }
 }
 
-impl<T: Send, U: Send + 'static, F> Step<T> for TryMap<F>
+impl<T: Send, U: Send + 'static, F> Stage<T> for TryMap<F>
 where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
@@ -115,7 +115,7 @@ where
 
 pub(super) struct Filter<F>(pub(super) F);
 
-impl<T: Send + 'static, F> Step<T> for Filter<F>
+impl<T: Send + 'static, F> Stage<T> for Filter<F>
 where
     F: Fn(&Event<T>) -> bool + Send + Sync + 'static,
 {
@@ -138,7 +138,7 @@ where
 
 pub(super) struct FlatMap<F>(pub(super) F);
 
-impl<T: Send, I, F> Step<T> for FlatMap<F>
+impl<T: Send, I, F> Stage<T> for FlatMap<F>
 where
     F: Fn(Event<T>) -> I + Send + Sync + 'static,
     I: IntoIterator<Item: Send + 'static, IntoIter: Send>,
@@ -163,7 +163,7 @@ where
 
 pub(super) struct Then<F>(pub(super) F);
 
-impl<T: Send, U: Send + 'static, F, R> Step<T> for Then<F>
+impl<T: Send, U: Send + 'static, F, R> Stage<T> for Then<F>
 where
     F: Fn(Event<T>) -> R + Send + Sync + 'static,
     R: Future<Output = Result<U, Failure>> + Send,
@@ -183,7 +183,7 @@ where
 /// `for_each` is a stage with no output, so that it runs for many events at once as others do.
 pub(super) struct ForEach<F>(pub(super) F);
 
-impl<T: Send, F, R> Step<T> for ForEach<F>
+impl<T: Send, F, R> Stage<T> for ForEach<F>
 where
     F: Fn(Event<T>) -> R + Send + Sync + 'static,
     R: Future<Output = Result<(), Failure>> + Send,

@@ -6,12 +6,27 @@ use std::sync::Arc;
 use anabranch_core::backend::{Lease, Note};
 use anabranch_core::{Commit, Error, Result, Start};
 
-use super::SharedStream;
 use super::seizure::Seizure;
 use crate::companion::Companion;
 use crate::state::Pointer;
+use crate::stream::SharedStream;
 
 /// A reset of a group; see [`Stream::reset_group`](crate::Stream::reset_group).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// use anabranch::Start;
+///
+/// # orders.group("billing").for_each(async |_| Ok(())).run_to_end().await?;
+/// orders.reset_group("billing", Start::First).apply().await?;
+/// assert_eq!(orders.describe_group("billing").await?[0].lag(), 1);
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "call preview() or apply()"]
 pub struct Reset {
     stream: Arc<SharedStream>,
@@ -21,6 +36,22 @@ pub struct Reset {
 }
 
 /// What a [`Reset`] does to one partition.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// use anabranch::Start;
+///
+/// # orders.group("billing").for_each(async |_| Ok(())).run_to_end().await?;
+/// for change in orders.reset_group("billing", Start::First).preview().await? {
+///     assert_eq!((change.old_offset(), change.new_offset()), (Some(1), 0));
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionReset {
     partition: u32,
@@ -36,12 +67,12 @@ impl PartitionReset {
     }
 
     /// The offset at which the group would have resumed, if it had a commit.
-    pub fn from(&self) -> Option<u64> {
+    pub fn old_offset(&self) -> Option<u64> {
         self.from
     }
 
     /// The offset at which it resumes instead.
-    pub fn to(&self) -> u64 {
+    pub fn new_offset(&self) -> u64 {
         self.to
     }
 

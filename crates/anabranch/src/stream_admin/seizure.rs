@@ -7,7 +7,7 @@ use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 
-use super::SharedStream;
+use crate::stream::SharedStream;
 
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);

@@ -3,86 +3,21 @@
 //! The broker drops an entry whose id is not above the name's last, and confirms it. So whatever
 //! is unconfirmed can be sent again, in order, with no loss and no duplicate.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Partition;
-use crate::config::Address;
-use crate::connection::{Notice, Role, Slot, unavailable};
-use crate::names;
+use crate::address::Address;
+use crate::cluster::{Declared, Publisher};
+use crate::connection::{Notice, Role, unavailable};
 use crate::retry::Attempts;
 use crate::wire::{Entries, Request};
 
 /// After this long with no confirm, the cause is looked for.
 const STALL_TIME: Duration = Duration::from_secs(1);
-
-/// Ids must reach the broker in order, so writers that share a name take turns.
-type TakenInTurn = tokio::sync::Mutex<Publisher>;
-pub(super) type SharedPublisher = Arc<TakenInTurn>;
-
-/// A client's publishers, by stream and name. A connection takes each name once per stream.
-pub(crate) struct Publishers {
-    ordinary_name: String,
-    last_ordinary_id: AtomicU64,
-    in_use: Mutex<HashMap<(String, String), Weak<TakenInTurn>>>,
-}
-
-impl Publishers {
-    pub(crate) fn new() -> Self {
-        let (last_ordinary_id, in_use) = Default::default();
-        Self { ordinary_name: names::random_publisher(), last_ordinary_id, in_use }
-    }
-
-    /// One for the whole client, because a partition remembers only 255 names.
-    pub(crate) fn ordinary_name(&self) -> &str {
-        &self.ordinary_name
-    }
-
-    /// The first of `count` ids, for whoever has the turn on an ordinary publisher.
-    pub(super) fn take_ordinary_ids(&self, count: u64) -> u64 {
-        self.last_ordinary_id.fetch_add(count, Ordering::Relaxed) + 1
-    }
-
-    pub(super) fn get(&self, stream: &str, name: &str) -> SharedPublisher {
-        let (mut in_use, key) = (self.in_use.lock(), (stream.into(), name.into()));
-        in_use.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if in_use.len() == in_use.capacity() {
-                in_use.retain(|_, publisher| publisher.strong_count() > 0);
-            }
-            let publisher = Arc::new(Publisher { name: name.into(), declared: None }.into());
-            in_use.insert(key, Arc::downgrade(&publisher));
-            publisher
-        })
-    }
-}
-
-pub(super) struct Publisher {
-    name: String,
-    declared: Option<Declared>,
-}
-
-struct Declared {
-    slot: Slot,
-    leader: Option<Address>,
-    since: Instant,
-    has_unconfirmed: bool,
-}
-
-impl Drop for Declared {
-    /// The broker stops reading a connection at 50,000 unconfirmed events, and counts those that
-    /// it will never confirm. This also frees the frames that have not left yet.
-    fn drop(&mut self) {
-        if self.has_unconfirmed {
-            self.slot.connection.abandon("events on it went unconfirmed");
-        }
-    }
-}
 
 /// The frames of one append.
 pub(super) struct Delivery {

@@ -1,4 +1,4 @@
-//! One track, as its owner hands it to a pipeline.
+//! Running stages and a sink over a feed, in order or many events at once.
 
 use std::sync::Arc;
 
@@ -9,16 +9,7 @@ use super::end::End;
 use super::flow::Stages;
 use super::sinks::Sink;
 use super::{concurrent, ordered};
-use crate::fetcher::{Fetch, Fetcher};
-use crate::state::Restored;
-use crate::track::Track;
-
-pub(crate) struct Feed {
-    pub(crate) fetcher: Fetcher,
-    pub(crate) track: Arc<Track>,
-    /// For a pipeline with state.
-    pub(crate) restored: Option<Restored>,
-}
+use crate::member::Feed;
 
 impl Feed {
     /// Runs until the feed ends, the owner says so, or the track halts.
@@ -41,19 +32,5 @@ impl Feed {
             outcome = driving => outcome.map_err(|halt| halt.error),
             error = track.outbox.keep_storing(&track) => Err(error),
         }
-    }
-
-    /// Cancel-safe.
-    pub(super) async fn next(&mut self) -> Result<Fetch> {
-        let mut fetch = self.fetcher.next().await?;
-        if let (Fetch::Events { batch, .. }, Some(rekey)) = (&mut fetch, &self.track.settings.rekey)
-        {
-            *batch = rekey(batch);
-        }
-        Ok(fetch)
-    }
-
-    pub(super) fn position(&self) -> u64 {
-        self.fetcher.position
     }
 }

@@ -2,12 +2,12 @@
 
 use anabranch_core::{ErrorKind, Result};
 
-use super::SharedStream;
 use super::seizure::Seizure;
 use crate::companion;
+use crate::stream::SharedStream;
 
 /// The commits go last, so that a deletion that is cut off can be run again.
-pub(super) async fn delete_group(stream: &SharedStream, group: &str) -> Result<()> {
+pub(crate) async fn delete_group(stream: &SharedStream, group: &str) -> Result<()> {
     match stream.check_group(group).await {
         // Deleting is what mends damaged commits.
         Err(damage) if damage.kind() == ErrorKind::Damaged => {}

@@ -10,7 +10,7 @@ use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{LaneId, Post, Track};
+use super::{OutletId, Post, Track};
 use crate::deadline;
 use crate::producer::PublishMetrics;
 use crate::stream::SharedStream;
@@ -18,7 +18,7 @@ use crate::stream::SharedStream;
 /// Long, because a backend's own tries make no duplicates, and a new append may.
 const APPEND_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(crate) struct Lane {
+pub(crate) struct Outlet {
     post: Post,
     stream: Arc<SharedStream>,
     partition: u32,
@@ -27,11 +27,11 @@ pub(crate) struct Lane {
     metrics: PublishMetrics,
 }
 
-impl Lane {
-    pub(super) async fn of_track(track: &Track, id: LaneId) -> Result<Self> {
+impl Outlet {
+    pub(super) async fn of_track(track: &Track, id: OutletId) -> Result<Self> {
         let (stream, partition, name) = match id {
-            LaneId::DeadLetters => (track.settings.letter_box().await?, track.partition, None),
-            LaneId::Output { target, partition } => (
+            OutletId::DeadLetters => (track.settings.letter_box().await?, track.partition, None),
+            OutletId::Output { target, partition } => (
                 &track.settings.outputs.streams[target],
                 partition,
                 producer_name(track, target).await?,

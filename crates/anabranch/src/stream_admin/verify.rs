@@ -5,11 +5,23 @@ use std::ops::Range;
 use anabranch_core::backend::{Note, OpenStream};
 use anabranch_core::{Error, Finding, Inspection, Result};
 
-use super::SharedStream;
 use crate::companion;
+use crate::stream::SharedStream;
 
 /// What [`Stream::verify`](crate::Stream::verify) or [`Stream::repair`](crate::Stream::repair) found.
-#[derive(Clone, Debug, Default)]
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// let verification = orders.verify().await?;
+/// assert_eq!((verification.events(), verification.damage().len()), (1, 0));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
 pub struct Verification {
     events: u64,
     damage: Vec<Damage>,
@@ -33,6 +45,19 @@ impl Verification {
 }
 
 /// Stored bytes that fail their checks.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// for damage in orders.verify().await?.damage() {
+///     println!("{}; a repair gives up {:?}", damage.cause(), damage.lost_offsets());
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Damage {
     stream: String,
@@ -69,7 +94,8 @@ pub(super) enum Treatment {
 }
 
 pub(super) async fn treat(stream: &SharedStream, treatment: Treatment) -> Result<Verification> {
-    let (backend, mut outcome) = (&stream.client.backend, Verification::default());
+    let (backend, mut outcome) =
+        (&stream.client.backend, Verification { events: 0, damage: Vec::new() });
     outcome.events = treat_partitions(&*stream.backend, treatment, &mut outcome).await?;
     for group in stream.visible_groups().await? {
         for partition in 0..stream.partitions() {

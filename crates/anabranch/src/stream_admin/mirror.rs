@@ -5,9 +5,9 @@ use std::sync::Arc;
 use anabranch_core::{Error, Result};
 use bytes::Bytes;
 
-use super::{SharedStream, Stream};
 use crate::Relay;
 use crate::codec::StreamCodec;
+use crate::stream::{SharedStream, Stream};
 
 /// Leaves room in a group's name for the rest.
 const MOST_NAME_CHARACTERS: usize = 60;

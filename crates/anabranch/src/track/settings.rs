@@ -8,15 +8,15 @@ use anabranch_core::{Batch, BufferPool, Error, NameKind, Result, Start};
 use tokio::sync::OnceCell;
 
 use super::Hook;
+use super::Recorder;
 use crate::companion::Companion;
 use crate::fetcher::Stops;
 use crate::metrics::Labels;
 use crate::outage::outlast;
 use crate::rate::RateLimit;
-use crate::state::StateSettings;
+use crate::schema::Schema;
 use crate::stream::SharedStream;
 use crate::switch::Switch;
-use crate::testing::Recorder;
 use crate::{Concurrency, Pattern, Retry};
 
 const SPARE_BUFFER_BYTES: usize = 16 << 20;
@@ -61,6 +61,14 @@ pub(crate) struct Settings {
     pub(crate) misuse: Option<Error>,
 }
 
+/// What a member knows of its state before it decodes any.
+pub(crate) struct StateSettings {
+    pub(crate) schema: Schema,
+    /// The older versions that it can migrate.
+    pub(crate) older_versions: Vec<u32>,
+    pub(crate) closes_when_idle: bool,
+}
+
 pub(crate) struct Outputs {
     pub(crate) streams: Vec<Arc<SharedStream>>,
     pub(crate) is_exactly_once: bool,
@@ -101,7 +109,7 @@ impl Settings {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         NameKind::Group.check(&self.group)?;
         let is_zero = [
             ("commit_interval", self.commit_interval.is_zero()),
@@ -177,14 +185,14 @@ impl Settings {
     }
 
     /// Why a stream that the member reads or writes is out of reach.
-    pub(super) fn outage(&self) -> Option<Error> {
+    pub(crate) fn outage(&self) -> Option<Error> {
         let streams =
             [&self.stream].into_iter().chain(&self.outputs.streams).chain(self.letter_box.get());
         { streams }.find_map(|stream| stream.backend.outage())
     }
 
     /// The end of the drain time limit that handlers may not use.
-    pub(super) fn commit_reserve(&self) -> Duration {
+    pub(crate) fn commit_reserve(&self) -> Duration {
         (self.drain_time_limit / 4).min(Duration::from_secs(2))
     }
 
@@ -192,7 +200,7 @@ impl Settings {
         self.stream.labels().with("group", &self.group)
     }
 
-    pub(super) fn name_group(&self, error: Error) -> Error {
+    pub(crate) fn name_group(&self, error: Error) -> Error {
         error.context(format_args!("group {:?}", self.group))
     }
 

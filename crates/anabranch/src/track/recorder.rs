@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anabranch_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use crate::member::Settings;
-use crate::track::{LaneId, Track};
+use super::Settings;
+use super::{OutletId, Track};
 
 /// A partition and an offset.
 type Place = (u32, u64);
-type Output = (LaneId, Vec<u8>);
+type Output = (OutletId, Vec<u8>);
 
 pub(crate) struct Recorder {
     /// The pipeline stores nothing.
@@ -27,12 +27,12 @@ struct Record {
 }
 
 impl Recorder {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { is_rehearsal: false, record: Mutex::default() }
     }
 
     /// For another run over the same events. It leaves out the dead letters, as a replay would.
-    pub(super) fn rehearsal(&self) -> Self {
+    pub(crate) fn rehearsal(&self) -> Self {
         let dead_letters = self.record.lock().dead_letters.clone();
         Self {
             is_rehearsal: true,
@@ -56,9 +56,9 @@ impl Recorder {
         &self,
         track: &Track,
         position: u64,
-        outputs: impl Iterator<Item = (LaneId, &'a [u8], Option<u64>)>,
+        outputs: impl Iterator<Item = (OutletId, &'a [u8], Option<u64>)>,
     ) {
-        let outputs = outputs.map(|(lane, record, _)| (lane, record.to_vec()));
+        let outputs = outputs.map(|(outlet, record, _)| (outlet, record.to_vec()));
         self.note(track, |record| {
             let of_event = record.outputs.entry((track.partition, position)).or_default();
             of_event.entry(track.lowest_sequence()).or_insert_with(|| outputs.collect());
@@ -71,11 +71,11 @@ impl Recorder {
         });
     }
 
-    pub(super) fn start_of(&self, partition: u32) -> u64 {
+    pub(crate) fn start_of(&self, partition: u32) -> u64 {
         self.record.lock().starts.get(&partition).copied().unwrap_or(0)
     }
 
-    pub(super) fn compare(&self, replayed: &Self, settings: &Settings) -> Result<()> {
+    pub(crate) fn compare(&self, replayed: &Self, settings: &Settings) -> Result<()> {
         let (first, second) = (self.record.lock(), replayed.record.lock());
         let places: BTreeSet<_> = first.outputs.keys().chain(second.outputs.keys()).collect();
         for place @ &(partition, offset) in places {

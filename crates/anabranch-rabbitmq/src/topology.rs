@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::cluster::Cluster;
 use crate::names::BIRTH_NOTE;
-use crate::partition::Offsets;
+use crate::offsets::Offsets;
 use crate::retry::{self, Outages};
 use crate::wire::Placement;
 
@@ -33,7 +33,7 @@ pub(crate) struct Topology {
 
 /// What the birth note said at the opening. It tells a stream from a later one of its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Birth {
+pub(crate) enum Birth {
     Noted(u64),
     /// Another client created the stream, or the user may not read it.
     Unknown,
@@ -42,7 +42,7 @@ pub(super) enum Birth {
 }
 
 /// The birth note has the partition count in these bits, and a random number above them.
-pub(super) const COUNT_MASK: u64 = 0xffff;
+pub(crate) const COUNT_MASK: u64 = 0xffff;
 
 #[derive(Default)]
 struct Known {
@@ -54,7 +54,7 @@ struct Known {
 }
 
 impl Topology {
-    pub(super) fn super_stream(
+    pub(crate) fn super_stream(
         cluster: &Arc<Cluster>,
         name: &str,
         partitions: Vec<String>,
@@ -166,7 +166,7 @@ impl Topology {
 }
 
 /// The broker lists a partition once for each of its binding keys.
-pub(super) fn without_repeats(mut partitions: Vec<String>) -> Vec<String> {
+pub(crate) fn without_repeats(mut partitions: Vec<String>) -> Vec<String> {
     let mut seen = HashSet::new();
     partitions.retain(|partition| seen.insert(partition.clone()));
     partitions

@@ -1,38 +1,8 @@
 //! Testing a pipeline as it runs in production, with no server and no waiting.
 //!
 //! Connect to `memory:` in a test with tokio's paused clock. Retries, time limits and rate limits
-//! then take no time, and the pipeline is the real one.
-//!
-//! ```
-//! use anabranch::testing::Harness;
-//! use anabranch::{Client, Failure};
-//!
-//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
-//! # async fn main() -> anabranch::Result<()> {
-//! // In a #[tokio::test(start_paused = true)]:
-//! let client = Client::connect("memory:").await?;
-//! let texts = client.stream("texts").json::<String>().create().await?;
-//! let numbers = client.stream("numbers").json::<u32>().create().await?;
-//!
-//! let mut harness = Harness::start(|| {
-//!     let parsing = texts.group("parser").dead_letters();
-//!     let parsed = parsing.try_map(|text| text.parse().map_err(Failure::reject));
-//!     parsed.publish(&numbers).exactly_once()
-//! })
-//! .await?;
-//! harness.push(&texts, "key", &"12".to_owned()).await?;
-//! harness.push(&texts, "key", &"twelve".to_owned()).await?;
-//! harness.crash().await;
-//! harness.restart().await?;
-//! harness.settle().await?;
-//!
-//! assert_eq!(*harness.outputs(&numbers).await?[0], 12);
-//! assert_eq!(harness.dead_letters().await?[0].event()[..], *b"\"twelve\"");
-//! harness.check_replay().await
-//! # }
-//! ```
-
-mod recorder;
+//! then take no time, and the pipeline is the real one. That needs tokio's feature `test-util`.
+//! [`Harness`] has an example.
 
 use std::fmt;
 use std::sync::Arc;
@@ -41,9 +11,10 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result, Start, random_u64};
 use futures_util::TryStreamExt;
 
-pub(crate) use self::recorder::Recorder;
+use crate::companion::Companion;
 use crate::dead_letters::pending_redrive;
-use crate::member::{Hook, Settings};
+use crate::stream_admin::delete_group;
+use crate::track::{Hook, Recorder, Settings};
 use crate::{Consumer, DeadLetter, DeadLetters, Event, Handle, Health, Payload, Stream};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -55,6 +26,35 @@ const LONGEST_PARKED: Duration = Duration::from_secs(2);
 const LONGEST_STUCK: Duration = Duration::from_secs(600);
 
 /// Runs one member of a pipeline, and crashes and restarts it on request.
+///
+/// ```
+/// use anabranch::testing::Harness;
+/// use anabranch::{Client, Failure};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// // In a #[tokio::test(start_paused = true)]:
+/// let client = Client::connect("memory:").await?;
+/// let texts = client.stream("texts").json::<String>().create().await?;
+/// let numbers = client.stream("numbers").json::<u32>().create().await?;
+///
+/// let mut harness = Harness::start(|| {
+///     let parsing = texts.group("parser").dead_letters();
+///     let parsed = parsing.try_map(|text| text.parse().map_err(Failure::reject));
+///     parsed.publish(&numbers).exactly_once()
+/// })
+/// .await?;
+/// harness.push(&texts, "key", &"12".to_owned()).await?;
+/// harness.push(&texts, "key", &"twelve".to_owned()).await?;
+/// harness.crash().await;
+/// harness.restart().await?;
+/// harness.settle().await?;
+///
+/// assert_eq!(*harness.outputs(&numbers).await?[0], 12);
+/// assert_eq!(harness.dead_letters().await?[0].event()[..], *b"\"twelve\"");
+/// harness.check_replay().await
+/// # }
+/// ```
 pub struct Harness<'a> {
     build: Box<dyn Fn() -> Consumer + 'a>,
     /// Of the first member, for its stream and its group.
@@ -142,12 +142,7 @@ impl<'a> Harness<'a> {
     ///
     /// If they cannot be read.
     pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
-        let (mut letters, mut all) =
-            (DeadLetters::open(&self.settings.stream, &self.settings.group).await?, Vec::new());
-        while let Some(letter) = letters.next().await? {
-            all.push(letter);
-        }
-        Ok(all)
+        DeadLetters::open(&self.settings.stream, &self.settings.group).await?.try_collect().await
     }
 
     /// The last committed offset of each partition.
@@ -225,13 +220,15 @@ impl<'a> Harness<'a> {
         settings.retry = settings.retry.bounded();
         settings.dead_letters = Some(u32::MAX);
         settings.recorder = Some(Arc::clone(&replayed));
-        rehearsal.run_to_end().await?;
+        let group = settings.group.clone();
+        let rehearsed = rehearsal.run_to_end().await;
+        rehearsed.and(delete_group(&self.settings.stream, &group).await)?;
         self.recorder.compare(&replayed, &self.settings)
     }
 
     async fn is_settled(&self) -> Result<bool> {
         let Settings { stream, group, .. } = &*self.settings;
-        let letters = DeadLetters::open(stream, group).await?;
+        let letters = Companion::DeadLetters.open(stream, group).await?;
         for partition in 0..stream.partitions() {
             let position = stream
                 .backend
@@ -241,7 +238,7 @@ impl<'a> Harness<'a> {
             if stream.bounds(partition).await?.lag_from(position) > 0 {
                 return Ok(false);
             }
-            if let Some(letters) = letters.companion()
+            if let Some(letters) = &letters
                 && !pending_redrive(letters, group, partition).await?.is_empty()
             {
                 return Ok(false);

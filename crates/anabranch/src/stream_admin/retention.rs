@@ -6,10 +6,20 @@ use std::time::Duration;
 
 use anabranch_core::{Age, ByteSize, NewLimits, Result};
 
-use super::SharedStream;
+use crate::stream::SharedStream;
 
 /// New limits for a stream; see [`Stream::change_retention`](crate::Stream::change_retention). What
 /// is not named stays as it is.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// orders.change_retention().max_age(Some("30d".parse()?)).max_bytes(None).apply().await?;
+/// # Ok(())
+/// # }
+/// ```
 #[must_use = "call apply()"]
 pub struct RetentionChange {
     stream: Arc<SharedStream>,

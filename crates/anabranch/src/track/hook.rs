@@ -5,16 +5,33 @@ use std::sync::Arc;
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::BoxFuture;
 
+use super::Post;
 use crate::Failure;
 use crate::failure::guard_async;
-use crate::track::Post;
 
 /// A partition that a member gains or gives up.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// orders
+///     .group("billing")
+///     .on_gain(async |gain| Ok(println!("{} from offset {}", gain.partition(), gain.resume_at())))
+///     .on_loss(async |loss| Ok(println!("{} is given up", loss.partition())))
+///     .for_each(async |_| Ok(()))
+///     .run_to_end()
+///     .await?;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Handover {
-    pub(super) partition: u32,
-    pub(super) resume_at: u64,
-    pub(super) is_exclusive: bool,
+    pub(crate) partition: u32,
+    pub(crate) resume_at: u64,
+    pub(crate) is_exclusive: bool,
 }
 
 impl Handover {
@@ -53,11 +70,11 @@ impl<T> Hook<T> {
         Self { name, call: Arc::new(move |handover| Box::pin(hook(handover))) }
     }
 
-    pub(super) async fn call(self, handover: Handover) -> Result<T> {
+    pub(crate) async fn call(self, handover: Handover) -> Result<T> {
         guard_async(|| (self.call)(handover)).await.map_err(|failure| self.describe(failure))
     }
 
-    pub(super) async fn call_with_retries(&self, handover: Handover, post: &Post) -> Result<T> {
+    pub(crate) async fn call_with_retries(&self, handover: Handover, post: &Post) -> Result<T> {
         let (settings, mut attempt) = (&post.settings, 1);
         loop {
             let failure = match guard_async(|| (self.call)(handover.clone())).await {

@@ -6,9 +6,20 @@ use anabranch_core::{
     Bounds, Commit, Compression, Durability, Error, ErrorKind, Result, StorageSettings,
 };
 
-use super::SharedStream;
+use crate::stream::SharedStream;
 
 /// A stream's settings and contents at one moment.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let info = orders.describe().await?;
+/// assert_eq!((info.partitioner(), info.max_age()), ("xxh3", None));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct StreamInfo {
     partitioner: String,
@@ -55,6 +66,19 @@ impl StreamInfo {
 }
 
 /// What one partition holds.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// for partition in orders.describe().await?.partitions() {
+///     println!("{} holds {} events", partition.partition(), partition.events());
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct PartitionInfo {
     partition: u32,
@@ -94,6 +118,20 @@ impl PartitionInfo {
 }
 
 /// Where a group stands on one partition.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
+/// # orders.group("billing").for_each(async |_| Ok(())).run_to_end().await?;
+/// for partition in orders.describe_group("billing").await? {
+///     assert_eq!((partition.committed(), partition.lag()), (Some(0), 0));
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct GroupPartition {
     partition: u32,

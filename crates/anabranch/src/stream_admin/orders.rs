@@ -1,22 +1,21 @@
 //! What an operator asks of a group. An order is only a note: the partition's owner carries it out,
 //! now or when there next is one.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
 
-use super::DeadLetters;
 use crate::companion::Companion;
+use crate::dead_letters::{LetterScan, redrive_refusal};
 use crate::fetcher::{Fetch, Fetcher};
 use crate::state::Pointer;
 use crate::stream::SharedStream;
 
 /// Returns how many dead letters were waiting.
-pub(crate) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
+pub(super) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
     let (mut waiting, mut counts) =
-        (DeadLetters::open(source, group).await?, vec![0; source.partitions() as usize]);
+        (LetterScan::open(source, group).await?, vec![0; source.partitions() as usize]);
     let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
     for partition in 0..source.partitions() {
         let state =
@@ -37,25 +36,7 @@ pub(crate) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
     Ok(counts.iter().sum())
 }
 
-/// A replay would not meet the dead letters at the same point, so its outputs would differ.
-pub(crate) fn redrive_refusal() -> Error {
-    Error::invalid(
-        "a pipeline with state and exactly-once output cannot redrive; publish its dead letters to \
-         the stream again",
-    )
-}
-
-/// The offsets of the dead letters that are ordered to be redriven, and have not been.
-pub(crate) async fn pending_redrive(
-    letters: &SharedStream,
-    group: &str,
-    partition: u32,
-) -> Result<Range<u64>> {
-    let note = |note| letters.backend.note(group, partition, note);
-    Ok(note(Note::Redriven).await?.unwrap_or(0)..note(Note::RedriveEnd).await?.unwrap_or(0))
-}
-
-pub(crate) async fn skip(
+pub(super) async fn skip(
     source: &Arc<SharedStream>,
     group: &str,
     partition: u32,
