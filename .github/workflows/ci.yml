@@ -1,0 +1,35 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    container:
+      # .ci/run installs Debian's packages as root.
+      image: rust:1.95-bookworm
+      # Tests make network namespaces and mount a tmpfs.
+      options: --privileged --init
+    steps:
+      - uses: actions/checkout@v5
+      - name: Trust the checkout, and add the linters and what unpacks micromamba
+        run: |
+          git config --global --add safe.directory '*'
+          rustup component add clippy rustfmt
+          apt-get update -qq
+          apt-get install -qq --yes bzip2
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: /usr/local/bin/micromamba
+          init-shell: none
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
+      - run: .ci/run
