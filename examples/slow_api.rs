@@ -65,7 +65,7 @@ async fn main() -> anabranch::Result<()> {
 
     let calls = service.calls.load(Ordering::Relaxed);
     println!("{INVOICES} invoices took {calls} calls and {:.1?}.", began.elapsed());
-    let mut letters = invoices.dead_letters("charges").await?;
+    let mut letters = invoices.read_dead_letters("charges").await?;
     while let Some(letter) = letters.next().await.transpose()? {
         println!("Dead letter: {}", letter.error());
     }

@@ -96,7 +96,7 @@ async fn consume(client: &Client, source: &Stream<u64>, group: &str) -> Result<(
 }
 
 async fn list_dead_letters(source: &Stream<u64>, group: &str) -> Result<()> {
-    let mut letters = source.dead_letters(group).await?;
+    let mut letters = source.read_dead_letters(group).await?;
     while let Some(letter) = letters.next().await.transpose()? {
         let _ = (letter.event().timestamp(), letter.event().headers().iter().count());
     }

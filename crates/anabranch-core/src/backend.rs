@@ -91,9 +91,25 @@ pub trait OpenStream: Send + Sync + 'static {
     /// Changes the limits as one step, so that changes of different limits at once all hold.
     async fn set_retention(&self, limits: NewLimits) -> Result<()>;
 
-    /// Checks all that a partition holds.
+    /// Checks all that a partition holds. By default it reads up to the first damage, since readers
+    /// check all that they read.
     async fn verify(&self, partition: u32) -> Result<Inspection> {
-        Inspection::by_reading(self, partition).await
+        let (bounds, mut inspection) = (self.bounds(partition).await?, Inspection::default());
+        let (mut reader, mut position) =
+            (self.reader(partition, bounds.first).await?, bounds.first);
+        while position < bounds.end {
+            match reader.next().await {
+                Err(error) => return inspection.ended_by(error),
+                Ok(Fetched::Overtaken { resumed_at, .. }) => position = resumed_at,
+                Ok(Fetched::Batch(batch)) => {
+                    let spans = batch.spans();
+                    inspection.events +=
+                        spans.partition_point(|span| span.offset < bounds.end) as u64;
+                    position = spans.last().map_or(position, |last| last.offset + 1);
+                }
+            }
+        }
+        Ok(inspection)
     }
 
     /// Gives up what [`verify`](Self::verify) finds, so that the rest can be read.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use crate::backend::{Fetched, OpenStream};
 use crate::{Error, ErrorKind, Result};
 
 /// The outcome for one partition.
@@ -31,28 +30,5 @@ impl Inspection {
         }
         self.findings.push(Finding { cause: error, lost: None });
         Ok(self)
-    }
-
-    /// Readers check all that they read, and stop at the first damage.
-    pub(crate) async fn by_reading(
-        stream: &(impl OpenStream + ?Sized),
-        partition: u32,
-    ) -> Result<Self> {
-        let (bounds, mut inspection) = (stream.bounds(partition).await?, Self::default());
-        let (mut reader, mut position) =
-            (stream.reader(partition, bounds.first).await?, bounds.first);
-        while position < bounds.end {
-            match reader.next().await {
-                Err(error) => return inspection.ended_by(error),
-                Ok(Fetched::Overtaken { resumed_at, .. }) => position = resumed_at,
-                Ok(Fetched::Batch(batch)) => {
-                    let spans = batch.spans();
-                    inspection.events +=
-                        spans.partition_point(|span| span.offset < bounds.end) as u64;
-                    position = spans.last().map_or(position, |last| last.offset + 1);
-                }
-            }
-        }
-        Ok(inspection)
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod backend;
 mod batch;
+mod choice;
 mod error;
 mod headers;
 mod inspection;

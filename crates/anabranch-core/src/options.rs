@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::choice::choose;
 use crate::{ByteSize, Error, PartitionerId, Result};
 
 const DEFAULT_SEGMENT_BYTES: u64 = 64 << 20;
@@ -97,14 +98,6 @@ impl fmt::Display for Compression {
             Self::Zstd => "zstd",
         })
     }
-}
-
-/// The one of `choices` that prints as `text`.
-pub(crate) fn choose<T: Clone + fmt::Display>(text: &str, what: &str, choices: &[T]) -> Result<T> {
-    choices.iter().find(|choice| choice.to_string() == text).cloned().ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(T::to_string).collect();
-        Error::invalid(format!("unknown {what} {text:?}; use one of: {}", names.join(", ")))
-    })
 }
 
 /// Storage settings. `None` is the backend's default when asked for, and "no limit" or "unknown"

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::options::choose;
+use crate::choice::choose;
 use crate::{Error, NameKind, Result};
 
 /// The seed that RabbitMQ's Java, Go, .NET and Rust clients use.

@@ -109,7 +109,7 @@ pub fn assert_fails<T: Debug>(
 
 /// The group's dead letters that are still to be redriven.
 pub async fn dead_letters<T: Send + 'static>(stream: &Stream<T>, group: &str) -> Vec<DeadLetter> {
-    let (mut letters, mut all) = (stream.dead_letters(group).await.unwrap(), Vec::new());
+    let (mut letters, mut all) = (stream.read_dead_letters(group).await.unwrap(), Vec::new());
     while let Some(letter) = letters.next().await.transpose().unwrap() {
         all.push(letter);
     }

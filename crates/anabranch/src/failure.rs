@@ -9,7 +9,8 @@ use anabranch_core::{BoxError, Error, ErrorKind};
 use futures_util::FutureExt;
 use futures_util::future::Either;
 
-/// What a stage or a hook returns when it fails. `?` makes one from any error or text.
+/// What a stage or a hook returns when it fails. `?` makes one from any error or text, so
+/// a handler returns `Result<T, Failure>`, whatever it calls.
 ///
 /// The event is [retried](crate::Retry), unless it was [rejected](Self::reject). After its last
 /// attempt it becomes a dead letter if the group has them, and otherwise parks its partition.

@@ -42,6 +42,7 @@
 //! | Create a stream, and choose its codec and retention | [`StreamBuilder`] |
 //! | Send events | [`Producer`] |
 //! | Handle them in a group | [`Pipeline`], [`Concurrency`], [`Consumer`] |
+//! | Run several groups in one service | [`Members`] |
 //! | Deal with failures | [`Failure`], [`Retry`], [`DeadLetters`] |
 //! | Write to other streams, exactly once | [`Relay`], [`Router`] |
 //! | Keep state, or total up windows | [`Pipeline::stateful`], [`Pipeline::window`] |
@@ -88,6 +89,7 @@ mod stream;
 mod stream_admin;
 mod switch;
 pub mod testing;
+mod throttle;
 mod track;
 mod url;
 
@@ -105,11 +107,11 @@ pub use crate::dead_letters::{DeadLetter, DeadLetters};
 pub use crate::event::Event;
 pub use crate::failure::Failure;
 pub use crate::health::Health;
-pub use crate::member::{Consumer, Handle, Relay};
+pub use crate::member::{Consumer, Handle, Members, Relay};
 pub use crate::metrics::Metrics;
 pub use crate::monitor::{GroupSurvey, Monitor, StreamSurvey, Survey};
 pub use crate::pipeline::{Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing};
-pub use crate::producer::{Draft, Producer, ProducerBuilder, Receipt, Totals};
+pub use crate::producer::{Draft, Producer, ProducerBuilder, ProducerTotals, Receipt};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::retry::Retry;
 pub use crate::routing::{Pattern, Router};

@@ -111,7 +111,7 @@ impl<T: Send + 'static> IntoFuture for ReaderBuilder<T> {
 
 /// A stream's events: in order within each partition, and in no set order between partitions.
 ///
-/// It is a [`futures_util::Stream`]. It follows the stream for ever unless it was given an end.
+/// It is a `Stream` of the `futures` crate. It follows the stream for ever unless it was given an end.
 /// After an event that does not decode, it goes on with the next. After any other error, that
 /// partition ends.
 ///

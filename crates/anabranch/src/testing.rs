@@ -100,6 +100,8 @@ impl<'a> Harness<'a> {
     }
 
     /// Waits until the group has committed all that its stream holds, and all that was redriven.
+    /// That closes no window: push a later event, or with
+    /// [`close_when_idle`](crate::Windowing::close_when_idle), sleep on the paused clock.
     ///
     /// # Errors
     ///

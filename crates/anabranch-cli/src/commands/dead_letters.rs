@@ -42,7 +42,7 @@ impl DeadLetters {
 }
 
 async fn list(client: &Client, stream: &str, group: &str) -> Result<()> {
-    let mut letters = client.stream(stream).open().await?.dead_letters(group).await?;
+    let mut letters = client.stream(stream).open().await?.read_dead_letters(group).await?;
     let (mut lines, mut writer) = (Vec::new(), LineWriter::default());
     let listing = async {
         while let Some(letter) = letters.next().await.transpose()? {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch::{Bytes, Client, Producer, Totals};
+use anabranch::{Bytes, Client, Producer, ProducerTotals};
 use anyhow::{Result, anyhow, ensure};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -114,7 +114,7 @@ async fn show_progress(producer: &Producer<Bytes>, meter: &Meter, total_bytes: O
     }
 }
 
-fn summarize(totals: &Totals, stream: &str) -> String {
+fn summarize(totals: &ProducerTotals, stream: &str) -> String {
     let stored = format!("Stored {} in stream {stream:?}", counted(totals.confirmed(), "event"));
     match totals.duplicates() {
         0 => stored,

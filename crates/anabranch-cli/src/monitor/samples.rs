@@ -50,7 +50,7 @@ async fn read(
 
 pub(super) async fn dead_letters(client: &Client, stream: &str, group: &str) -> Result<Value> {
     let (mut letters, mut shown) =
-        (client.stream(stream).open().await?.dead_letters(group).await?, Vec::new());
+        (client.stream(stream).open().await?.read_dead_letters(group).await?, Vec::new());
     while shown.len() < SHOWN
         && let Some(letter) = letters.next().await.transpose()?
     {

@@ -77,7 +77,7 @@ impl Workload {
         let sums = Vec::from_iter((0..EVENTS).map(|value| value * (value + 1) / 2));
         assert_eq!(values(&client.stream("sums").json().open().await?).await?, sums);
         let source = client.stream("numbers").json::<u64>().open().await?;
-        let (mut letters, mut dead) = (source.dead_letters("plain").await?, Vec::new());
+        let (mut letters, mut dead) = (source.read_dead_letters("plain").await?, Vec::new());
         while let Some(letter) = letters.next().await.transpose()? {
             dead.push(str::from_utf8(letter.event()).unwrap().parse::<u64>().unwrap());
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use anabranch::{Draft, ErrorKind, MAX_EVENT_BYTES, Partitioner, Producer, Start, Totals};
+use anabranch::{Draft, ErrorKind, MAX_EVENT_BYTES, Partitioner, Producer, ProducerTotals, Start};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::{Call, Rig, assert_fails, key_of, numbers, publish, stored};
@@ -102,7 +102,11 @@ async fn named(rig: &Rig) -> Producer<u64> {
 }
 
 /// Sends each number as its own sequence, and closes.
-async fn load(producer: Producer<u64>, partition: Option<u32>, values: Range<u64>) -> Totals {
+async fn load(
+    producer: Producer<u64>,
+    partition: Option<u32>,
+    values: Range<u64>,
+) -> ProducerTotals {
     for value in values {
         let draft = producer.event(&value).sequence(value);
         partition.into_iter().fold(draft, Draft::partition).send().await.unwrap();

@@ -34,7 +34,7 @@ use crate::{Event, Stream};
 /// # use anabranch::Failure;
 /// # let refusing = orders.group("billing").dead_letters().for_each(async |_| Err(Failure::reject("no such card")));
 /// # refusing.run_to_end().await?;
-/// let letter = orders.dead_letters("billing").await?.next().await.expect("there is one")?;
+/// let letter = orders.read_dead_letters("billing").await?.next().await.expect("there is one")?;
 /// assert_eq!(letter.event().key(), Some(&b"ada"[..]));
 /// assert_eq!(letter.decode(&orders)?.into_inner(), 1250);
 /// assert!(letter.error().ends_with("no such card"));
@@ -81,9 +81,9 @@ impl DeadLetter {
 }
 
 /// A group's dead letters, partition by partition; see
-/// [`Stream::dead_letters`](crate::Stream::dead_letters).
+/// [`Stream::read_dead_letters`](crate::Stream::read_dead_letters).
 ///
-/// It is a [`futures_util::Stream`], and ends after an error.
+/// It is a `Stream` of the `futures` crate, and ends after an error.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -94,7 +94,7 @@ impl DeadLetter {
 /// # use anabranch::Failure;
 /// # let refusing = orders.group("billing").dead_letters().for_each(async |_| Err(Failure::reject("no such card")));
 /// # refusing.run_to_end().await?;
-/// let mut letters = orders.dead_letters("billing").await?;
+/// let mut letters = orders.read_dead_letters("billing").await?;
 /// while let Some(letter) = letters.next().await {
 ///     println!("{}", letter?.error());
 /// }

@@ -9,8 +9,10 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Consumer;
+use super::goal::{GOAL_POLL_INTERVAL, Goal};
 use super::run::{self, Status, Statuses};
 use crate::Health;
+use crate::outage::outlast;
 use crate::track::Settings;
 
 /// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
@@ -84,6 +86,36 @@ impl Handle {
     /// the member from joining or from fixing its start.
     pub async fn ready(&self) -> Result<()> {
         self.milestones.ready.wait().await.clone()
+    }
+
+    /// Waits until the group has committed all that its stream holds now. The member runs on.
+    ///
+    /// # Errors
+    ///
+    /// The failure of one of this member's partitions that is parked, or
+    /// [`Closed`](ErrorKind::Closed) if the member ends first. Also as for [`wait`](Self::wait).
+    pub async fn caught_up(&self) -> Result<()> {
+        self.ready().await?;
+        let settings = &*self.settings;
+        let goal = outlast(|| Goal::at_end(settings)).await?;
+        for partition in 0..settings.stream.partitions() {
+            loop {
+                // Read first, since a member commits as it ends.
+                let ended = self.milestones.ended.get().cloned();
+                let is_committed = outlast(|| goal.is_committed(settings, partition)).await;
+                if is_committed.map_err(|error| settings.locate(partition, error))? {
+                    break;
+                }
+                self.statuses.borrow().values().find_map(Status::failure).map_or(Ok(()), Err)?;
+                if let Some(outcome) = ended {
+                    let early =
+                        Error::new(ErrorKind::Closed, "the member ended before it caught up");
+                    return outcome.and(Err(settings.locate(partition, early)));
+                }
+                tokio::time::sleep(GOAL_POLL_INTERVAL).await;
+            }
+        }
+        Ok(())
     }
 
     /// Whether the member can do its work now. Of its partitions' states, this is the worst.

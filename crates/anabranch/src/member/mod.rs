@@ -8,6 +8,7 @@ mod feed;
 mod goal;
 mod handle;
 mod lag;
+mod members;
 mod orders;
 mod owner;
 mod relay;
@@ -21,13 +22,14 @@ use futures_util::future::BoxFuture;
 
 pub(crate) use self::feed::Feed;
 pub use self::handle::Handle;
+pub use self::members::Members;
 pub use self::relay::Relay;
 use crate::track::Settings;
 
 /// A pipeline with its types erased: it runs one partition.
 type Work = Box<dyn Fn(Feed) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
-/// A whole pipeline, ready to run as one member of its group.
+/// A whole pipeline that has not started. Running it makes it a *member* of its group.
 ///
 /// Members share the group's partitions evenly, within a process and across processes. However it
 /// stops, a member first finishes the events that it has started and commits them.
@@ -61,6 +63,17 @@ impl Consumer {
         Self { settings, work: Box::new(work) }
     }
 
+    /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
+    pub fn until_end(mut self) -> Self {
+        self.settings.stops.at_end = true;
+        self
+    }
+
+    /// The name of its group.
+    pub fn group(&self) -> &str {
+        &self.settings.group
+    }
+
     /// Runs until `stop` completes; see [`shutdown_signal`](crate::shutdown_signal).
     ///
     /// # Errors
@@ -75,14 +88,14 @@ impl Consumer {
     }
 
     /// Runs until the group, with all its members, has committed what the stream holds now.
+    /// Windows that are still open then stay in the group's state, for the next run to close.
     ///
     /// # Errors
     ///
     /// As for [`Handle::wait`]. If one of this member's partitions is parked, its others are
     /// finished first. A partition that is parked on another member is waited for.
-    pub async fn run_to_end(mut self) -> Result<()> {
-        self.settings.stops.at_end = true;
-        self.spawn().wait().await
+    pub async fn run_to_end(self) -> Result<()> {
+        self.until_end().spawn().wait().await
     }
 
     /// Starts the member in the background.

@@ -35,6 +35,9 @@ impl Relay {
     /// does not, outputs can be lost.
     /// [`Harness::check_replay`](crate::testing::Harness::check_replay) tests that.
     ///
+    /// Retries and dead letters are safe with it. An event that has become a dead letter stays one on
+    /// replay, and one whose outputs may be stored is retried or parked rather than set aside.
+    ///
     /// The member refuses to start with [`expire_after`](crate::Pipeline::expire_after) or
     /// [`resume_from`](crate::Pipeline::resume_from), or with more than 128 source partitions and
     /// an output stream on RabbitMQ.
@@ -50,14 +53,13 @@ impl Relay {
     }
 
     /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
-    pub fn until_end(mut self) -> Self {
-        self.0.settings.stops.at_end = true;
-        self
+    pub fn until_end(self) -> Self {
+        Self(self.0.until_end())
     }
 
     /// The name of its group.
     pub fn group(&self) -> &str {
-        &self.0.settings.group
+        self.0.group()
     }
 
     /// See [`Consumer::run_until`].

@@ -29,12 +29,15 @@ use crate::track::{Settings, Track};
 use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 
 /// What one member of a consumer group does with events: options and stages, in any order, and
-/// then a sink.
+/// then a sink. Only [state and windows](Self::stateful) have to follow all options.
 ///
 /// A partition's events pass through in order, one at a time, unless
 /// [`concurrency`](Self::concurrency) says otherwise. Partitions run in parallel, so the closures
 /// are called from several threads at once. Those of `map`, `try_map`, `filter` and `flat_map` run
 /// on tokio's workers and must not block; slow work belongs in [`par_map`](Self::par_map).
+///
+/// An async closure that captures anything is no `Fn`. To share state, clone it for each call, as in
+/// `.then(move |event| charge(bank.clone(), event))`.
 ///
 /// An error in any stage is [retried](Self::retry): the event is decoded again, and **every stage
 /// runs again**. A [rejection](Failure::reject), a panic and a body that does not decode are not.

@@ -137,7 +137,7 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// Sets an event aside when it gets no other attempt, and goes on. Dead letters are kept until
-    /// they are [redriven](crate::Stream::redrive).
+    /// they are [redriven](crate::Stream::redrive). A partition warns of up to one a second.
     ///
     /// After 1,000 of them with no success in between, the next parks its partition instead.
     pub fn dead_letters(self) -> Self {

@@ -175,7 +175,7 @@ where
         let origin = event.origin.clone();
         match track.call(|| (self.0)(event)).await {
             Ok(value) => next.push(origin.with(value)).await,
-            Err(failure) => Err(failure.of_stage("then", origin.offset())),
+            Err(failure) => Err(failure.of_stage("the `then` stage", origin.offset())),
         }
     }
 }

@@ -19,13 +19,13 @@ use parking_lot::Mutex;
 /// # }
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
+pub struct ProducerTotals {
     confirmed: u64,
     duplicates: u64,
     failures: Failures,
 }
 
-impl Totals {
+impl ProducerTotals {
     /// Events that were stored.
     pub fn confirmed(&self) -> u64 {
         self.confirmed
@@ -53,12 +53,12 @@ pub(super) struct Ledger(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {
-    totals: Totals,
+    totals: ProducerTotals,
     last_error: Option<Error>,
 }
 
 impl Ledger {
-    pub(super) fn totals(&self) -> Totals {
+    pub(super) fn totals(&self) -> ProducerTotals {
         self.0.lock().totals.clone()
     }
 

@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 pub use self::builder::ProducerBuilder;
 pub use self::draft::Draft;
 use self::ledger::Failures;
-pub use self::ledger::Totals;
+pub use self::ledger::ProducerTotals;
 pub(crate) use self::metrics::PublishMetrics;
 pub use self::receipt::Receipt;
 pub(crate) use self::shared::unfit;
@@ -147,7 +147,7 @@ impl<T: 'static> Producer<T> {
     }
 
     /// What has become of the queued events so far, over all clones.
-    pub fn totals(&self) -> Totals {
+    pub fn totals(&self) -> ProducerTotals {
         self.shared.ledger.totals()
     }
 }

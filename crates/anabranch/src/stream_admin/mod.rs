@@ -53,7 +53,7 @@ impl<T: Send + 'static> Stream<T> {
     /// # Errors
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group.
-    pub async fn dead_letters(&self, group: &str) -> Result<DeadLetters> {
+    pub async fn read_dead_letters(&self, group: &str) -> Result<DeadLetters> {
         DeadLetters::open(&self.shared, group).await
     }
 

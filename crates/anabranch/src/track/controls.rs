@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -13,9 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::Fault;
 use crate::switch::Switch;
-
-/// In an outage every event fails, and the log should stay readable.
-const WARNING_INTERVAL: Duration = Duration::from_secs(1);
+use crate::throttle::Throttle;
 
 #[derive(Default)]
 pub(crate) struct Controls {
@@ -37,7 +34,8 @@ pub(crate) struct Controls {
     pub(crate) setback: Mutex<Option<Setback>>,
     /// A restore moves no offset, however long it takes, and is not stuck for that.
     has_restore_moved: AtomicBool,
-    trouble: Mutex<Trouble>,
+    latest_trouble: Mutex<Option<(Instant, Error)>>,
+    trouble_warnings: Throttle,
     pub(crate) allowance: Option<Arc<Allowance>>,
 }
 
@@ -52,12 +50,6 @@ pub(crate) enum Setback {
 pub(crate) struct Condemned {
     pub(crate) position: u64,
     pub(crate) fault: Fault,
-}
-
-#[derive(Default)]
-struct Trouble {
-    latest: Option<(Instant, Error)>,
-    warned_at: Option<Instant>,
 }
 
 impl Controls {
@@ -122,13 +114,8 @@ impl Controls {
 
     /// Notes a failure that will be tried again, and says whether it is time for a warning.
     pub(crate) fn note_trouble(&self, error: &Error) -> bool {
-        let (now, mut trouble) = (Instant::now(), self.trouble.lock());
-        trouble.latest = Some((now, error.clone()));
-        let is_due = trouble.warned_at.is_none_or(|at| now - at >= WARNING_INTERVAL);
-        if is_due {
-            trouble.warned_at = Some(now);
-        }
-        is_due
+        *self.latest_trouble.lock() = Some((Instant::now(), error.clone()));
+        self.trouble_warnings.is_due()
     }
 
     pub(crate) fn note_restore_step(&self) {
@@ -141,7 +128,7 @@ impl Controls {
     }
 
     pub(crate) fn trouble_since(&self, time: Instant) -> Option<Error> {
-        self.trouble.lock().latest.clone().filter(|(at, _)| *at >= time).map(|(_, error)| error)
+        self.latest_trouble.lock().clone().filter(|(at, _)| *at >= time).map(|(_, error)| error)
     }
 }
 

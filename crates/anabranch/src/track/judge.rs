@@ -171,6 +171,7 @@ impl Track {
             self.outbox.wait_for_room().await;
             let letter = Letter { origin, error, identity }.encode(&self.settings.stream)?;
             self.outbox.add_dead_letter(self, letter.records());
+            self.warn_of_dead_letter(error);
             // The next event's handler may store an offset beyond this one.
             if self.settings.resume_from.is_some() {
                 self.outbox.wait_until_stored().await;
@@ -179,5 +180,15 @@ impl Track {
         self.dead_in_a_row.fetch_add(1, Ordering::Relaxed);
         self.dead_letters.increment(1);
         Ok(())
+    }
+
+    fn warn_of_dead_letter(&self, error: &Error) {
+        if self.dead_letter_warnings.is_due() {
+            let (stream, group) = (self.settings.stream.name(), &self.settings.group);
+            tracing::warn!(
+                "{}; it is a dead letter, and `anabranch dead-letters list {stream} {group}` shows all",
+                self.settings.locate(self.partition, error.clone())
+            );
+        }
     }
 }

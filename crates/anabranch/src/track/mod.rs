@@ -37,6 +37,7 @@ use crate::Failure;
 use crate::failure::guard_async;
 use crate::metrics::catalog;
 use crate::stream::SharedStream;
+use crate::throttle::Throttle;
 
 pub struct Track {
     pub(crate) settings: Arc<Settings>,
@@ -55,6 +56,8 @@ pub struct Track {
     expired: Counter,
     late: Counter,
     dead_letters: Counter,
+    late_warnings: Throttle,
+    dead_letter_warnings: Throttle,
 }
 
 impl Track {
@@ -82,6 +85,8 @@ impl Track {
             expired: processed("expired"),
             late: processed("late"),
             dead_letters: processed("dead_letter"),
+            late_warnings: Throttle::default(),
+            dead_letter_warnings: Throttle::default(),
         };
         track.recall = track.recall().await?;
         Ok(Arc::new(track))

@@ -50,6 +50,20 @@ impl Track {
         self.late.increment(1);
     }
 
+    #[cold]
+    pub(crate) fn warn_of_dropping_late(&self, offset: u64) {
+        if self.late_warnings.is_due() {
+            let (stream, group) = (self.settings.stream.name(), self.settings.group.as_str());
+            tracing::warn!(
+                stream,
+                group,
+                partition = self.partition,
+                "the event at offset {offset} is late and in no window; a longer grace would take \
+                 such events in, and late_to would keep them"
+            );
+        }
+    }
+
     pub(super) fn is_skipped(&self, position: u64) -> bool {
         self.controls.skip.borrow().contains(&position) && !self.is_redrive()
     }

@@ -31,8 +31,16 @@ async fn every_stage_names_the_event_and_commits_those_before_it() {
         ("b", "try_map failed on", group("b").try_map(|e| fail_at_5(&e)).for_each(ok())),
         ("c", "filter panicked on", group("c").filter(|e| panic_at_5(e) < 99).for_each(ok())),
         ("d", "flat_map panicked on", group("d").flat_map(lazily).for_each(ok())),
-        ("e", "then failed on", group("e").then(|e| ready(fail_at_5(&e))).for_each(ok())),
-        ("f", "then panicked on", group("f").then(async |e| Ok(panic_at_5(&e))).for_each(ok())),
+        (
+            "e",
+            "the `then` stage failed on",
+            group("e").then(|e| ready(fail_at_5(&e))).for_each(ok()),
+        ),
+        (
+            "f",
+            "the `then` stage panicked on",
+            group("f").then(async |e| Ok(panic_at_5(&e))).for_each(ok()),
+        ),
         ("g", "par_map panicked on", group("g").par_map(|e| panic_at_5(&e)).for_each(ok())),
         ("h", "try_par_map failed on", group("h").try_par_map(|e| fail_at_5(&e)).for_each(ok())),
         (

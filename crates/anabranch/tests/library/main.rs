@@ -9,6 +9,7 @@ mod dead_letters;
 mod exactly_once;
 mod failures;
 mod harness;
+mod members;
 mod metrics;
 mod producer;
 mod publishing;
@@ -20,6 +21,7 @@ mod state;
 mod state_versions;
 mod steering;
 mod stopping;
+mod warnings;
 mod windows;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};

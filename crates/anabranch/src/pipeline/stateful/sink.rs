@@ -168,7 +168,10 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         if self.late_events.len() > late_before {
             self.late_count += 1;
             self.track.count_late();
-            self.late_events.retain(|_| self.late_sink.is_some());
+            if self.late_sink.is_none() {
+                self.late_events.clear();
+                self.track.warn_of_dropping_late(offset);
+            }
         }
         let is_closing = self.keeper.table.next_end().is_some_and(|end| end <= self.ended_by());
         let waiting = self.outputs.len() + self.late_events.len();

@@ -55,6 +55,7 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// Takes each event's time from its value, for the window or the stateful stage that follows.
+    /// A [redriven](crate::Stream::redrive) event keeps its time, so it will mostly be late.
     ///
     /// ```
     /// # use std::time::{Duration, SystemTime};
@@ -151,7 +152,7 @@ pub struct Windowing<S: Stages> {
 
 impl<S: Stages> Windowing<S> {
     /// Sends late events to `stream`, with their keys and headers, and exactly once if the outputs
-    /// are. They are counted either way.
+    /// are. They are counted either way, and without this a warning tells of them.
     pub fn late_to(mut self, stream: &Stream<S::Item>) -> Self {
         self.rules.late_stream = Some(stream.clone());
         self

@@ -1,0 +1,48 @@
+//! What the log says of events that are left out.
+
+use std::io::{Read, Seek};
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use anabranch::{Consumer, Window};
+use anabranch_testkit::rejecting;
+
+use crate::{SECOND, filled};
+
+async fn warnings_of(consumer: Consumer) -> Vec<String> {
+    let mut log = Arc::new(tempfile::tempfile().unwrap());
+    let subscriber = tracing_subscriber::fmt().with_writer(Arc::clone(&log)).finish();
+    // While there is only one, tracing asks just the first thread to reach a warning whether it wants it.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let _on_this_thread = tracing::subscriber::set_default(subscriber);
+    consumer.run_to_end().await.unwrap();
+    let mut text = String::new();
+    log.rewind().and_then(|()| log.read_to_string(&mut text)).unwrap();
+    text.lines().filter(|line| line.contains("WARN")).map(String::from).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_of_dead_letters_gives_one_warning_with_the_cause() {
+    let (stream, _) = filled(1, 10).await;
+    let refusing = stream.group("g").dead_letters().try_map(rejecting(&[2, 3, 4]));
+    let [warning] = &warnings_of(refusing.for_each(async |_| Ok(()))).await[..] else { panic!() };
+    let command = format!("dead-letters list {} g", stream.name());
+    assert!(warning.contains("offset 2: bad number") && warning.contains(&command), "{warning}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn late_events_give_a_warning_unless_they_are_kept() {
+    let (stream, process) = filled(1, 10).await;
+    let backwards = |group| {
+        let timed =
+            stream.group(group).event_time(|at| UNIX_EPOCH + (100 - 5 * **at as u32) * SECOND);
+        timed.window(Window::tumbling(SECOND))
+    };
+    let dropping = backwards("a").fold((), |(), _| ()).for_each(async |_| Ok(()));
+    let [warning] = &warnings_of(dropping).await[..] else { panic!() };
+    assert!(warning.contains("offset 1 is late"), "{warning}");
+
+    let late = process.client.stream("late").json().create().await.unwrap();
+    let keeping = backwards("b").late_to(&late).fold((), |(), _| ()).for_each(async |_| Ok(()));
+    assert_eq!(warnings_of(keeping).await, [""; 0]);
+}
