@@ -28,15 +28,21 @@ fn main() -> Result<()> {
     let core_path = Regex::new(r"anabranch_core(?:::[a-z_]+)*::(\w+)")?;
     let hides_nothing =
         |item: &Item| core_path.captures_iter(&item.line).all(|path| exported.contains(&path[1]));
+    let mut of_core = read(&Path::new(&dir).join("anabranch_core.json"))?;
+    // A line's first path is that of its own type, unless it implements a trait.
+    of_core.retain(|item| {
+        let subject = item.line.split_once(" for ").filter(|_| !hides_nothing(item));
+        let first = core_path.captures(subject.map_or(&item.line, |(_, implementer)| implementer));
+        first.is_some_and(|path| exported.contains(&path[1]))
+    });
+    items.extend(of_core);
     for item in &items {
         ensure!(hides_nothing(item), "an internal type shows in: {}", item.line);
     }
-    let mut of_core = read(&Path::new(&dir).join("anabranch_core.json"))?;
-    of_core.retain(|item| core_path.is_match(&item.line) && hides_nothing(item));
 
     let top_level = Regex::new(r"pub (struct |enum |trait |(async )?fn anabranch::[a-z_:]+[(<])")?;
     let unpromised = Regex::new(UNPROMISED_TRAITS)?;
-    for Item { line, has_example } in items.into_iter().chain(of_core) {
+    for Item { line, has_example } in items {
         let line = core_path.replace_all(&line, "anabranch::$1");
         ensure!(has_example || !top_level.is_match(&line), "there is no example for: {line}");
         if !unpromised.is_match(&line) {

@@ -11,16 +11,12 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result, Start, random_u64};
 use futures_util::TryStreamExt;
 
-use crate::companion::Companion;
-use crate::dead_letters::pending_redrive;
+use crate::member::{CatchUp, LONGEST_PARKED};
 use crate::stream_admin::delete_group;
 use crate::track::{Hook, Recorder, Settings};
 use crate::{Consumer, DeadLetter, DeadLetters, Event, Handle, Health, Payload, Stream};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-
-/// An owner needs a moment to see an order to skip.
-const LONGEST_PARKED: Duration = Duration::from_secs(2);
 
 /// Enough for the retries of the default policy.
 const LONGEST_STUCK: Duration = Duration::from_secs(600);
@@ -108,7 +104,8 @@ impl<'a> Harness<'a> {
     /// The cause, if a partition is parked, or has been [stuck](Health::Stuck) for ten minutes, or if the member is not running.
     pub async fn settle(&self) -> Result<()> {
         let mut stuck_for = Duration::ZERO;
-        while !self.is_settled().await? {
+        // The end is looked up each time, since a pipeline may publish to its own stream.
+        while !CatchUp::with_now(&self.settings).await?.is_done(&self.settings).await? {
             match self.member.as_ref().map_or(Health::Stopped, Handle::health) {
                 Health::Parked(error) if stuck_for > LONGEST_PARKED => return Err(error),
                 Health::Stuck(error) if stuck_for > LONGEST_STUCK => return Err(error),
@@ -226,27 +223,6 @@ impl<'a> Harness<'a> {
         let rehearsed = rehearsal.run_to_end().await;
         rehearsed.and(delete_group(&self.settings.stream, &group).await)?;
         self.recorder.compare(&replayed, &self.settings)
-    }
-
-    async fn is_settled(&self) -> Result<bool> {
-        let Settings { stream, group, .. } = &*self.settings;
-        let letters = Companion::DeadLetters.open(stream, group).await?;
-        for partition in 0..stream.partitions() {
-            let position = stream
-                .backend
-                .committed(group, partition)
-                .await?
-                .map_or(0, |commit| commit.resume_at);
-            if stream.bounds(partition).await?.lag_from(position) > 0 {
-                return Ok(false);
-            }
-            if let Some(letters) = &letters
-                && !pending_redrive(letters, group, partition).await?.is_empty()
-            {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 }
 

@@ -55,8 +55,8 @@ async fn list(client: &Client, stream: &str, group: &str) -> Result<()> {
         }
         Ok(())
     };
-    let listed = listing.await;
-    output::write(&lines).and(listed)
+    let listed: Result<()> = listing.await;
+    listed.and(output::write(&lines))
 }
 
 async fn redrive(client: &Client, stream: &str, group: &str) -> Result<()> {

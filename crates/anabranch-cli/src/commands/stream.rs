@@ -167,16 +167,17 @@ async fn list(client: &Client, as_json: bool) -> Result<()> {
             Err(error) => outcome = outcome.and(Err(error)),
         }
     }
-    if as_json {
-        output::json(&streams.iter().map(|(name, info)| to_json(name, info)).collect::<Value>())?;
+    let printed = if as_json {
+        output::json(&streams.iter().map(|(name, info)| to_json(name, info)).collect::<Value>())
     } else {
         let rows = streams.into_iter().map(|(name, info)| {
             let bytes: Option<u64> = info.partitions().iter().map(PartitionInfo::bytes).sum();
             [name, info.partitions().len().to_string(), events(&info).to_string(), size(bytes)]
         });
-        output::table(["STREAM", "PARTITIONS", "EVENTS", "SIZE"], rows)?;
-    }
-    Ok(outcome?)
+        output::table(["STREAM", "PARTITIONS", "EVENTS", "SIZE"], rows)
+    };
+    outcome?;
+    printed
 }
 
 fn events(info: &StreamInfo) -> u64 {

@@ -43,6 +43,15 @@ fn verify_names_damage_and_a_confirmed_repair_says_what_went() {
 }
 
 #[test]
+fn a_closed_pipe_does_not_hide_that_a_stream_cannot_be_listed() {
+    let shell = Shell::with_stream(1);
+    shell.write("anabranch-data/streams/s/manifest", "not a manifest");
+    let (_, closed_pipe) = std::io::pipe().unwrap();
+    let unread = shell.command("stream list").stdout(closed_pipe).output().unwrap();
+    assert_eq!(unread.status.code(), Some(1));
+}
+
+#[test]
 fn a_lower_limit_has_to_be_confirmed() {
     let shell = Shell::with_stream(1);
     let limits = || {

@@ -75,7 +75,7 @@ impl Partition {
 impl<'a> Scan<'a> {
     pub(super) fn run(partition: &'a Partition, head: &Head) -> Result<Self> {
         let numbers = head.first_segment..=head.tail.segment;
-        let named = (head.tail.segment + 1).saturating_sub(head.first_segment);
+        let named = head.tail.segment + 1 - head.first_segment;
         let missing = named - partition.segments_among(&numbers)?.len() as u64;
         if missing > MOST_MISSING_SEGMENTS {
             let fault = format_args!("it names {missing} segments that are not there");

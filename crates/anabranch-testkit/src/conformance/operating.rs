@@ -16,8 +16,7 @@ pub async fn a_deleted_group_leaves_nothing_to_its_name(rig: &Rig) {
     publish(&stream, 0..10).await;
     run_to_end(&stream, "other").await;
     let member = counter(&[3]).spawn();
-    member.ready().await.unwrap();
-    caught_up(&stream, "g").await;
+    member.caught_up().await.unwrap();
     assert_fails(stream.delete_group("g").await, ErrorKind::InUse, &["has members"]);
     member.shutdown().await.unwrap();
 

@@ -1,13 +1,8 @@
 //! When a member that was given an end has reached it.
 
-use std::time::Duration;
-
 use anabranch_core::Result;
 
 use crate::track::Settings;
-
-/// How often those who wait for a goal look at the group's commits.
-pub(super) const GOAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The point that the whole group's commits have to reach.
 pub(super) struct Goal {
@@ -21,23 +16,23 @@ impl Goal {
         if !settings.stops.at_end {
             return Ok(settings.stops.at_time.map(|_| Self { ends: None }));
         }
-        Self::at_end(settings).await.map(Some)
-    }
-
-    pub(super) async fn at_end(settings: &Settings) -> Result<Self> {
         let mut ends = Vec::new();
         for partition in 0..settings.stream.partitions() {
             ends.push(settings.stream.bounds(partition).await?.end);
         }
-        Ok(Self { ends: Some(ends) })
+        Ok(Some(Self { ends: Some(ends) }))
     }
 
     pub(super) fn end_of(&self, partition: u32) -> Option<u64> {
         self.ends.as_ref()?.get(partition as usize).copied()
     }
 
-    /// Whether the group's commit has reached the goal on a partition.
-    pub(super) async fn is_committed(&self, settings: &Settings, partition: u32) -> Result<bool> {
+    /// Whether the group's commit has reached the goal on a partition that this member does not hold.
+    pub(super) async fn is_reached_elsewhere(
+        &self,
+        settings: &Settings,
+        partition: u32,
+    ) -> Result<bool> {
         let (stream, mut end) = (&settings.stream, self.end_of(partition));
         if let Some(time) = settings.stops.at_time.filter(|&time| time <= stream.now()) {
             let at_time = stream.backend.offset_at(partition, time).await?;

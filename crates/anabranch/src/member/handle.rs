@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use tokio::sync::{SetOnce, watch};
@@ -9,11 +10,12 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Consumer;
-use super::goal::{GOAL_POLL_INTERVAL, Goal};
+use super::catch_up::{CatchUp, LONGEST_PARKED};
 use super::run::{self, Status, Statuses};
 use crate::Health;
-use crate::outage::outlast;
 use crate::track::Settings;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
 ///
@@ -88,34 +90,37 @@ impl Handle {
         self.milestones.ready.wait().await.clone()
     }
 
-    /// Waits until the group has committed all that its stream holds now. The member runs on.
+    /// Waits until the group has committed all that its stream holds now, and has handled the dead
+    /// letters that were redriven. The member runs on.
+    ///
+    /// It goes by the commits, so it does not wait for what
+    /// [`resume_from`](crate::Pipeline::resume_from) repeats from before those.
     ///
     /// # Errors
     ///
-    /// The failure of one of this member's partitions that is parked, or
+    /// The failure of one of this member's partitions that stays parked, or
     /// [`Closed`](ErrorKind::Closed) if the member ends first. Also as for [`wait`](Self::wait).
     pub async fn caught_up(&self) -> Result<()> {
         self.ready().await?;
-        let settings = &*self.settings;
-        let goal = outlast(|| Goal::at_end(settings)).await?;
-        for partition in 0..settings.stream.partitions() {
-            loop {
-                // Read first, since a member commits as it ends.
-                let ended = self.milestones.ended.get().cloned();
-                let is_committed = outlast(|| goal.is_committed(settings, partition)).await;
-                if is_committed.map_err(|error| settings.locate(partition, error))? {
-                    break;
-                }
-                self.statuses.borrow().values().find_map(Status::failure).map_or(Ok(()), Err)?;
-                if let Some(outcome) = ended {
-                    let early =
-                        Error::new(ErrorKind::Closed, "the member ended before it caught up");
-                    return outcome.and(Err(settings.locate(partition, early)));
-                }
-                tokio::time::sleep(GOAL_POLL_INTERVAL).await;
+        let (mut catch_up, mut parked_for) =
+            (CatchUp::with_now(&self.settings).await?, Duration::ZERO);
+        loop {
+            // Read first, since a member commits as it ends.
+            let ended = self.milestones.ended.get().cloned();
+            if catch_up.is_done(&self.settings).await? {
+                return Ok(());
             }
+            if let Some(outcome) = ended {
+                let early = Error::new(ErrorKind::Closed, "the member ended before it caught up");
+                return outcome.and(Err(self.settings.name_group(early)));
+            }
+            match self.health() {
+                Health::Parked(error) if parked_for > LONGEST_PARKED => return Err(error),
+                Health::Parked(_) => parked_for += POLL_INTERVAL,
+                _ => parked_for = Duration::ZERO,
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        Ok(())
     }
 
     /// Whether the member can do its work now. Of its partitions' states, this is the worst.

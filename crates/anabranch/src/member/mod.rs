@@ -4,6 +4,7 @@
 //! commits and reports, and a pipeline task, which runs users' code. So a handler that hangs holds
 //! up neither commits nor a hand-over.
 
+mod catch_up;
 mod feed;
 mod goal;
 mod handle;
@@ -20,6 +21,7 @@ use std::fmt;
 use anabranch_core::Result;
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::catch_up::{CatchUp, LONGEST_PARKED};
 pub(crate) use self::feed::Feed;
 pub use self::handle::Handle;
 pub use self::members::Members;

@@ -8,7 +8,7 @@ use anabranch_core::backend::Note;
 
 use crate::dead_letters::{pending_redrive, redrive_refusal};
 use crate::outage::outlast;
-use crate::track::Post;
+use crate::track::{Post, Settings};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -37,18 +37,16 @@ impl Orders {
 
     pub(super) async fn look(&mut self) -> Result<()> {
         let Post { ref settings, ref controls, partition } = self.post;
-        let note =
-            |note| outlast(move || settings.stream.backend.note(&settings.group, partition, note));
-        // A broker cannot remove a deleted group's note, and sets it to 0.
-        let call = note(Note::Call).await?.filter(|&call| call != 0);
+        let call = outlast(|| last_call(settings, partition)).await?;
         if call == self.last_call {
             return Ok(());
         }
-        let skip = note(Note::Skip).await?.and_then(|end| end.checked_sub(1));
+        let skip = outlast(|| settings.stream.backend.note(&settings.group, partition, Note::Skip));
+        let skip = skip.await?.and_then(|end| end.checked_sub(1));
         controls.skip.send_modify(|offsets| offsets.extend(skip));
         let letters = settings.letter_box().await?;
         if !outlast(|| pending_redrive(letters, &settings.group, partition)).await?.is_empty() {
-            if settings.state.is_some() && settings.outputs.is_exactly_once {
+            if settings.refuses_redrives() {
                 tracing::warn!("{}", settings.locate(partition, redrive_refusal()));
             } else {
                 controls.must_redrive.set(true);
@@ -58,4 +56,10 @@ impl Orders {
         self.last_call = call;
         Ok(())
     }
+}
+
+/// `None` if the group has had no order. A broker cannot remove a deleted group's note, and sets it to 0.
+pub(super) async fn last_call(settings: &Settings, partition: u32) -> Result<Option<u64>> {
+    let call = settings.stream.backend.note(&settings.group, partition, Note::Call).await?;
+    Ok(call.filter(|&call| call != 0))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result, Start};
@@ -9,10 +10,13 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::goal::{GOAL_POLL_INTERVAL, Goal};
+use super::goal::Goal;
 use super::{Work, owner};
 use crate::outage::outlast;
 use crate::track::{Allowance, Settings};
+
+/// How often a member that has done its own part looks at the other members' commits.
+const GOAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a member's owners share.
 pub(super) struct Member {
@@ -159,11 +163,13 @@ impl Member {
             match status {
                 Some(Status::Done) => {}
                 Some(_) => return Ok(false),
-                None => match outlast(|| goal.is_committed(&self.settings, partition)).await {
-                    Ok(true) => {}
-                    Ok(false) => return Ok(false),
-                    Err(error) => return Err(self.settings.locate(partition, error)),
-                },
+                None => {
+                    match outlast(|| goal.is_reached_elsewhere(&self.settings, partition)).await {
+                        Ok(true) => {}
+                        Ok(false) => return Ok(false),
+                        Err(error) => return Err(self.settings.locate(partition, error)),
+                    }
+                }
             }
         }
         Ok(true)

@@ -55,7 +55,8 @@ pub struct GroupSurvey {
 }
 
 impl Survey {
-    /// The survey of a backend that could not be reached at all.
+    /// For the program, whose monitor starts before its backend is in reach.
+    #[doc(hidden)]
     pub fn failed(cause: Error) -> Self {
         Self { failures: vec![cause], ..Self::empty() }
     }

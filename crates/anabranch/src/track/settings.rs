@@ -178,6 +178,10 @@ impl Settings {
             .await
     }
 
+    pub(crate) fn refuses_redrives(&self) -> bool {
+        self.state.is_some() && self.outputs.is_exactly_once
+    }
+
     /// Whether a test is running the pipeline only to see what it would store.
     #[inline]
     pub(crate) fn is_rehearsal(&self) -> bool {

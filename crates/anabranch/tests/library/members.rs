@@ -36,12 +36,27 @@ async fn catching_up_says_why_it_cannot() {
     assert_fails(parking.caught_up().await, ErrorKind::Handler, &["offset 3"]);
     assert!(parking.health().to_string().starts_with("parked: group \"a\""));
 
+    stream.skip("a", 0, 3).await.unwrap();
+    parking.caught_up().await.unwrap();
+
     let limited = stream.group("b").limit(2).for_each(async |_| Ok(())).spawn();
     assert_fails(limited.caught_up().await, ErrorKind::Closed, &["ended before it caught up"]);
 
     let ending = stream.group("c").for_each(async |_| Ok(())).until_end().spawn();
     ending.wait().await.unwrap();
     ending.caught_up().await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn catching_up_waits_for_a_redrive() {
+    let ((stream, _), seen) = (filled(1, 5).await, Seen::default());
+    let refusing = stream.group("g").dead_letters().try_map(rejecting(&[3]));
+    refusing.for_each(async |_| Ok(())).run_to_end().await.unwrap();
+    let member = stream.group("g").for_each(seen.handler()).spawn();
+    member.caught_up().await.unwrap();
+    stream.redrive("g").await.unwrap();
+    member.caught_up().await.unwrap();
+    assert_eq!(seen.values(), [3]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -118,7 +118,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
         Ok(true)
     }
 
-    async fn make_way_and_stage(&mut self, event: Event<T>) -> Flow<bool> {
+    async fn make_way_and_add(&mut self, event: Event<T>) -> Flow<bool> {
         self.work_off().await?;
         // With concurrency, there may be no pause for as long as the sink is the slower.
         if self.checkpoint_at <= Instant::now() {
@@ -139,7 +139,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> StateS
     }
 
     #[inline]
-    fn apply_staged(&mut self) {
+    fn apply_pending(&mut self) {
         let origin = &self.pending[0].1.origin;
         let (position, offset) = (origin.position(), origin.offset());
         self.heard_at = self.heard_at.max(origin.span().timestamp);
@@ -336,7 +336,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> Sink<T
         let is_urgent = self.backlog.as_ref().is_some_and(|backlog| backlog.is_urgent);
         let is_condemned = |one: &Condemned| one.position == event.origin.position();
         if is_urgent || self.halt.is_some() || self.condemned.as_ref().is_some_and(is_condemned) {
-            Either::Left(Box::pin(self.make_way_and_stage(event)))
+            Either::Left(Box::pin(self.make_way_and_add(event)))
         } else {
             Either::Right(ready(self.add_pending(event)))
         }
@@ -349,7 +349,7 @@ impl<T: Send + 'static, A: Send + 'static, U: Send + 'static, K: Sink<U>> Sink<T
     #[inline]
     fn mark(&mut self, point: &Point, _: Outcome) {
         if !self.pending.is_empty() && self.halt.is_none() {
-            self.apply_staged();
+            self.apply_pending();
         }
         let point = Point { handled: point.handled.saturating_sub(self.late_count), ..*point };
         match &mut self.backlog {
