@@ -27,7 +27,7 @@ impl LogStream {
 #[async_trait]
 impl OpenStream for LogStream {
     fn layout(&self) -> &StreamLayout {
-        self.known_layout()
+        Self::layout(self)
     }
 
     async fn bounds(&self, partition: u32) -> Result<Bounds> {

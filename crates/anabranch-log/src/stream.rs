@@ -59,11 +59,7 @@ impl LogStream {
         Ok(self.partition(partition).await?.head().await?.next_offset)
     }
 
-    pub(crate) fn partition_count(&self) -> u32 {
-        self.0.layout.partitions
-    }
-
-    pub(crate) fn known_layout(&self) -> &StreamLayout {
+    pub(crate) fn layout(&self) -> &StreamLayout {
         &self.0.layout
     }
 
@@ -73,7 +69,7 @@ impl LogStream {
 
     pub(crate) async fn change_limits(&self, limits: NewLimits) -> Result<()> {
         self.dir().run(move |dir| dir.change_limits(limits)).await?;
-        for number in 0..self.partition_count() {
+        for number in 0..self.layout().partitions {
             self.apply_retention(&self.partition(number).await?, RETENTION_INTERVAL).await;
         }
         Ok(())
@@ -112,7 +108,7 @@ async fn keep_applying_retention(stream: WeakStream) {
         if !settings.is_ok_and(|settings| settings.has_retention()) {
             continue;
         }
-        for number in 0..stream.partition_count() {
+        for number in 0..stream.layout().partitions {
             // Whoever needs a partition that does not open gets the error.
             if let Ok(partition) = stream.partition(number).await {
                 stream.apply_retention(&partition, RETENTION_INTERVAL).await;

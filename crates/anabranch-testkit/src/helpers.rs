@@ -7,6 +7,7 @@ use std::time::Duration;
 use anabranch::{
     DeadLetter, Error, ErrorKind, Event, Failure, Handle, Health, Reader, Start, Stream,
 };
+use futures_util::TryStreamExt;
 use tokio::time::{Instant, sleep};
 
 use crate::Seen;
@@ -109,11 +110,7 @@ pub fn assert_fails<T: Debug>(
 
 /// The group's dead letters that are still to be redriven.
 pub async fn dead_letters<T: Send + 'static>(stream: &Stream<T>, group: &str) -> Vec<DeadLetter> {
-    let (mut letters, mut all) = (stream.read_dead_letters(group).await.unwrap(), Vec::new());
-    while let Some(letter) = letters.next().await.transpose().unwrap() {
-        all.push(letter);
-    }
-    all
+    stream.read_dead_letters(group).await.unwrap().try_collect().await.unwrap()
 }
 
 /// The numbers in [`dead_letters`], sorted.

@@ -31,7 +31,7 @@ impl LogMembership {
     pub(crate) async fn join(stream: LogStream, name: &str) -> Result<Self> {
         let (dir, name) = (Arc::clone(stream.dir()), name.to_owned());
         let joining = dir.run(move |dir| {
-            let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.partition_count())?);
+            let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
             let seat = Seat::take(Arc::clone(&group))?;
             let mut member = Member { stream, group, seat, holds: BTreeMap::new() };
             Ok((member.round()?, member))
@@ -94,7 +94,7 @@ impl Member {
     }
 
     fn round(&mut self) -> Result<Leases> {
-        let partitions = self.stream.partition_count();
+        let partitions = self.stream.layout().partitions;
         let quota = self.seat.standing()?.quota(partitions);
         let mut kept = self.live_holds();
         kept.retain(|hold| *hold.state.borrow() == LeaseState::Held);
