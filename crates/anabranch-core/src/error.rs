@@ -122,6 +122,14 @@ impl Error {
     }
 
     /// The error of the handler, codec or operating system behind this one, for downcasting.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(error: Error) -> Result<()> {
+    /// let io_error = error.get_ref().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn get_ref(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
         self.0.cause.as_deref()
     }

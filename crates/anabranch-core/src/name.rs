@@ -6,6 +6,14 @@ use crate::{Error, Result};
 
 /// The longest name, in bytes. Two of them and a suffix fit in a file name and in a RabbitMQ
 /// reference, which both end at 255.
+///
+/// ```
+/// # use anabranch::*;
+/// # async fn example(tenant: &str) -> Result<()> {
+/// let fits = format!("orders-{tenant}").len() <= MAX_NAME_BYTES;
+/// # Ok(())
+/// # }
+/// ```
 pub const MAX_NAME_BYTES: usize = 100;
 
 /// Joins the parts of a companion stream's name. Users' names cannot hold it.

@@ -70,6 +70,16 @@ impl Partitioner {
 
     /// 32-bit MurmurHash3 of the key with seed 104729, modulo the partition count, as in
     /// RabbitMQ's Java, Go, .NET and Rust stream clients. The default on RabbitMQ.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(local: Client, broker: Client) -> Result<()> {
+    /// // Each with the other backend's default.
+    /// local.stream("orders").partitioner(Partitioner::murmur3()).create().await?;
+    /// broker.stream("clicks").partitioner(Partitioner::xxh3()).create().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn murmur3() -> Self {
         Self::recorded(PartitionerId::Murmur3)
     }

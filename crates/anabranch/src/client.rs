@@ -140,6 +140,14 @@ impl ClientBuilder {
     }
 
     /// Reports metrics to the global recorder of `metrics` 0.25 too. Install that recorder first.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example() -> Result<()> {
+    /// let client = Client::connect("file:./data").report_to_global_recorder().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn report_to_global_recorder(mut self) -> Self {
         self.reports_globally = true;
         self

@@ -62,6 +62,14 @@ pub struct Body<'a> {
 
 impl Body<'_> {
     /// The body without a copy. It keeps the whole fetched buffer alive.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(body: Body<'_>) -> Result<()> {
+    /// let after_the_tag: Bytes = body.to_bytes().slice(body.len().min(4)..);
+    /// # Ok(())
+    /// # }
+    /// ```
     #[inline]
     pub fn to_bytes(&self) -> Bytes {
         self.buffer.slice_ref(self.bytes)

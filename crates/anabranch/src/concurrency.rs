@@ -43,6 +43,15 @@ impl Concurrency {
     }
 
     /// Up to `at_once` events of each partition, in any order, as from a work queue.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>, needs_order: bool) -> Result<()> {
+    /// let at_once = if needs_order { Concurrency::per_partition() } else { Concurrency::unordered(64) };
+    /// let mailing = orders.group("mail").concurrency(at_once);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn unordered(at_once: usize) -> Self {
         Self(Order::None(at_once))
     }

@@ -111,6 +111,14 @@ impl<T> Event<T> {
     }
 
     /// Which attempt at it this is, from 1. A new owner of the partition starts again from 1.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(order: Event<u64>) -> Result<()> {
+    /// let may_have_been_charged = order.attempt() > 1 || order.is_redriven();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn attempt(&self) -> u32 {
         self.origin.attempt
     }

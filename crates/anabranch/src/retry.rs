@@ -69,6 +69,17 @@ impl Retry {
 
     /// Never gives up, so that only rejections, panics and bodies that do not decode become dead
     /// letters. A redriven event gets 10 attempts all the same.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example() -> Result<()> {
+    /// let outlasts_an_outage = Retry::default().max_delay(Duration::from_secs(5)).forever();
+    /// let polls = Retry::fixed(Duration::from_secs(1)).attempts(60);
+    /// let gives_up_at_once = Retry::none();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn forever(self) -> Self {
         Self { attempts: Attempts::Unlimited, ..self }
     }

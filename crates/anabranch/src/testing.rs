@@ -172,6 +172,17 @@ impl<'a> Harness<'a> {
 
     /// Ends the member gracefully.
     ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(mut harness: testing::Harness<'_>) -> Result<()> {
+    /// harness.settle().await?;
+    /// harness.stop().await?;
+    /// assert!(harness.member().is_none());
+    /// assert_eq!(harness.commits().await?, [Some(2)]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// As for [`Handle::shutdown`].

@@ -75,6 +75,14 @@ impl DeadLetter {
     }
 
     /// When it became a dead letter.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(letter: DeadLetter) -> Result<()> {
+    /// let waited = letter.set_aside_at().duration_since(letter.event().timestamp());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn set_aside_at(&self) -> SystemTime {
         self.set_aside_at
     }

@@ -96,6 +96,15 @@ impl Handle {
     /// It goes by the commits, so it does not wait for what
     /// [`resume_from`](crate::Pipeline::resume_from) repeats from before those.
     ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>, member: Handle) -> Result<()> {
+    /// orders.redrive("billing").await?;
+    /// member.caught_up().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// The failure of one of this member's partitions that stays parked, or
@@ -167,6 +176,15 @@ impl Handle {
 
     /// Waits until the member stops by itself: at an end that it was given, or because its stream
     /// was deleted. It is cancel-safe.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let sampling = orders.group("sample").limit(100).for_each(async |_| Ok(())).spawn();
+    /// sampling.wait().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -42,6 +42,14 @@ impl Members {
     }
 
     /// Their handles, in the order of starting: for their health, and to pause them.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(members: Members) -> Result<()> {
+    /// let is_healthy = members.handles().iter().all(|member| member.health().is_up());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn handles(&self) -> &[Handle] {
         &self.0
     }

@@ -47,6 +47,14 @@ impl Relay {
     }
 
     /// Outputs get no headers. By default they get their event's, so that trace context survives.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>, public: Stream<u64>) -> Result<()> {
+    /// orders.group("export").publish(&public).without_headers().run_to_end().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn without_headers(mut self) -> Self {
         self.0.settings.outputs.keeps_headers = false;
         self

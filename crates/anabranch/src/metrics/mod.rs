@@ -77,6 +77,14 @@ impl Metrics {
     /// that was made from it are dropped. It returns the bound address, which tells what port 0
     /// became.
     ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// let address = client.metrics().serve("127.0.0.1:9464").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Io`](crate::ErrorKind::Io) if the address cannot be bound.

@@ -57,6 +57,15 @@ impl Monitor {
     }
 
     /// Adds such a stream's group: the name under which another client stores its offsets.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// let monitor = client.monitor().watch("clicks").watch_group("invoices", "java-consumer");
+    /// let survey = monitor.survey().await;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn watch_group(mut self, stream: impl Into<String>, group: impl Into<String>) -> Self {
         self.watched.entry(stream.into()).or_default().insert(group.into());
         self

@@ -76,6 +76,14 @@ impl Survey {
     }
 
     /// The free space under the embedded log.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(survey: Survey) -> Result<()> {
+    /// let is_disk_low = survey.free_bytes().is_some_and(|free| free < 1 << 30);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn free_bytes(&self) -> Option<u64> {
         self.free_bytes
     }

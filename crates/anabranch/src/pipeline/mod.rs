@@ -178,6 +178,16 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// Like [`par_map`](Self::par_map), for work that can fail.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(uploads: Stream<Bytes>) -> Result<()> {
+    /// let counted = uploads.group("words").try_par_map(|upload| {
+    ///     Ok(str::from_utf8(&upload).map_err(Failure::reject)?.split_whitespace().count())
+    /// });
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn try_par_map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
     where
         F: Fn(Event<S::Item>) -> Result<U, Failure> + Send + Sync + 'static,

@@ -27,6 +27,14 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// Stops once the group has committed the events stored before `time`, and takes no later one.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let audit = orders.group("audit").until(parse_time("2026-01-01T00:00:00Z")?).stop_if_overtaken();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn until(mut self, time: SystemTime) -> Self {
         self.settings.stops.set_time(time);
         self
@@ -48,6 +56,16 @@ impl<S: Stages> Pipeline<S> {
 
     /// Takes only the events that match `pattern`, and does not even decode the others. They count
     /// as filtered. If it is called again, an event has to match each pattern.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let european = orders.group("alerts").matching(Pattern::topic("eu.#"));
+    /// let recent = european.expire_after(Duration::from_mins(5));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn matching(mut self, pattern: Pattern) -> Self {
         self.settings.patterns.push(pattern);
         self
@@ -145,6 +163,15 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// As [`dead_letters`](Self::dead_letters), with another number than 1,000.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let wary = orders.group("billing").dead_letters_in_a_row(20).stuck_after(Duration::from_secs(10));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn dead_letters_in_a_row(mut self, most: u32) -> Self {
         self.settings.dead_letters = Some(most);
         self
@@ -171,6 +198,18 @@ impl<S: Stages> Pipeline<S> {
     /// is less, is kept for the commit. Work that is still running by then is dropped uncommitted.
     ///
     /// On RabbitMQ keep it under 50 s, after which a hand-over ends with no last commit.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let billing = orders
+    ///     .group("billing")
+    ///     .commit_interval(Duration::from_millis(200))
+    ///     .drain_time_limit(Duration::from_secs(45));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn drain_time_limit(mut self, limit: Duration) -> Self {
         self.settings.drain_time_limit = limit;
         self

@@ -67,6 +67,15 @@ impl Pattern {
     }
 
     /// Whether an event with this key and these headers matches.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(order: Event<u64>) -> Result<()> {
+    /// let euro_gift = Pattern::all_headers([("currency", Some("EUR")), ("gift", None)]);
+    /// let is_wrapped = euro_gift.matches(order.key(), order.headers());
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn matches(&self, key: Option<&[u8]>, headers: Headers<'_>) -> bool {
         let key = key.unwrap_or_default();
         let holds = |(name, value): &Condition| {

@@ -96,6 +96,15 @@ impl<T> Router<T> {
     }
 
     /// Outputs with no route are dropped. An event with no other output counts as filtered.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(large: Stream<u64>, archive: Stream<u64>) -> Result<()> {
+    /// let only_large = Router::new().to_if(&large, |cents| **cents > 100_000).otherwise_discard();
+    /// let both = Router::new().to(&large).to(&archive);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn otherwise_discard(mut self) -> Self {
         self.unroutable = Unroutable::Discard;
         self

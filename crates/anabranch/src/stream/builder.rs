@@ -110,6 +110,14 @@ impl<T> StreamBuilder<T> {
 
     /// How many RabbitMQ nodes keep a copy of each partition, the leader included; all of them by
     /// default. The embedded log refuses more than one.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// client.stream("orders").replicas(3).segment_bytes(256 << 20).create().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn replicas(mut self, replicas: u32) -> Self {
         self.wanted.storage.replicas = Some(replicas);
         self
@@ -117,6 +125,14 @@ impl<T> StreamBuilder<T> {
 
     /// Events that are read with no key take the value of this header as theirs. It is for messages
     /// from other RabbitMQ clients, whose properties arrive as headers.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// let invoices = client.stream("invoices").key_header("customer").open().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn key_header(mut self, name: impl Into<String>) -> Self {
         self.wanted.key_header = Some(name.into());
         self
@@ -129,6 +145,14 @@ impl<T> StreamBuilder<T> {
 
     /// Bodies are bincode 2 in its standard configuration. That is faster and smaller than JSON,
     /// but stored events stop decoding when the type's fields change.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// let readings = client.stream("readings").bincode::<(u32, f64)>().create().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn bincode<U: Serialize + DeserializeOwned + 'static>(self) -> StreamBuilder<U> {
         self.codec(Bincode)
     }
@@ -139,6 +163,14 @@ impl<T> StreamBuilder<T> {
     }
 
     /// Bodies are whatever `codec` makes of them.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client, protobuf: impl Codec<u64>) -> Result<()> {
+    /// let orders = client.stream("orders").codec(protobuf).open().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn codec<U: 'static>(self, codec: impl Codec<U>) -> StreamBuilder<U> {
         StreamBuilder { wanted: self.wanted, codec: StreamCodec::new(codec) }
     }

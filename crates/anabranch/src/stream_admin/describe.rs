@@ -92,6 +92,17 @@ impl PartitionInfo {
     }
 
     /// The offset of the oldest stored event, if there is an event.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(partition: PartitionInfo) -> Result<()> {
+    /// match partition.first_offset().zip(partition.last_offset()) {
+    ///     Some((first, last)) => println!("offsets {first} to {last}"),
+    ///     None => println!("empty, up to {}", partition.end_offset()),
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn first_offset(&self) -> Option<u64> {
         self.bounds.stored().map(|(first, _)| first)
     }
@@ -165,6 +176,15 @@ impl GroupPartition {
 
     /// How many events after the commit retention has removed: an upper bound where offsets have
     /// gaps. It is 0 again once a member has passed them.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let partitions = orders.describe_group("billing").await?;
+    /// let missed: u64 = partitions.iter().map(GroupPartition::overtaken_by).sum();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn overtaken_by(&self) -> u64 {
         self.overtaken_by
     }

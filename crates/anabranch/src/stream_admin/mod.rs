@@ -77,6 +77,18 @@ impl<T: Send + 'static> Stream<T> {
     ///
     /// A partition stores one such order, so a later one replaces one that its owner has not yet seen.
     ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>, member: Handle) -> Result<()> {
+    /// if let Health::Parked(error) = member.health()
+    ///     && let Some((partition, offset)) = error.partition().zip(error.offset())
+    /// {
+    ///     orders.skip("billing", partition, offset).await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
@@ -119,6 +131,16 @@ impl<T: Send + 'static> Stream<T> {
     /// Moves what [`verify`](Self::verify) finds in the embedded log's segments to a folder
     /// `damaged` beside them, and **gives up the events in it**. Whoever reads past them is told as
     /// of events that retention removed.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// for damage in orders.repair().await?.damage() {
+    ///     println!("gave up {:?} of partition {}", damage.lost_offsets(), damage.partition());
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///

@@ -77,6 +77,16 @@ impl PartitionReset {
     }
 
     /// Whether the group has keyed state or open windows there. They are discarded.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(reset: Reset) -> Result<()> {
+    /// if !reset.preview().await?.iter().any(|change| change.discards_state()) {
+    ///     reset.apply().await?;
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn discards_state(&self) -> bool {
         self.discards_state
     }

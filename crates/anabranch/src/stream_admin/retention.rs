@@ -45,6 +45,15 @@ impl RetentionChange {
 
     /// The size of the segments that are still to be written. A new size limit otherwise lowers it
     /// to what a new stream would have.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// orders.change_retention().segment_bytes(1 << 20).apply().await?;
+    /// assert_eq!(orders.describe().await?.segment_bytes(), Some(1 << 20));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn segment_bytes(mut self, size: impl Into<ByteSize>) -> Self {
         self.limits.segment_bytes = Some(size.into().bytes());
         self

@@ -47,6 +47,16 @@ impl Handover {
 
     /// `false` if work on the partition may overlap with the next member's: because it was taken
     /// away, or because the drain time limit cut off a call, which may still be running.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(loss: Handover) -> Result<()> {
+    /// if !loss.is_exclusive() {
+    ///     eprintln!("partition {} may have two writers for a moment", loss.partition());
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn is_exclusive(&self) -> bool {
         self.is_exclusive
     }

@@ -157,6 +157,15 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     /// Stores the state as bincode in place of MessagePack. That is smaller and faster, but then any
     /// change to the type needs a new [version](Self::state_version). Either reads what the other
     /// has stored.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let previous = orders.group("previous").stateful(|last: &mut Option<u64>, cents| last.replace(*cents));
+    /// let compact = previous.bincode_state();
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn bincode_state(mut self) -> Self {
         self.values.schema.encoding = Encoding::Bincode;
         self

@@ -183,6 +183,20 @@ impl<S: Stages> Windowing<S> {
 
     /// As [`fold`](Self::fold), for sessions with a grace period. When an event fills the gap between
     /// two sessions, `merge` gets the earlier and the later, and then `add` gets the event.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(clicks: Stream<()>) -> Result<()> {
+    /// let visits = Window::session(Duration::from_mins(30)).grace(Duration::from_mins(1));
+    /// let counted = clicks.group("visits").window(visits).fold_with_merge(
+    ///     0,
+    ///     |count, _| *count += 1,
+    ///     |earlier, later| *earlier += later,
+    /// );
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn fold_with_merge<A, F, M>(
         self,
         initial: A,
