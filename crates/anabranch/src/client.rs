@@ -26,7 +26,7 @@ use crate::{Metrics, Monitor, StreamBuilder, companion};
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Client(SharedClient);
+pub struct Client(pub(crate) SharedClient);
 
 impl Client {
     /// Connects, once it is awaited, to the backend that `url` names.
@@ -163,9 +163,7 @@ impl IntoFuture for ClientBuilder {
             let metrics = Metrics::start(self.reports_globally)?;
             let backend = match Location::parse(&self.url)? {
                 Location::Memory => Arc::new(Log::in_memory()?),
-                Location::Directory { path, min_free_bytes } => {
-                    Arc::new(Log::on_disk(&path, min_free_bytes)?)
-                }
+                Location::Directory(directory) => Arc::new(directory.open().await?),
                 Location::RabbitMq => rabbitmq(&self.url, self.credentials, &metrics).await?,
             };
             Ok(Client(SharedClient { backend, metrics }))

@@ -5,18 +5,28 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use anabranch_core::{ByteSize, Error, Result};
-use anabranch_log::DEFAULT_MIN_FREE_BYTES;
+use anabranch_log::{DEFAULT_MIN_FREE_BYTES, Log};
 use percent_encoding::percent_decode_str;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Location {
     Memory,
-    Directory {
-        path: PathBuf,
-        min_free_bytes: u64,
-    },
+    Directory(Directory),
     /// That backend reads the rest of the URL.
     RabbitMq,
+}
+
+/// What a `file:` URL says.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Directory {
+    path: PathBuf,
+    min_free_bytes: u64,
+}
+
+impl Directory {
+    pub(crate) async fn open(self) -> Result<Log> {
+        Log::on_disk(&self.path, self.min_free_bytes)
+    }
 }
 
 impl Location {
@@ -64,7 +74,7 @@ fn directory(rest: &str) -> Result<Location> {
             size.parse::<ByteSize>().map_err(|error| error.context("min_free in the URL"))?;
         min_free_bytes = size.bytes();
     }
-    Ok(Location::Directory { path, min_free_bytes })
+    Ok(Location::Directory(Directory { path, min_free_bytes }))
 }
 
 #[cfg(test)]
@@ -78,7 +88,7 @@ mod tests {
             ("file:/a b/100%20", "/a b/100%20", DEFAULT_MIN_FREE_BYTES),
             ("file:///a%20b/what%3F?min_free=1KiB", "/a b/what?", 1024),
         ] {
-            let expected = Location::Directory { path: path.into(), min_free_bytes };
+            let expected = Location::Directory(Directory { path: path.into(), min_free_bytes });
             assert_eq!(Location::parse(url).unwrap(), expected);
         }
     }
