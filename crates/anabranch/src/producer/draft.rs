@@ -70,6 +70,30 @@ impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
         self
     }
 
+    /// Whether [`send`](Self::send) would drop the event, because its partition has stored or queued
+    /// this [`sequence`](Self::sequence) or a higher one. It sends nothing.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> anabranch::Result<()> {
+    /// # let client = anabranch::Client::connect("memory:").await?;
+    /// # let orders = client.stream("orders").json::<u64>().create().await?;
+    /// let producer = orders.producer().name("importer").await?;
+    /// let order = || producer.event(&1250).key("ada").sequence(1);
+    /// assert!(!order().is_duplicate().await?);
+    /// order().send().await?;
+    /// assert!(order().is_duplicate().await?);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the event has a sequence and `send` could not choose a partition for it.
+    pub async fn is_duplicate(&self) -> Result<bool> {
+        self.producer.shared.is_duplicate(&self.envelope).await
+    }
+
     /// Queues the event.
     ///
     /// # Errors

@@ -9,6 +9,8 @@ use super::Receipt;
 
 pub(super) struct Lane {
     pub(super) queue: Mutex<Queue>,
+    /// The last sequence that was stored when the producer started.
+    pub(super) initial_sequence: Option<u64>,
     /// Tells the flusher that the queue is no longer empty, or is closed.
     pub(super) wake: Notify,
     /// Set when the flusher has ended, to the outcome of its last sync.
@@ -37,10 +39,10 @@ pub(super) struct Waiting {
 }
 
 impl Lane {
-    pub(super) fn new(stored_sequence: Option<u64>) -> Self {
-        let last_sequence = stored_sequence.map(|last| (last, Receipt::already_confirmed()));
+    pub(super) fn new(initial_sequence: Option<u64>) -> Self {
+        let last_sequence = initial_sequence.map(|last| (last, Receipt::already_confirmed()));
         let queue = Mutex::new(Queue { last_sequence, ..Queue::default() });
-        Self { queue, wake: Notify::new(), closed: SetOnce::new() }
+        Self { queue, initial_sequence, wake: Notify::new(), closed: SetOnce::new() }
     }
 }
 
@@ -62,6 +64,15 @@ impl Waiting {
 }
 
 impl Queue {
+    /// The receipt of the last sequence, if that makes `sequence` a duplicate.
+    #[inline]
+    pub(super) fn covering(&self, sequence: u64) -> Option<&Receipt> {
+        self.last_sequence
+            .as_ref()
+            .filter(|(last, _)| sequence <= *last)
+            .map(|(_, receipt)| receipt)
+    }
+
     pub(super) fn remove(&mut self, is_removed: impl Fn(&Waiting) -> bool) -> Vec<Waiting> {
         self.batches.extract_if(.., |batch| is_removed(batch)).collect()
     }

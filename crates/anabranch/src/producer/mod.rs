@@ -150,6 +150,30 @@ impl<T: 'static> Producer<T> {
     pub fn totals(&self) -> ProducerTotals {
         self.shared.ledger.totals()
     }
+
+    /// For each partition, the last [`sequence`](Draft::sequence) that was stored under this
+    /// producer's name when it started. Its own sends do not change them.
+    ///
+    /// Each partition stores on its own. So after a crash, events below the highest of these may
+    /// still be missing from other partitions.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> anabranch::Result<()> {
+    /// # let client = anabranch::Client::connect("memory:").await?;
+    /// # let orders = client.stream("orders").partitions(2).json::<u64>().create().await?;
+    /// let first_run = orders.producer().name("importer").await?;
+    /// first_run.event(&1250).partition(1).sequence(7).send().await?;
+    /// first_run.close().await?;
+    ///
+    /// let second_run = orders.producer().name("importer").await?;
+    /// assert_eq!(second_run.initial_sequences(), [None, Some(7)]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn initial_sequences(&self) -> Vec<Option<u64>> {
+        self.shared.lanes.iter().map(|lane| lane.initial_sequence).collect()
+    }
 }
 
 impl<T> Clone for Producer<T> {

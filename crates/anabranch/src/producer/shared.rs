@@ -87,6 +87,17 @@ impl SharedProducer {
         routed.map_err(|error| error.context(format_args!("stream {:?}", self.stream.name())))
     }
 
+    pub(super) async fn is_duplicate(&self, envelope: &Envelope<'_>) -> Result<bool> {
+        let Some(sequence) = envelope.sequence else { return Ok(false) };
+        let partition = match self.is_routed_by_broker {
+            true => Some(self.route(envelope).await?),
+            false => envelope.partition,
+        };
+        let routed = Envelope { partition, headers: Vec::new(), ..*envelope };
+        let queue = self.lanes[self.choose_partition(&routed)? as usize].queue.lock();
+        Ok(queue.covering(sequence).is_some())
+    }
+
     fn max_event_bytes(&self) -> usize {
         self.stream.backend.layout().max_event_bytes
     }
@@ -156,9 +167,7 @@ impl SharedProducer {
         }
         if let Some(sequence) = envelope.sequence {
             queue.sequence_failure.clone().map_or(Ok(()), Err)?;
-            if let Some((_, receipt)) =
-                queue.last_sequence.as_ref().filter(|(last, _)| sequence <= *last)
-            {
+            if let Some(receipt) = queue.covering(sequence) {
                 self.ledger.count_duplicate();
                 return Ok(receipt.clone());
             }

@@ -107,6 +107,49 @@ async fn a_sequence_that_finds_no_partition_fails_the_later_ones() {
     assert_fails(later, ErrorKind::InvalidInput, &["an earlier send", "no partition 2"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn initial_sequences_are_those_of_the_name_at_the_start() {
+    let (stream, _) = filled(3, 0).await;
+    let first = stream.producer().name("loader").await.unwrap();
+    for (sequence, partition) in [(0, 2), (4, 0), (9, 0)] {
+        first.event(&1).sequence(sequence).partition(partition).send().await.unwrap();
+    }
+    first.close().await.unwrap();
+    assert_eq!(first.initial_sequences(), [None; 3]);
+
+    let second = stream.producer().name("loader").await.unwrap();
+    assert_eq!(second.initial_sequences(), [Some(9), None, Some(0)]);
+    for other in [stream.producer().name("other"), stream.producer()] {
+        assert_eq!(other.await.unwrap().initial_sequences(), [None; 3]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn is_duplicate_foretells_what_a_send_does() {
+    let (stream, _) = filled(4, 0).await;
+    let first = stream.producer().name("loader").await.unwrap();
+    first.event(&1).sequence(20).partition(1).send().await.unwrap();
+    first.close().await.unwrap();
+
+    let second = stream.producer().name("loader").await.unwrap();
+    for sequence in 0..40_u64 {
+        let (key, before) = (sequence.to_string(), second.totals().duplicates());
+        let event = match (sequence % 3, second.event(&1).sequence(sequence)) {
+            (0, event) => event.key(&key),
+            (1, event) => event.partition(1),
+            (_, event) => event,
+        };
+        let is_duplicate = event.is_duplicate().await.unwrap();
+        event.send().await.unwrap();
+        assert_eq!(second.totals().duplicates() - before, u64::from(is_duplicate), "{sequence}");
+    }
+    assert!((7..21).contains(&second.totals().duplicates()));
+    assert!(!second.event(&1).partition(1).is_duplicate().await.unwrap());
+    let nowhere = second.event(&1).sequence(40).partition(4).is_duplicate().await;
+    assert_fails(nowhere, ErrorKind::InvalidInput, &["no partition 4"]);
+    second.event(&1).sequence(40).send().await.unwrap();
+}
+
 #[test]
 fn a_receipt_ends_when_the_runtime_goes_down() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
