@@ -74,16 +74,24 @@ pub(crate) struct ParsedLine {
 #[serde(deny_unknown_fields)]
 struct Fields<'a> {
     partition: Option<u32>,
-    #[serde(rename = "offset")]
-    _offset: Option<IgnoredAny>,
-    #[serde(rename = "timestamp")]
-    _timestamp: Option<IgnoredAny>,
+    offset: Option<IgnoredAny>,
+    timestamp: Option<IgnoredAny>,
     key: Option<String>,
     key_base64: Option<Cow<'a, str>>,
     #[serde(default, deserialize_with = "read_headers")]
     headers: Vec<(String, String)>,
     body: Option<String>,
     body_base64: Option<Cow<'a, str>>,
+}
+
+/// Whether `json` has the fields that `consume` prints, and no others.
+pub(crate) fn is_printed_event(json: &[u8]) -> bool {
+    serde_json::from_slice(json).is_ok_and(|fields: Fields<'_>| {
+        json.trim_ascii_start().starts_with(b"{")
+            && fields.partition.is_some()
+            && fields.offset.and(fields.timestamp).is_some()
+            && (fields.body.is_some() || fields.body_base64.is_some())
+    })
 }
 
 pub(crate) fn parse(line: &str) -> Result<ParsedLine> {

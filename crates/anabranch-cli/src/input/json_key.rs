@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{json, listed, shortened};
+use super::{EVENTS_ADVICE, json, listed, shortened};
+use crate::event_line;
 
 /// The key at `path`, or `None` for a null. It also checks that all of `value` is JSON.
 pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>>> {
@@ -25,7 +26,11 @@ pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>
         let Some(found) = found else {
             let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(value)?;
             let fields = listed(fields.keys().map(String::as_str));
-            bail!("there is no field {path:?} for --key; the fields are {fields}");
+            let missing = format!("there is no field {path:?} for --key; the fields are {fields}");
+            if event_line::is_printed_event(value.as_bytes()) {
+                bail!("{missing}; {EVENTS_ADVICE}");
+            }
+            bail!(missing);
         };
         (value, rest) = found;
     }

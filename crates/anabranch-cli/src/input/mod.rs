@@ -18,12 +18,16 @@ pub(crate) use self::json::error as json_error;
 pub(crate) use self::source::Meter;
 use self::source::Source;
 use crate::exit::Usage;
+use crate::{event_line, terminal};
 
 /// Bounds memory. It leaves room for an event of the largest size with every byte escaped.
 const MAX_RECORD_BYTES: usize = 8 << 20;
 
+const EVENTS_ADVICE: &str = "the input looks like what `consume` prints, and --format events \
+                             reads each event's key, headers and body from that";
+
 /// One event to be.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub(crate) struct Record<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) headers: &'a [(String, String)],
@@ -55,6 +59,12 @@ pub(crate) struct Options {
     /// The line of a CSV file's header [default: the first below any title]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     header_line: Option<u64>,
+    /// Read quotes in CSV as ordinary text, so that each line is a row
+    #[arg(long)]
+    literal_quotes: bool,
+    /// Read a quoted CSV value as one value, even if its lines look like rows
+    #[arg(long, conflicts_with = "literal_quotes")]
+    trust_quotes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -81,7 +91,15 @@ impl Options {
         if format != Format::Csv && (self.delimiter.is_some() || self.header_line.is_some()) {
             bail!(Usage("--delimiter and --header-line need --format csv".into()));
         }
+        if format != Format::Csv && (self.literal_quotes || self.trust_quotes) {
+            bail!(Usage("--literal-quotes and --trust-quotes need --format csv".into()));
+        }
         Ok(())
+    }
+
+    /// Whether the records are events of another stream, with the keys that they had there.
+    pub(crate) fn is_copy_of_stream(&self) -> bool {
+        self.key.is_none() && matches!(self.format(), Ok(Format::Events))
     }
 
     pub(crate) fn file_bytes(&self) -> Option<u64> {
@@ -93,8 +111,17 @@ impl Options {
     pub(crate) fn read(&self, meter: Arc<Meter>, emit: Emit<'_>) -> Result<()> {
         let reading = || {
             let (format, key) = (self.format()?, self.key.as_deref());
-            let mut source = Source::open(self.path(), meter)?;
-            source = source.decoded(self.encoding, format != Format::Lines)?;
+            let mut may_be_events =
+                self.format.is_none() && !matches!(format, Format::Csv | Format::Events);
+            let emit: Emit<'_> = &mut |record| {
+                if std::mem::take(&mut may_be_events) && event_line::is_printed_event(record.body) {
+                    terminal::say(format_args!(
+                        "note: {EVENTS_ADVICE}; without it, each whole line becomes a body"
+                    ));
+                }
+                emit(record)
+            };
+            let mut source = self.open(meter)?;
             match format {
                 Format::Jsonl if self.format.is_none() && json::is_document(&mut source)? => {
                     json::read_document(source, key, emit)
@@ -108,6 +135,17 @@ impl Options {
         };
         let name = self.path().map_or("standard input".into(), |path| format!("{path:?}"));
         reading().context(name)
+    }
+
+    fn open(&self, meter: Arc<Meter>) -> Result<Source> {
+        Source::open(self.path(), meter)?.decoded(self.encoding, self.format()? != Format::Lines)
+    }
+
+    /// The input from its start, if it can be read a second time without disturbing the first.
+    fn reopen(&self) -> Option<Source> {
+        // On some systems, all who open /dev/stdin share one position in the file.
+        let is_file = self.file_bytes().is_some() && !self.file.starts_with("/dev");
+        is_file.then(|| self.open(Arc::default()).ok())?
     }
 
     fn path(&self) -> Option<&Path> {

@@ -10,4 +10,6 @@ mod monitoring;
 mod operating;
 mod processes;
 mod prometheus;
+mod quotes;
+mod reruns;
 mod shell;

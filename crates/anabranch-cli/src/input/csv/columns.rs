@@ -79,7 +79,7 @@ impl Columns {
         if is_too_wide || count < self.needed {
             bail!(
                 "the header has {} columns, and this row has {count}; if the header was misread, \
-                 see --delimiter and --header-line",
+                 see --delimiter and --header-line, and if quotes were, --literal-quotes",
                 self.needed
             );
         }

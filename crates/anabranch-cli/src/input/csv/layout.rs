@@ -1,8 +1,12 @@
 //! Working out a CSV file's delimiter and header from its first rows.
 
+use std::io::BufRead;
+
 use anyhow::{Result, bail};
 
 use super::columns::is_called;
+use super::is_break;
+use super::quotes::cells_per_line;
 use super::rows::Rows;
 use crate::input::Options;
 use crate::input::source::Source;
@@ -30,6 +34,8 @@ struct Shape {
     /// How many are not blank, and the number of the last such.
     filled: usize,
     last_filled: usize,
+    /// The cells on each of its lines, if there are several lines and they agree.
+    cells_per_line: Option<usize>,
     names_key: bool,
     is_padded: bool,
 }
@@ -70,8 +76,15 @@ impl Layout {
 
         let mut guesses = Vec::new();
         for &delimiter in named.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref) {
-            let rows = shapes(&sample, delimiter, first_line, options.key.as_deref());
+            let split = |has_quoting| {
+                shapes(&sample, delimiter, has_quoting, first_line, options.key.as_deref())
+            };
+            let mut rows = split(!options.literal_quotes);
             let header = if options.header_line.is_some() { 0 } else { find_header(&rows) };
+            if rows.is_empty() {
+                // An unclosed quote in the header must not hide the delimiter.
+                rows = split(false);
+            }
             // Single columns look alike under every delimiter, so only the first offers that.
             let headers = [header, 0].into_iter().filter(|&header| header < rows.len());
             let is_first = guesses.is_empty();
@@ -105,26 +118,46 @@ impl Layout {
             ),
         }
     }
-}
 
-fn is_break(byte: &u8) -> bool {
-    matches!(byte, b'\r' | b'\n')
+    /// The rows of `input`, from the line `first_line` on.
+    pub(super) fn rows<R: BufRead>(
+        self,
+        input: R,
+        first_line: u64,
+        has_quoting: bool,
+    ) -> Result<Rows<R>> {
+        let mut rows = Rows::new(input, self.delimiter, has_quoting);
+        rows.skip_to_line(first_line)?;
+        if self.is_padded {
+            rows.skip_padding();
+        }
+        Ok(rows)
+    }
 }
 
 /// It stops at a fault, which the real reading reports if this delimiter is chosen.
-fn shapes(sample: &[u8], delimiter: u8, first_line: u64, key: Option<&str>) -> Vec<Shape> {
-    let (mut rows, mut shapes) = (Rows::new(sample, delimiter), Vec::new());
+fn shapes(
+    sample: &[u8],
+    delimiter: u8,
+    has_quoting: bool,
+    first_line: u64,
+    key: Option<&str>,
+) -> Vec<Shape> {
+    let (mut rows, mut shapes) = (Rows::new(sample, delimiter, has_quoting), Vec::new());
     let _ = rows.skip_to_line(first_line);
     while shapes.len() < SAMPLE_ROWS
         && let Ok(Some(row)) = rows.next()
     {
         let filled = || (1..).zip(row.cells()).filter(|(_, cell)| !cell.trim_ascii().is_empty());
         let is_key = |cell| key.is_some_and(|key| is_called(&String::from_utf8_lossy(cell), key));
+        let lines: Vec<_> = cells_per_line(row.raw, delimiter).collect();
+        let do_lines_agree = lines.len() > 1 && lines.iter().all(|&cells| cells == lines[0]);
         shapes.push(Shape {
             line: row.line,
             cells: row.ends.len(),
             filled: filled().count(),
             last_filled: filled().last().map_or(0, |(number, _)| number),
+            cells_per_line: do_lines_agree.then(|| lines[0]),
             names_key: row.cells().any(is_key),
             is_padded: row.cells().skip(1).all(|cell| cell.starts_with(b" ")),
         });
@@ -143,7 +176,11 @@ fn find_header(rows: &[Shape]) -> usize {
 
 fn fit(rows: &[Shape], header_at: usize) -> Fit {
     let (header, below) = (&rows[header_at], &rows[header_at + 1..]);
-    let suits = |row: &&Shape| row.cells >= header.last_filled && row.last_filled <= header.cells;
+    let suits = |row: &&Shape| {
+        // Rows that stray quotes have merged still speak for this delimiter.
+        let is_merged = row.cells_per_line == Some(header.cells);
+        is_merged || (row.cells >= header.last_filled && row.last_filled <= header.cells)
+    };
     let suited = below.iter().filter(suits).count();
     Fit {
         names_key: header.names_key,

@@ -2,18 +2,22 @@
 
 mod columns;
 mod layout;
+mod quotes;
 mod rows;
+mod stray_quotes;
 mod text;
 
 use anyhow::{Context, Result, bail};
 
 use self::columns::Columns;
 use self::layout::Layout;
-use self::rows::Rows;
+use self::stray_quotes::StrayQuotes;
 use self::text::RowDecoder;
 use super::source::Source;
 use super::{Emit, Options, Record};
 use crate::terminal;
+
+const LITERAL_ADVICE: &str = "if the quotes are part of the text, add --literal-quotes";
 
 pub(super) fn parse_delimiter(text: &str) -> Result<u8> {
     match text.as_bytes() {
@@ -25,11 +29,8 @@ pub(super) fn parse_delimiter(text: &str) -> Result<u8> {
 
 pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Result<()> {
     let layout = Layout::find(&mut source, options)?;
-    let mut rows = Rows::new(source.into_reader(), layout.delimiter);
-    rows.skip_to_line(layout.header_line)?;
-    if layout.is_padded {
-        rows.skip_padding();
-    }
+    let has_quoting = !options.literal_quotes;
+    let mut rows = layout.rows(source.into_reader(), layout.header_line, has_quoting)?;
     if layout.has_title {
         terminal::say(format_args!(
             "note: line {} is taken as the header, and what is above it as a title; see \
@@ -39,8 +40,12 @@ pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Res
     }
     let mut decoder = RowDecoder::new(options.encoding.is_none());
     let (mut columns, mut body) = (None, Vec::new());
+    let mut stray_quotes = has_quoting.then(|| StrayQuotes::new(layout, options));
     while let Some(row) = rows.next()? {
         let mut take_row = || {
+            if let Some(stray_quotes) = &mut stray_quotes {
+                stray_quotes.check(&row)?;
+            }
             let cells = decoder.decode(&row)?;
             let Some(columns) = &mut columns else {
                 columns = Some(Columns::new(cells, options.key.as_deref())?);
@@ -52,4 +57,8 @@ pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Res
         take_row().with_context(|| format!("line {}", row.line))?;
     }
     Ok(())
+}
+
+fn is_break(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
 }

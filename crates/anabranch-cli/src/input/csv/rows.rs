@@ -1,10 +1,12 @@
 //! Splitting CSV into rows. `csv_core` parses; this bounds a row and notices an unclosed quote.
 
+use std::fmt;
 use std::io::BufRead;
 
 use anyhow::{Context, Result, bail};
 use csv_core::{ReadRecordResult, ReaderBuilder};
 
+use super::LITERAL_ADVICE;
 use crate::input::{MAX_RECORD_BYTES, too_long};
 
 const MAX_CELLS: usize = 1 << 18;
@@ -14,6 +16,9 @@ pub(super) struct Rows<R> {
     parser: csv_core::Reader,
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    raw: Vec<u8>,
+    /// How much of the input has arrived beyond the last row.
+    buffered: usize,
     /// The line that the input is at. A lone carriage return ends a line too.
     line: u64,
     last_byte: u8,
@@ -25,6 +30,20 @@ pub(super) struct Row<'a> {
     pub(super) line: u64,
     pub(super) bytes: &'a [u8],
     pub(super) ends: &'a [usize],
+    /// The row as it is written, but for padding.
+    pub(super) raw: &'a [u8],
+    /// The input after the row, as far as it could be had without waiting.
+    pub(super) following: &'a [u8],
+}
+
+/// The input ends inside a quote.
+#[derive(Debug)]
+pub(super) struct UnclosedQuote;
+
+impl fmt::Display for UnclosedQuote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a quote opens in this row and is never closed; {LITERAL_ADVICE}")
+    }
 }
 
 impl<'a> Row<'a> {
@@ -35,13 +54,15 @@ impl<'a> Row<'a> {
 }
 
 impl<R: BufRead> Rows<R> {
-    pub(super) fn new(input: R, delimiter: u8) -> Self {
-        let parser = ReaderBuilder::new().delimiter(delimiter).build();
+    pub(super) fn new(input: R, delimiter: u8, has_quoting: bool) -> Self {
+        let parser = ReaderBuilder::new().delimiter(delimiter).quoting(has_quoting).build();
         Self {
             input,
             parser,
             bytes: vec![0; 1024],
             ends: vec![0; 64],
+            raw: Vec::new(),
+            buffered: 0,
             line: 1,
             last_byte: 0,
             is_padded: false,
@@ -72,7 +93,8 @@ impl<R: BufRead> Rows<R> {
             let Some((bytes, cells)) = parsed else { return Ok(None) };
             if !self.bytes[..bytes].trim_ascii().is_empty() {
                 let (bytes, ends) = (&self.bytes[..bytes], &self.ends[..cells]);
-                return Ok(Some(Row { line, bytes, ends }));
+                let following = if self.buffered == 0 { &[][..] } else { self.input.fill_buf()? };
+                return Ok(Some(Row { line, bytes, ends, raw: &self.raw, following }));
             }
         }
     }
@@ -83,6 +105,7 @@ impl<R: BufRead> Rows<R> {
             return Ok(None);
         }
         let (mut bytes, mut cells) = (0, 0);
+        self.raw.clear();
         loop {
             // At the end, a line break finishes any row that is not inside a quote.
             let arrived = self.input.fill_buf()?;
@@ -93,13 +116,15 @@ impl<R: BufRead> Rows<R> {
             let (result, used, more_bytes, more_cells) =
                 self.parser.read_record(input, &mut self.bytes[bytes..], &mut self.ends[room]);
             (bytes, cells) = (bytes + more_bytes, cells + more_cells);
+            self.buffered = input.len() - used;
             if !is_end {
+                self.raw.extend_from_slice(&input[..used]);
                 self.consume(used)?;
             }
             match result {
                 ReadRecordResult::Record => return Ok(Some((bytes, cells))),
                 ReadRecordResult::OutputFull => grow(&mut self.bytes, MAX_RECORD_BYTES)?,
-                _ if is_end => bail!("a quote opens in this row and is never closed"),
+                _ if is_end => bail!(UnclosedQuote),
                 _ => {}
             }
             if cells == self.ends.len() {
@@ -128,7 +153,8 @@ impl<R: BufRead> Rows<R> {
 
 fn grow<T: Clone + Default>(buffer: &mut Vec<T>, limit: usize) -> Result<()> {
     if buffer.len() >= limit {
-        return Err(too_long().context("the row may have a quote that is never closed"));
+        let cause = "the row may have a quote that is never closed (see --literal-quotes)";
+        return Err(too_long().context(cause));
     }
     buffer.resize(buffer.len() * 2, T::default());
     Ok(())
