@@ -126,6 +126,7 @@ mod tests {
         let summary = Some(Summary {
             base: base.map(|offset| Place { tier: 0, offset }),
             schema: Schema { version: 1, encoding: Encoding::MessagePack, kind: Kind::Keyed },
+            has_human_readable_values: false,
             keys: 0,
             standing: Standing::at(0),
         });

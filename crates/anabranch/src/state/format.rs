@@ -13,6 +13,10 @@
 //! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
 //! cell    | start: i64 | end: i64 | value length: u32 | value |
 //! ```
+//!
+//! The first byte is the format's version. Version 2 has the same layout, and adds MessagePack values
+//! in the [human-readable form](super::message_pack). Only the end of a checkpoint that holds one
+//! states version 2, so a release that knows only version 1 can still read all other state.
 
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
@@ -20,7 +24,8 @@ use bytes::{Buf, BufMut, TryGetError};
 use crate::companion::LAST_TIER;
 use crate::schema::{Encoding, Kind, Schema};
 
-const FORMAT_VERSION: u8 = 1;
+const FIRST_VERSION: u8 = 1;
+const HUMAN_READABLE_VERSION: u8 = 2;
 const NO_BASE: u8 = u8::MAX;
 
 /// Where a record lies.
@@ -55,6 +60,8 @@ pub(super) struct Summary {
     /// The first record of the snapshot that this builds on; `None` if it is one.
     pub(super) base: Option<Place>,
     pub(super) schema: Schema,
+    /// Of this checkpoint alone, and only in MessagePack.
+    pub(super) has_human_readable_values: bool,
     pub(super) keys: u64,
     pub(super) standing: Standing,
 }
@@ -97,7 +104,13 @@ impl<'a> Record<'a> {
             Self::Move { .. } => 3,
             Self::Probe { .. } => 4,
         };
-        let mut lead = vec![FORMAT_VERSION, kind];
+        let version = match self {
+            Self::Part { summary: Some(summary), .. } if summary.has_human_readable_values => {
+                HUMAN_READABLE_VERSION
+            }
+            _ => FIRST_VERSION,
+        };
+        let mut lead = vec![version, kind];
         if let Some(Stamp { claim, serial }) = self.stamp() {
             lead.put_u64_le(claim);
             lead.put_u64_le(serial);
@@ -116,10 +129,10 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn decode(mut body: &'a [u8]) -> Result<Self, Unreadable> {
-        match body.try_get_u8()? {
-            FORMAT_VERSION => {}
+        let version = match body.try_get_u8()? {
+            version @ (FIRST_VERSION | HUMAN_READABLE_VERSION) => version,
             version => return Err(Unreadable::Newer("format version", version)),
-        }
+        };
         let kind = match body.try_get_u8()? {
             0 => return Ok(Self::Claim(body.try_get_u64_le()?)),
             kind @ 1..=4 => kind,
@@ -133,7 +146,7 @@ impl<'a> Record<'a> {
             return Ok(Self::Probe { stamp });
         }
         let index = body.try_get_u32_le()?;
-        let summary = (kind == 2).then(|| Summary::decode(&mut body)).transpose()?;
+        let summary = (kind == 2).then(|| Summary::decode(&mut body, version)).transpose()?;
         Ok(Self::Part { stamp, index, summary, entries: body })
     }
 }
@@ -152,7 +165,7 @@ impl Summary {
         out.put_u64_le(standing.heard_at.0);
     }
 
-    fn decode(body: &mut &[u8]) -> Result<Self, Unreadable> {
+    fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
         let base = get_place(body)?;
         let schema = Schema {
             version: body.try_get_u32_le()?,
@@ -176,7 +189,8 @@ impl Summary {
             time: body.try_get_i64_le()?,
             heard_at: Timestamp(body.try_get_u64_le()?),
         };
-        Ok(Self { base, schema, keys, standing })
+        let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
+        Ok(Self { base, schema, has_human_readable_values, keys, standing })
     }
 }
 
@@ -274,6 +288,7 @@ mod tests {
         let summary = Some(Summary {
             base: Some(to),
             schema: Schema { version: 3, encoding: Encoding::Bincode, kind: Kind::Sessions },
+            has_human_readable_values: false,
             keys: 4,
             standing: Standing {
                 resume_at: 5,
@@ -283,12 +298,14 @@ mod tests {
                 heard_at: Timestamp(10),
             },
         });
+        let human_readable = summary.map(|all| Summary { has_human_readable_values: true, ..all });
         for record in [
             Record::Claim(5),
             Record::Move { stamp, to },
             Record::Probe { stamp },
             Record::Part { stamp, index: 1, summary: None, entries: b"some" },
             Record::Part { stamp, index: 2, summary, entries: b"more" },
+            Record::Part { stamp, index: 2, summary: human_readable, entries: b"more" },
         ] {
             let bytes = bytes_of(&record);
             assert_eq!(Record::decode(&bytes), Ok(record));
@@ -300,7 +317,7 @@ mod tests {
 
     #[test]
     fn what_a_newer_release_may_write_is_refused_by_name() {
-        assert_eq!(Record::decode(&[2, 0]), Err(Unreadable::Newer("format version", 2)));
+        assert_eq!(Record::decode(&[3, 0]), Err(Unreadable::Newer("format version", 3)));
         assert_eq!(Record::decode(&[1, 5]), Err(Unreadable::Newer("record type", 5)));
     }
 }

@@ -103,15 +103,17 @@ impl<A: Send + 'static> Keeper<A> {
         journal.check_snapshot().await?;
         let base = journal
             .base_for(values.schema)
-            .filter(|_| journal.has_room_for_changes(entries.len(), table.stored_bytes()));
+            .filter(|_| journal.has_room_for_changes(entries.bytes.len(), table.stored_bytes()));
         if base.is_none() && !is_everything {
             drop(entries);
             let all = table.all();
             entries = encode(table, values, all).await?;
         }
-        self.checkpoint_bytes.set(entries.len() as f64);
-        let summary = Summary { base, schema: values.schema, keys: table.keys() as u64, standing };
-        journal.write(&entries, summary).await
+        let Entries { bytes, has_human_readable_values } = entries;
+        self.checkpoint_bytes.set(bytes.len() as f64);
+        let (schema, keys) = (values.schema, table.keys() as u64);
+        let summary = Summary { base, schema, has_human_readable_values, keys, standing };
+        journal.write(&bytes, summary).await
     }
 
     fn report_size(&self) {
@@ -129,23 +131,30 @@ impl<A> Drop for Keeper<A> {
     }
 }
 
+/// What a checkpoint holds.
+#[derive(Default)]
+struct Entries {
+    bytes: Vec<u8>,
+    has_human_readable_values: bool,
+}
+
 async fn encode<A: 'static>(
     table: &mut Table<A>,
     values: &Values<A>,
     ids: Vec<KeyId>,
-) -> Result<Vec<u8>> {
-    let (mut entries, mut turn_ends_at) = (Vec::new(), TURN_BYTES);
+) -> Result<Entries> {
+    let (mut entries, mut turn_ends_at) = (Entries::default(), TURN_BYTES);
     let decode = values.decoder(values.schema);
     for id in ids {
-        let before = entries.len();
+        let before = entries.bytes.len();
         if table.is_worth_storing(id) {
             encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
             // Some values encode and never decode. That must show before the bytes are all there is.
-            decode_entry(&mut &entries[before..], &decode)?;
+            decode_entry(&mut &entries.bytes[before..], &decode)?;
         }
-        table.note_stored(id, entries.len() - before);
-        if entries.len() >= turn_ends_at {
-            turn_ends_at = entries.len() + TURN_BYTES;
+        table.note_stored(id, entries.bytes.len() - before);
+        if entries.bytes.len() >= turn_ends_at {
+            turn_ends_at = entries.bytes.len() + TURN_BYTES;
             tokio::task::yield_now().await;
         }
     }
@@ -153,14 +162,21 @@ async fn encode<A: 'static>(
 }
 
 fn encode_entry<A: 'static>(
-    out: &mut Vec<u8>,
+    entries: &mut Entries,
     key: &[u8],
     cells: &[Cell<A>],
     values: &Values<A>,
 ) -> Result<()> {
+    let Entries { bytes: out, has_human_readable_values } = entries;
     format::put_entry(out, key, cells.len());
     for Cell { start, end, value } in cells {
-        format::put_cell(out, (*start, *end), |out| guard(|| Ok(values.encode(value, out)?)))
+        let write_value = |out: &mut Vec<u8>| {
+            let value_at = out.len();
+            guard(|| Ok(values.encode(value, out)?)).inspect(|()| {
+                *has_human_readable_values |= values.is_human_readable(&out[value_at..]);
+            })
+        };
+        format::put_cell(out, (*start, *end), write_value)
             .map_err(|failure| failure.into_error(ErrorKind::Encode, "encoding", state_of(key)))?;
     }
     Ok(())

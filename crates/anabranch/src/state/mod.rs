@@ -5,6 +5,7 @@ mod chain;
 mod format;
 mod journal;
 mod keeper;
+mod message_pack;
 mod pointer;
 mod restore;
 mod table;

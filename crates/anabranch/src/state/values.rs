@@ -7,6 +7,7 @@ use bincode::config::{Config, standard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::message_pack;
 use crate::codec::decode_all_as_bincode;
 use crate::schema::{Encoding, Schema};
 
@@ -55,6 +56,11 @@ impl<A: 'static> Values<A> {
         }
     }
 
+    /// Whether a value that [`encode`](Self::encode) has written is in the human-readable form.
+    pub(super) fn is_human_readable(&self, encoded: &[u8]) -> bool {
+        self.schema.encoding == Encoding::MessagePack && message_pack::is_human_readable(encoded)
+    }
+
     /// Reads values of `stored`, which is this version or one that it migrates.
     pub(super) fn decoder(&self, stored: Schema) -> impl Fn(&[u8]) -> Result<A, BoxError> {
         let decode = self.migrations.get(&stored.version).unwrap_or(&self.decode);
@@ -67,10 +73,13 @@ fn bincode_config() -> impl Config {
     standard().with_limit::<{ 16 * MAX_VALUE_BYTES }>()
 }
 
-fn encode<A: Serialize>(value: &A, encoding: Encoding, out: &mut Vec<u8>) -> Result<(), BoxError> {
+fn encode<A: Serialize + DeserializeOwned>(
+    value: &A,
+    encoding: Encoding,
+    out: &mut Vec<u8>,
+) -> Result<(), BoxError> {
     match encoding {
-        // With the fields' names, so that a release can add and remove some.
-        Encoding::MessagePack => rmp_serde::encode::write_named(out, value)?,
+        Encoding::MessagePack => message_pack::encode(value, out)?,
         Encoding::Bincode => {
             bincode::serde::encode_into_std_write(value, out, bincode_config())?;
         }
@@ -80,7 +89,7 @@ fn encode<A: Serialize>(value: &A, encoding: Encoding, out: &mut Vec<u8>) -> Res
 
 fn decode<A: DeserializeOwned>(bytes: &[u8], encoding: Encoding) -> Result<A, BoxError> {
     match encoding {
-        Encoding::MessagePack => Ok(rmp_serde::from_slice(bytes)?),
+        Encoding::MessagePack => message_pack::decode(bytes),
         // Bincode allocates what a length claims, up to its limit.
         Encoding::Bincode if bytes.len() <= SMALL_VALUE_BYTES => {
             decode_all_as_bincode(bytes, standard().with_limit::<{ 16 * SMALL_VALUE_BYTES }>())

@@ -18,6 +18,7 @@ mod random_windows;
 mod retries;
 mod stages;
 mod state;
+mod state_forms;
 mod state_versions;
 mod steering;
 mod stopping;

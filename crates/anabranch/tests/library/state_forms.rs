@@ -1,0 +1,216 @@
+//! State that holds types with two serde forms, a compact and a human-readable one, as `IpAddr` has.
+//! Tagged and untagged enums and flattened fields can read only the second.
+
+use std::collections::HashMap;
+use std::fmt::{self, Debug};
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anabranch::{Client, ErrorKind, Result, Stream, Window};
+use anabranch_testkit::*;
+use serde::de::{self, DeserializeOwned, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::{SECOND, at, events_of, keyed};
+
+const V4: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const ADDRESS: IpAddr = IpAddr::V4(V4);
+
+trait State: Serialize + DeserializeOwned + Clone + PartialEq + Debug + Send + Sync + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + PartialEq + Debug + Send + Sync + 'static> State
+    for T
+{
+}
+
+/// Bytes or hexadecimal text, like a UUID. Its compact form takes text for bytes too, so reading it
+/// in the wrong form gives a wrong value and no error.
+#[derive(Clone, Debug, PartialEq)]
+struct Id(Vec<u8>);
+
+impl Serialize for Id {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return serializer.serialize_bytes(&self.0);
+        }
+        self.0.iter().map(|byte| format!("{byte:02x}")).collect::<String>().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Id {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if !deserializer.is_human_readable() {
+            return deserializer.deserialize_bytes(BytesOrText);
+        }
+        let text = String::deserialize(deserializer)?;
+        let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+        let bytes: Option<_> = (0..text.len()).step_by(2).map(byte).collect();
+        bytes.map(Self).ok_or_else(|| de::Error::custom("it is not hexadecimal"))
+    }
+}
+
+struct BytesOrText;
+
+impl Visitor<'_> for BytesOrText {
+    type Value = Id;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("bytes")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Id, E> {
+        Ok(Id(bytes.into()))
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Id, E> {
+        Ok(Id(text.into()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Peer {
+    address: IpAddr,
+    socket: SocketAddr,
+    id: Id,
+}
+
+/// The id's bytes are hexadecimal digits, so they would pass for its other form.
+fn peer() -> Peer {
+    Peer { address: ADDRESS, socket: "[2001:db8::1]:443".parse().unwrap(), id: Id(b"cafe".into()) }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type")]
+enum Session {
+    Anonymous,
+    Known { address: IpAddr },
+}
+
+const KNOWN: Session = Session::Known { address: ADDRESS };
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Untagged<A, B> {
+    First(A),
+    Second(B),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Flattened<T> {
+    count: u32,
+    #[serde(flatten)]
+    rest: T,
+}
+
+/// Runs the group over one more event, which stores `value`. Returns the state that it has met.
+async fn swap<T: State>(stream: &Stream<u64>, group: &str, value: &T) -> Result<Option<T>> {
+    let (value, (sender, met)) = (value.clone(), std::sync::mpsc::channel());
+    let stage = stream.group(group).limit(1).stateful(move |state: &mut Option<T>, _| {
+        sender.send(state.replace(value.clone())).unwrap();
+        [0]
+    });
+    stage.for_each(async |_| Ok(())).run_to_end().await?;
+    Ok(met.try_recv().unwrap())
+}
+
+async fn assert_restored<T: State>(value: T) {
+    let stream = keyed(&Rig::in_memory(), "aa").await;
+    assert_eq!(swap(&stream, "g", &value).await.unwrap(), None);
+    assert_eq!(swap(&stream, "g", &value).await.unwrap(), Some(value));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_address_in_a_tagged_untagged_or_flattened_type_is_stored_and_restored() {
+    assert_restored(KNOWN).await;
+    assert_restored(Untagged::<u8, _>::Second(peer())).await;
+    assert_restored(Flattened { count: 1, rest: peer() }).await;
+    assert_restored((Id(vec![0xff, 0]), KNOWN)).await;
+    let by_address = (0..50).map(|last| (Ipv4Addr::new(192, 0, 2, last), KNOWN));
+    assert_restored(by_address.collect::<HashMap<_, _>>()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn state_whose_compact_form_decodes_to_another_value_is_restored_as_it_was() {
+    assert_restored(Flattened { count: 1, rest: Some(peer()) }).await;
+    assert_restored(Untagged::<_, [u8; 4]>::First(V4)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn state_that_comes_back_in_neither_form_is_never_stored() {
+    let stream = keyed(&Rig::in_memory(), "a").await;
+    let stored = swap(&stream, "g", &Untagged::<String, _>::Second(ADDRESS)).await;
+    assert_fails(stored, ErrorKind::Decode, &["cannot store a checkpoint", "untagged enum"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_window_with_an_address_in_a_tagged_enum_is_restored() {
+    for window in [Window::tumbling(SECOND), Window::session(SECOND)] {
+        let (stream, seen) = (keyed(&Rig::in_memory(), "aa").await, Seen::default());
+        for _ in 0..2 {
+            let timed = stream.group("g").limit(1).event_time(|n| at(10 * **n as i64));
+            let folded = timed.window(window).fold(Session::Anonymous, |state, _| *state = KNOWN);
+            let checked = folded.map(|closed| u64::from(closed.value == KNOWN));
+            checked.for_each(seen.handler()).run_to_end().await.unwrap();
+        }
+        assert_eq!(seen.values(), [1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn human_readable_state_is_migrated() {
+    let (stream, seen) = (keyed(&Rig::in_memory(), "aa").await, Seen::default());
+    swap(&stream, "g", &(KNOWN, peer())).await.unwrap();
+    let stage = stream
+        .group("g")
+        .stateful(|state: &mut Option<Peer>, _| [u64::from(*state == Some(peer()))]);
+    let migrating = stage.state_version(2).migrate_state(1, |(_, peer): (Session, Peer)| peer);
+    migrating.for_each(seen.handler()).run_to_end().await.unwrap();
+    assert_eq!(seen.values(), [1]);
+}
+
+/// The format version of the last checkpoint of `value`, and whether the value is there in its
+/// compact form.
+async fn stored_as<T: State>(value: &T) -> (u8, bool) {
+    let rig = Rig::in_memory();
+    swap(&keyed(&rig, "a").await, "g", value).await.unwrap();
+    let last = events_of(&rig.state_stream("g", 0).await.unwrap()).await.pop().unwrap();
+    (last[0], last.ends_with(&rmp_serde::to_vec_named(value).unwrap()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_state_that_needs_it_takes_format_version_2() {
+    let by_address = (0..50).map(|last| (Ipv4Addr::new(192, 0, 2, last), peer()));
+    assert_eq!(stored_as(&by_address.collect::<HashMap<_, _>>()).await, (1, true));
+    assert_eq!(stored_as(&(peer(), Session::Anonymous)).await, (1, true));
+    assert_eq!(stored_as(&KNOWN).await, (2, false));
+}
+
+fn copy_dir(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy_dir(&from, &to) } else { fs::copy(from, to).map(drop).unwrap() }
+    }
+}
+
+/// A fixture is a log in which the group `g` has stored its state after the first of two events on
+/// `s`. It is never written again. Release 0bd1a07 wrote `state-v1`.
+async fn assert_fixture_holds<T: State>(name: &str, value: T) {
+    let fixture = PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "tests/fixtures", name]);
+    let scratch = tempfile::tempdir().unwrap();
+    copy_dir(&fixture, scratch.path());
+    let client = Client::connect(format!("file:{}?min_free=0", scratch.path().display())).await;
+    let stream = client.unwrap().stream("s").json().open().await.unwrap();
+    assert_eq!(swap(&stream, "g", &value).await.unwrap(), Some(value));
+}
+
+#[tokio::test]
+async fn state_of_version_1_opens_with_the_same_values() {
+    assert_fixture_holds("state-v1", (peer(), Session::Anonymous)).await;
+}
+
+#[tokio::test]
+async fn state_of_version_2_opens_with_the_same_values() {
+    assert_fixture_holds("state-v2", (peer(), KNOWN)).await;
+}
