@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::event::{Event, Origin};
 use crate::failure::guard;
+use crate::finite_floats::FiniteFloats;
 
 /// Turns values into event bodies and back.
 ///
@@ -89,7 +90,7 @@ pub(crate) struct Json;
 
 impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     fn encode(&self, value: &T, body: &mut BodyWriter<'_>) -> Result<(), BoxError> {
-        Ok(serde_json::to_writer(body, value)?)
+        Ok(serde_json::to_writer(body, &FiniteFloats(value))?)
     }
 
     fn decode(&self, body: Body<'_>) -> Result<T, BoxError> {

@@ -71,6 +71,7 @@ mod deadline;
 mod event;
 mod failure;
 mod fetcher;
+mod finite_floats;
 mod health;
 mod member;
 mod metrics;

@@ -69,3 +69,19 @@ fn a_group_that_resumes_past_the_end_says_so() {
     let outcome = shell.run("consume s --group g --from 100 --until-end");
     assert!(outcome.ends_with(0, &["offset 100, past the end"]).numbers().is_empty());
 }
+
+#[test]
+fn floats_keep_their_digits_through_publish_mirror_and_consume() {
+    let floats: Vec<_> = (1..=500).map(|n| format!("{:?}", f64::from(n) / 7.0)).collect();
+    let bodies: Vec<_> = floats.iter().map(|float| format!("{{\"n\":{float}}}")).collect();
+    let sent: Vec<_> = floats.iter().map(|float| json!(float)).zip(bodies.clone()).collect();
+    for (format, input) in
+        [("jsonl", bodies.join("\n")), ("json", format!("[{}]", bodies.join(",")))]
+    {
+        let shell = Shell::new();
+        shell.run("stream create first --partitions 1").succeeds();
+        shell.feed(&format!("publish first --key n --format {format}"), input).succeeds();
+        shell.run("mirror first s --until-end").succeeds();
+        assert_eq!(shell.stored(), sent);
+    }
+}

@@ -8,6 +8,7 @@ mod concurrency;
 mod dead_letters;
 mod exactly_once;
 mod failures;
+mod floats;
 mod harness;
 mod members;
 mod metrics;
