@@ -44,6 +44,11 @@ pub struct Flaw {
     pub reason: &'static str,
 }
 
+impl Flaw {
+    /// The reason of a message that is whole, and only in another format.
+    pub const NOT_AMQP: &str = "it is not an AMQP 1.0 message";
+}
+
 impl Batch {
     /// `spans` must lie within `data`, and their offsets must rise.
     pub fn new(partition: u32, data: Bytes, spans: Vec<Span>) -> Self {
@@ -73,6 +78,15 @@ impl Batch {
             }
         }
         Self::with_flaws(self.partition(), self.data().clone(), spans, self.0.flaws.clone())
+    }
+
+    /// The same events, where a message that is [not AMQP](Flaw::NOT_AMQP) is an event's body.
+    #[must_use]
+    pub fn allowing_non_amqp(mut self) -> Self {
+        if !self.0.flaws.is_empty() {
+            Arc::make_mut(&mut self.0).flaws.retain(|flaw| flaw.reason != Flaw::NOT_AMQP);
+        }
+        self
     }
 
     /// The same events with other keys. `write_key` appends an event's, or says why it has none.

@@ -59,11 +59,11 @@ pub fn read_message(input: &[u8]) {
             Body::Slice(body) => body.into(),
             Body::Joined(body) => body,
         };
-        Some((key, headers, body))
+        Some((key.map(Vec::from), headers, body))
     };
     let mut sent = Vec::new();
     if let Some((key, headers, body)) = read(input) {
-        amqp::write(&mut sent, key, Headers::from_encoded(&headers), &body);
+        amqp::write(&mut sent, key.as_deref(), Headers::from_encoded(&headers), &body);
         assert_eq!(read(&sent), Some((key, headers, body)));
     }
 }

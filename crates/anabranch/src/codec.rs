@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anabranch_core::{BodyWriter, BoxError, Error, ErrorKind, Result};
+use anabranch_core::{BodyWriter, BoxError, Error, ErrorKind, Flaw, Result};
 use bincode::config::{Config, standard};
 use bytes::Bytes;
 use serde::Serialize;
@@ -198,7 +198,14 @@ pub(crate) const KEY_BY_PANICKED: &str = "key_by panicked on it";
 
 #[cold]
 fn unreadable(offset: u64, reason: &str) -> Error {
-    let message = format!("the message at offset {offset} cannot be read: {reason}");
+    let advice = match reason {
+        Flaw::NOT_AMQP => {
+            "; to take its bytes as the body, pass --allow-non-amqp to consume or mirror, or open the \
+             stream with allow_non_amqp()"
+        }
+        _ => "",
+    };
+    let message = format!("the message at offset {offset} cannot be read: {reason}{advice}");
     Error::new(ErrorKind::Decode, message).with_offset(offset)
 }
 

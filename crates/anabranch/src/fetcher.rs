@@ -118,7 +118,9 @@ impl Fetcher {
                 }
                 Fetched::Batch(batch) => match self.admit(&batch) {
                     0 => {}
-                    count => return Ok(Fetch::Events { batch: self.stream.keyed(batch), count }),
+                    count => {
+                        return Ok(Fetch::Events { batch: self.stream.interpret(batch), count });
+                    }
                 },
             }
         }

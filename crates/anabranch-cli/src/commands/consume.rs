@@ -43,6 +43,9 @@ pub(crate) struct Consume {
     /// Take the key of events that have none from this header, such as another client's property
     #[arg(long, value_name = "NAME")]
     key_header: Option<String>,
+    /// Take the bytes of a RabbitMQ message that is not AMQP 1.0 as its body
+    #[arg(long)]
+    allow_non_amqp: bool,
     /// What to print of each event
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -62,6 +65,7 @@ enum Format {
 impl Consume {
     pub(crate) async fn run(self, client: &Client, stop: &CancellationToken) -> Result<()> {
         let stream = client.stream(&self.stream);
+        let stream = if self.allow_non_amqp { stream.allow_non_amqp() } else { stream };
         let stream = self.key_header.iter().fold(stream, StreamBuilder::key_header).open().await?;
         self.metrics.start(client).await?;
         let printer = Printer::new(self.format);

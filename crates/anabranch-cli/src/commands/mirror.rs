@@ -15,7 +15,9 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example: anabranch mirror orders orders --to-url rabbitmq-stream://rabbit-1"
+    after_help = "Headers are text. The properties of other RabbitMQ clients' messages, such as \
+                  content-type,\nand their headers of other types are copied as text headers.\n\n\
+                  Example: anabranch mirror orders orders --to-url rabbitmq-stream://rabbit-1"
 )]
 pub(crate) struct Mirror {
     /// The stream to copy
@@ -34,6 +36,9 @@ pub(crate) struct Mirror {
     /// Stop after the events that SOURCE holds now
     #[arg(long)]
     until_end: bool,
+    /// Take the bytes of a RabbitMQ message that is not AMQP 1.0 as its body
+    #[arg(long)]
+    allow_non_amqp: bool,
     #[command(flatten)]
     metrics: ServeMetrics,
 }
@@ -41,7 +46,9 @@ pub(crate) struct Mirror {
 impl Mirror {
     pub(crate) async fn run(self, url: &str, stop: &CancellationToken) -> Result<()> {
         let client = client::connect(url).await?;
-        let source = client.stream(&self.source).open().await?;
+        let source = client.stream(&self.source);
+        let source = if self.allow_non_amqp { source.allow_non_amqp() } else { source };
+        let source = source.open().await?;
         let dest = match self.to_url.as_deref().filter(|to_url| !to_url.is_empty()) {
             None if self.source == self.dest => {
                 return Err(

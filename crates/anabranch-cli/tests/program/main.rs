@@ -8,6 +8,7 @@ mod limits;
 mod managing;
 mod monitoring;
 mod operating;
+mod other_clients;
 mod processes;
 mod prometheus;
 mod quotes;

@@ -3,9 +3,13 @@
 //! An event's key is the message annotation `x-key`, its headers are application properties, and
 //! its body is one data section.
 
+mod decimal;
 mod read;
 #[cfg(test)]
 mod tests;
+mod text;
+#[cfg(test)]
+mod type_tests;
 mod value;
 mod write;
 
@@ -39,5 +43,6 @@ mod code {
     pub(super) const SYMBOL: u8 = 0xa3;
     pub(super) const LIST: u8 = 0xc0;
     pub(super) const MAP: u8 = 0xc1;
+    pub(super) const ARRAY: u8 = 0xe0;
     pub(super) const LONG: u8 = 0x10;
 }

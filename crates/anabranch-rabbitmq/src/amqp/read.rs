@@ -1,12 +1,19 @@
 //! From any client's message to an event.
 
-use anabranch_core::encode_header;
+use std::borrow::Cow;
 
+use anabranch_core::{Flaw, encode_header};
+
+use super::text::to_text;
 use super::value::Value;
 use super::{KEY_ANNOTATION, code, section};
 use crate::wire::Malformed;
 
-const NOT_AMQP: Malformed = Malformed("it is not an AMQP 1.0 message");
+const NOT_AMQP: Malformed = Malformed(Flaw::NOT_AMQP);
+
+/// A value can take many times its size as text, and a batch is addressed in 32 bits.
+const MAX_HEADER_BYTES: usize = 64 << 20;
+const HEADERS_TOO_LARGE: Malformed = Malformed("its headers take more than 64 MiB as text");
 
 /// The fields of the properties section, in order.
 const PROPERTY_NAMES: [&str; 13] = [
@@ -40,7 +47,7 @@ const SECTION_SYMBOLS: [(&[u8], u8); 9] = [
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Message<'a> {
-    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) key: Option<Cow<'a, [u8]>>,
     pub(crate) body: Body<'a>,
 }
 
@@ -54,14 +61,22 @@ pub(crate) enum Body<'a> {
 
 impl<'a> Message<'a> {
     /// Appends annotations, properties and application properties to `headers`. A body that is
-    /// neither bytes nor text stays in its AMQP encoding.
+    /// neither bytes, text nor null stays in its AMQP encoding.
     #[inline]
-    pub(crate) fn parse(mut input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
+    pub(crate) fn parse(input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
+        // Plain bytes may begin as a message does, so it means little at which point they fail.
+        Self::read_sections(input, headers)
+            .map_err(|fault| if fault == HEADERS_TOO_LARGE { fault } else { NOT_AMQP })
+    }
+
+    #[inline]
+    fn read_sections(mut input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
         let mut message = Self { key: None, body: Body::None };
         loop {
             let (section, before) = (take_descriptor(&mut input)?, input);
             let value = Value::take(&mut input)?;
             match section {
+                section::DATA | section::SEQUENCE | section::VALUE if value.code == code::NULL => {}
                 section::DATA | section::SEQUENCE | section::VALUE => {
                     message
                         .body
@@ -106,19 +121,26 @@ fn take_descriptor(input: &mut &[u8]) -> Result<u8, Malformed> {
     named.map(|&(_, section)| section).ok_or(NOT_AMQP)
 }
 
-/// Returns the key, if this map may hold it.
+/// Returns the key, if this map may hold it. A key that is neither bytes nor text is its text, and
+/// stays a header too.
 #[inline]
 fn read_map<'a>(
     map: Value<'a>,
     may_hold_key: bool,
     headers: &mut Vec<u8>,
-) -> Result<Option<&'a [u8]>, Malformed> {
+) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
     let (mut items, mut key) = (map.items(code::MAP)?, None);
     while !items.is_empty() {
         let (name, value) = (Value::take(&mut items)?, Value::take(&mut items)?);
-        match value.as_bytes() {
-            Some(bytes) if may_hold_key && name.bytes == KEY_ANNOTATION => key = Some(bytes),
-            _ => encode_header(headers, &name.to_text(), &value.to_text()),
+        let is_key = may_hold_key && name.bytes == KEY_ANNOTATION && value.code != code::NULL;
+        if is_key && let Some(bytes) = value.as_bytes() {
+            key = Some(bytes.into());
+            continue;
+        }
+        let text = to_text(value);
+        add_header(headers, &to_text(name), &text)?;
+        if is_key {
+            key = Some(text.into_owned().into_bytes().into());
         }
     }
     Ok(key)
@@ -129,8 +151,14 @@ fn read_properties(list: Value<'_>, headers: &mut Vec<u8>) -> Result<(), Malform
     while let (Some(name), false) = (names.next(), items.is_empty()) {
         let value = Value::take(&mut items)?;
         if value.code != code::NULL {
-            encode_header(headers, name, &value.to_text());
+            add_header(headers, name, &to_text(value))?;
         }
     }
     Ok(())
+}
+
+#[inline]
+fn add_header(headers: &mut Vec<u8>, name: &str, value: &str) -> Result<(), Malformed> {
+    encode_header(headers, name, value);
+    if headers.len() > MAX_HEADER_BYTES { Err(HEADERS_TOO_LARGE) } else { Ok(()) }
 }

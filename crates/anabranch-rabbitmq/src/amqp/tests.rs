@@ -16,7 +16,7 @@ fn bytes() -> impl Strategy<Value = Vec<u8>> {
     prop_oneof![vec(any::<u8>(), 0..8), vec(b'a'..=b'z', 230..270)]
 }
 
-fn body_of(message: Message<'_>) -> Vec<u8> {
+pub(super) fn body_of(message: Message<'_>) -> Vec<u8> {
     match message.body {
         Body::None => Vec::new(),
         Body::Slice(body) => body.into(),
@@ -43,7 +43,7 @@ proptest! {
         assert!(encoded.len() <= most_bytes(key.as_ref().map_or(0, Vec::len) + headers.len() + body.len()));
 
         let ours = Message::parse(&encoded, &mut read_headers).unwrap();
-        assert_eq!((ours.key, read_headers), (key.as_deref(), headers));
+        assert_eq!((ours.key.as_deref(), read_headers), (key.as_deref(), headers));
         assert_eq!(body_of(ours), body);
 
         let Deserializable::<messaging::Message<Data>>(theirs) = serde_amqp::from_slice(&encoded).unwrap();
@@ -61,6 +61,18 @@ proptest! {
         if let Ok(message) = Message::parse(&input, &mut headers) {
             assert!(body_of(message).len() <= input.len());
         }
+    }
+
+    #[test]
+    fn any_list_map_or_array_is_json_or_hexadecimal(
+        code in prop_oneof![Just(0xc0), Just(0xc1), Just(0xe0_u8)],
+        count in 0..4_u8,
+        items in vec(prop_oneof![any::<u8>(), 0..3_u8, 0x40..0x57_u8, Just(0xc0), Just(0xe0)], 0..6),
+    ) {
+        let bytes = [&[count], &items[..]].concat();
+        let text = super::text::to_text(super::value::Value { code, bytes: &bytes });
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert!(text == hex || serde_json::from_str::<serde_json::Value>(&text).is_ok(), "{text}");
     }
 }
 

@@ -4,6 +4,7 @@
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anabranch_core::record::Parts;
@@ -15,7 +16,7 @@ use crate::wire::{Chunk, ChunkHeader, Codec, Entry, Malformed};
 /// A batch ends once this much has been added to it, so that a chunk may expand to any size.
 const ADDED_BYTES_PER_BATCH: usize = 4 << 20;
 
-/// A message's headers take up to 6 times its size, and a batch is addressed in 32 bits.
+/// A message's parts may be copied to the end of its batch, which is addressed in 32 bits.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
 pub(crate) struct Unpacker {
@@ -135,6 +136,10 @@ impl Unpacker {
         if message.len() > MAX_MESSAGE_BYTES {
             return Err(Malformed("it takes more than 256 MiB"));
         }
+        // Some clients write no section at all for a message that has nothing in it.
+        if message.is_empty() {
+            return Ok(Parts { key: None, headers: 0..0, body: 0..0 });
+        }
         let (buffer, headers) = (&mut self.chunk.buffer, &mut self.scratch);
         headers.clear();
         let Message { key, body } = Message::parse(&buffer[message], headers)?;
@@ -143,12 +148,17 @@ impl Unpacker {
             let start = part.as_ptr().addr() - base;
             narrow(&(start..start + part.len()))
         };
-        let key = key.map(place);
+        let (key, key_text) = match key {
+            None => (None, None),
+            Some(Cow::Borrowed(key)) => (Some(place(key)), None),
+            Some(Cow::Owned(text)) => (None, Some(text)),
+        };
         let body = match body {
             Body::None => 0..0,
             Body::Slice(body) => place(body),
             Body::Joined(body) => narrow(&append(buffer, &body)),
         };
+        let key = key.or_else(|| key_text.map(|text| narrow(&append(buffer, &text))));
         let headers = if headers.is_empty() { 0..0 } else { narrow(&append(buffer, headers)) };
         Ok(Parts { key, headers, body })
     }

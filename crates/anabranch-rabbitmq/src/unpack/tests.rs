@@ -97,6 +97,7 @@ fn a_bad_entry_fails_alone() {
     let gzip = FOREIGN_PAYLOADS[0].1;
     for (bad, flaw) in [
         (entry(b"{}"), "it is not an AMQP 1.0 message"),
+        (entry(b"\0\0\0\0\x07avro"), "it is not an AMQP 1.0 message"),
         (packed(7, 1, 10, &plain(b"a")), "its packed entry has an unknown compression codec"),
         (packed(1, 1, 10, gzip), "its packed entry does not decompress to the size that it states"),
         (packed(1, 1, u32::MAX, gzip), "its packed entry takes more than 64 MiB when unpacked"),
@@ -105,6 +106,25 @@ fn a_bad_entry_fails_alone() {
         let events = unpack(deliver(3, &[plain(b"a"), bad, plain(b"c")]), 0).unwrap();
         assert_eq!(events, numbered(FIRST_OFFSET, &["a", flaw, "c"]));
     }
+}
+
+#[test]
+fn an_empty_message_is_an_empty_body() {
+    let frame = deliver(3, &[entry(b""), packed(0, 1, 4, &entry(b"")), plain(b"c")]);
+    assert_eq!(unpack(frame, 0).unwrap(), numbered(FIRST_OFFSET, &["", "", "c"]));
+}
+
+#[test]
+fn only_messages_that_are_not_amqp_can_be_taken_as_bodies() {
+    let undecodable = packed(7, 1, 10, &plain(b"a"));
+    let frame = deliver(3, &[entry(b"{}"), packed(0, 1, 6, &entry(b"[]")), undecodable]);
+    let mut unpacker = Unpacker::new(ChunkHeader::parse(&frame).unwrap(), frame, 0).unwrap();
+    let batch = unpacker.next_batch(0, &BufferPool::new(0)).unwrap().unwrap().allowing_non_amqp();
+    assert_eq!(
+        [0, 1].map(|at| (batch.flaw(at), batch.body(at))),
+        [(None, &b"{}"[..]), (None, b"[]")]
+    );
+    assert_eq!(batch.flaw(2), Some("its packed entry has an unknown compression codec"));
 }
 
 #[test]

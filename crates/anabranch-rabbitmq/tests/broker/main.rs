@@ -5,6 +5,7 @@
 mod connections;
 mod foreign_streams;
 mod hand_over;
+mod non_amqp;
 mod notes;
 mod official_client;
 mod own_broker;

@@ -5,6 +5,7 @@ mod child;
 mod endpoint;
 mod node;
 pub mod official;
+mod raw;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 pub use self::child::{Child, Signal};
 pub(crate) use self::endpoint::Endpoint;
 pub use self::node::Node;
+pub use self::raw::publish_raw;
 
 /// A broker to use in place of starting one. Tests create and delete streams in it.
 const URL_VARIABLE: &str = "ANABRANCH_TEST_RABBITMQ_URL";

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
 use anabranch_core::{
-    Batch, Bounds, Commit, Error, Inspection, NewLimits, OutgoingBatch, Result, Span,
+    Batch, Bounds, Commit, Error, Flaw, Inspection, NewLimits, OutgoingBatch, Result, Span,
     StorageSettings, StreamLayout, Timestamp,
 };
 use async_trait::async_trait;
@@ -142,8 +142,12 @@ impl Reader for Wrapped<Box<dyn Reader>> {
                     offset: spacing.outer_offset(span.offset),
                     ..span.clone()
                 };
-                let spans = batch.spans().iter().map(spread).collect();
-                Fetched::Batch(Batch::new(batch.partition(), batch.data().clone(), spans))
+                let spans: Vec<_> = batch.spans().iter().map(spread).collect();
+                let flaws = spans.iter().enumerate().filter_map(|(index, span)| {
+                    batch.flaw(index).map(|reason| Flaw { offset: span.offset, reason })
+                });
+                let (data, flaws) = (batch.data().clone(), flaws.collect());
+                Fetched::Batch(Batch::with_flaws(batch.partition(), data, spans, flaws))
             }
         })
     }

@@ -25,6 +25,9 @@ const HEADERS: [&str; 5] = [
 /// With the other headers, it fits in the room that backends leave.
 const MAX_ERROR_BYTES: usize = DEAD_LETTER_ROOM_BYTES - 512;
 
+/// How the error of a dead letter begins if its event was left out.
+const TOO_LARGE: &str = "it was too large to keep";
+
 /// Which failure a dead letter records. Two with the same generation and position are copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
@@ -95,9 +98,7 @@ impl Letter<'_> {
                 batch.body(index),
                 self.error.to_string(),
             ),
-            false => {
-                (None, Vec::new(), &[][..], format!("it was too large to keep: {}", self.error))
-            }
+            false => (None, Vec::new(), &[][..], format!("{TOO_LARGE}: {}", self.error)),
         };
         error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
         let numbers = [origin.offset(), origin.span().timestamp.0, origin.attempt.into()]
@@ -148,6 +149,17 @@ impl<'a> Record<'a> {
             identity: Identity::parse(next()?)?,
         })
     }
+
+    /// Why it holds no event, if it does not. The identity has one bit for all reasons, so only the
+    /// error tells of a whole message that `allow_non_amqp` can read after all.
+    fn flaw(&self) -> Option<&'static str> {
+        self.identity.is_unreadable.then(|| {
+            match self.error.contains(Flaw::NOT_AMQP) && !self.error.starts_with(TOO_LARGE) {
+                true => Flaw::NOT_AMQP,
+                false => "it was no AMQP 1.0 message, or too large to keep",
+            }
+        })
+    }
 }
 
 /// Dead letters as the events that they were.
@@ -158,8 +170,7 @@ pub(super) fn restore(letters: &Batch) -> Batch {
         let Some(record) = Record::parse(letters.headers(index)) else {
             return (span.offset, span);
         };
-        let reason = "it was no AMQP 1.0 message, or too large to keep";
-        flaws.extend(record.identity.is_unreadable.then_some(Flaw { offset: span.offset, reason }));
+        flaws.extend(record.flaw().map(|reason| Flaw { offset: span.offset, reason }));
         span.timestamp = record.timestamp;
         span.parts.headers.end = span.parts.headers.start + record.header_bytes as u32;
         (record.offset, span)

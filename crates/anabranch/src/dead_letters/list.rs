@@ -172,7 +172,8 @@ impl LetterScan {
             };
             match fetcher.next().await.map_err(letters.locate(partition))? {
                 Fetch::Events { batch, count } => {
-                    self.current = Some((batch.clone(), restore(&batch), 0..count));
+                    let events = letters.interpret(restore(&batch));
+                    self.current = Some((batch, events, 0..count));
                 }
                 Fetch::Overtaken => {}
                 Fetch::End => (self.reading, self.partitions.start) = (None, partition + 1),

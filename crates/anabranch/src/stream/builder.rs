@@ -12,6 +12,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::shared::ForeignMessages;
 use super::{SharedClient, SharedStream, Stream};
 use crate::codec::{Bincode, Codec, Json, StreamCodec};
 
@@ -47,14 +48,13 @@ struct Wanted {
     partitions: Option<u32>,
     partitioner: Option<Partitioner>,
     storage: StorageSettings,
-    key_header: Option<String>,
+    foreign: ForeignMessages,
 }
 
 impl StreamBuilder {
     pub(crate) fn new(client: SharedClient, name: String) -> Self {
-        let storage = StorageSettings::default();
-        let wanted =
-            Wanted { client, name, partitions: None, partitioner: None, storage, key_header: None };
+        let (storage, foreign) = Default::default();
+        let wanted = Wanted { client, name, partitions: None, partitioner: None, storage, foreign };
         Self { wanted, codec: StreamCodec::raw() }
     }
 }
@@ -134,11 +134,28 @@ impl<T> StreamBuilder<T> {
     /// # }
     /// ```
     pub fn key_header(mut self, name: impl Into<String>) -> Self {
-        self.wanted.key_header = Some(name.into());
+        self.wanted.foreign.key_header = Some(name.into());
         self
     }
 
-    /// Bodies are JSON.
+    /// A RabbitMQ message that is not AMQP 1.0 is read as an event whose body is all its bytes, with
+    /// no key and no headers. Python's rstream sends such messages when it is given plain bytes.
+    /// By default they fail with [`Decode`](ErrorKind::Decode).
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(client: Client) -> Result<()> {
+    /// let readings = client.stream("readings").allow_non_amqp().json::<f64>().open().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn allow_non_amqp(mut self) -> Self {
+        self.wanted.foreign.allows_non_amqp = true;
+        self
+    }
+
+    /// Bodies are JSON. It has no number for NaN or infinity, so sending one fails with
+    /// [`Encode`](ErrorKind::Encode).
     pub fn json<U: Serialize + DeserializeOwned + 'static>(self) -> StreamBuilder<U> {
         self.codec(Json)
     }
@@ -239,7 +256,7 @@ impl Wanted {
                 return mismatch(format!("the partitioner {}, not {wanted}", layout.partitioner));
             }
         };
-        Ok(Arc::new(SharedStream::new(self.client, opened, partitioner, self.key_header)))
+        Ok(Arc::new(SharedStream::new(self.client, opened, partitioner, self.foreign)))
     }
 }
 

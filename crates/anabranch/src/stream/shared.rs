@@ -22,11 +22,18 @@ pub(crate) struct SharedClient {
     pub(crate) metrics: Metrics,
 }
 
+/// How to read the messages of other RabbitMQ clients.
+#[derive(Default)]
+pub(super) struct ForeignMessages {
+    pub(super) key_header: Option<String>,
+    pub(super) allows_non_amqp: bool,
+}
+
 pub(crate) struct SharedStream {
     pub(crate) client: SharedClient,
     pub(crate) backend: Arc<dyn OpenStream>,
     pub(crate) partitioner: Partitioner,
-    key_header: Option<String>,
+    foreign: ForeignMessages,
     storage_metrics: Once,
 }
 
@@ -35,14 +42,16 @@ impl SharedStream {
         client: SharedClient,
         backend: Arc<dyn OpenStream>,
         partitioner: Partitioner,
-        key_header: Option<String>,
+        foreign: ForeignMessages,
     ) -> Self {
-        Self { client, backend, partitioner, key_header, storage_metrics: Once::new() }
+        Self { client, backend, partitioner, foreign, storage_metrics: Once::new() }
     }
 
     pub(crate) fn companion(source: &Self, backend: Arc<dyn OpenStream>) -> Self {
         let partitioner = Partitioner::recorded(backend.layout().partitioner.clone());
-        Self::new(source.client.clone(), backend, partitioner, None)
+        // A dead letter has its key already, but may hold a message that was not AMQP.
+        let foreign = ForeignMessages { key_header: None, ..source.foreign };
+        Self::new(source.client.clone(), backend, partitioner, foreign)
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -76,9 +85,11 @@ impl SharedStream {
         Labels::of_stream(&self.client.metrics, self.name())
     }
 
-    /// Gives keyless events their keys, if the user has said where those are.
-    pub(crate) fn keyed(&self, batch: Batch) -> Batch {
-        self.key_header.as_ref().map(|name| batch.keyed_by_header(name)).unwrap_or(batch)
+    /// Applies what the user has said about other clients' messages.
+    pub(crate) fn interpret(&self, batch: Batch) -> Batch {
+        let ForeignMessages { key_header, allows_non_amqp } = &self.foreign;
+        let batch = if *allows_non_amqp { batch.allowing_non_amqp() } else { batch };
+        key_header.as_ref().map(|name| batch.keyed_by_header(name)).unwrap_or(batch)
     }
 
     /// Adds the stream and the partition to an error.

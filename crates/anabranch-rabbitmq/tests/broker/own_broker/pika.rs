@@ -64,6 +64,36 @@ async fn we_read_its_messages_with_their_properties_as_headers() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs RabbitMQ"]
+async fn a_mirror_of_its_messages_has_their_properties_and_typed_headers_as_text_headers() {
+    let rig = rig();
+    let copy = rig.sibling();
+    let (source, dest) = (rig.create(1).await, copy.create(1).await);
+    pika("publish-typed", &rig, &[]);
+    source.mirror_to(&dest).await.unwrap().run_to_end().await.unwrap();
+
+    let event = dest.reader(Start::First).await.unwrap().next().await.unwrap().unwrap();
+    assert_eq!(event.key(), Some(&b"42"[..]));
+    let headers = json!({
+        "content-type": "text/plain",
+        "x-key": "42",
+        "text": "é",
+        "cents": "-5",
+        "large": "1099511627776",
+        "vip": "true",
+        "none": "",
+        "bytes": "ff00",
+        "time": "1700000000000",
+        "x-list": r#"[1,"a"]"#,
+        "x-table": r#"{"a":[true]}"#,
+        "x-exchange": rig.name(),
+        "x-routing-key": "0",
+    });
+    let read: Value = pika("read", &copy, &["1"]).parse().unwrap();
+    assert_eq!(read, json!({"headers": headers, "body": "7"}));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
 async fn a_plain_stream_that_an_exchange_of_its_name_feeds_stays_plain() {
     let rig = rig();
     pika("bind", &rig, &[&format!("key={}", rig.name())]);

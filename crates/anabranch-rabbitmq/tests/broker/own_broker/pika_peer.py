@@ -1,5 +1,6 @@
 """Uses RabbitMQ over AMQP 0-9-1, for the tests beside this file."""
 
+import datetime
 import itertools
 import json
 import sys
@@ -21,6 +22,26 @@ def publish(channel: BlockingChannel, super_stream: str, count: int) -> None:
         channel.basic_publish(super_stream, "0", str(number).encode(), properties, mandatory=True)
 
 
+def publish_typed(channel: BlockingChannel, super_stream: str) -> None:
+    """Sends one message, with a header of each type, to the first partition."""
+    channel.confirm_delivery()
+    headers = {
+        "x-key": 42,
+        "text": "é",
+        "cents": -5,
+        "large": 2**40,
+        "vip": True,
+        "none": None,
+        "bytes": b"\xff\x00",
+        "time": datetime.datetime.fromtimestamp(1_700_000_000, datetime.UTC),
+        "dropped-by-the-broker": [1],
+        "x-list": [1, "a"],
+        "x-table": {"a": [True]},
+    }
+    properties = pika.BasicProperties(content_type="text/plain", priority=3, headers=headers)
+    channel.basic_publish(super_stream, "0", b"7", properties, mandatory=True)
+
+
 def read(channel: BlockingChannel, super_stream: str, count: int) -> None:
     """Prints the first partition's first messages, as a JSON object each."""
     channel.basic_qos(prefetch_count=count)
@@ -29,7 +50,8 @@ def read(channel: BlockingChannel, super_stream: str, count: int) -> None:
     )
     for _, properties, body in itertools.islice(messages, count):
         del properties.headers["x-stream-offset"]
-        print(json.dumps({"headers": properties.headers, "body": body.decode()}))
+        typed = {"content_type": properties.content_type} if properties.content_type else {}
+        print(json.dumps({"headers": properties.headers, "body": body.decode(), **typed}))
 
 
 def bind(channel: BlockingChannel, exchange: str, bindings: list[str]) -> None:
@@ -62,6 +84,8 @@ def main(port: str, command: str, name: str, *arguments: str) -> None:
     with pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", int(port))) as connection:
         if command == "bind":
             bind(connection.channel(), name, list(arguments))
+        elif command == "publish-typed":
+            publish_typed(connection.channel(), name)
         elif command == "route":
             route(connection.channel(), name, *arguments)
         else:
