@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::config::Config;
+use crate::credentials::CredentialSource;
 use crate::{retry, stream};
 
 /// The streams in one vhost of a RabbitMQ cluster.
@@ -22,16 +23,21 @@ impl RabbitMq {
     /// called whenever a lost connection has been replaced.
     pub fn new(
         url: &str,
-        credentials: Option<(String, String)>,
+        credentials: Option<CredentialSource>,
         on_reconnect: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
         let cluster = Cluster::new(Config::parse(url, credentials)?, Box::new(on_reconnect))?;
         Ok(Self { cluster: Arc::new(cluster) })
     }
 
-    /// Tries each host once, so that a wrong URL shows at once.
-    pub async fn check_connection(&self) -> Result<()> {
-        self.cluster.lookup().await.map(drop)
+    /// Tries each host once, so that a wrong URL shows at once. From then on, credentials that come
+    /// from a callback are renewed.
+    pub async fn connect(&self) -> Result<()> {
+        // A callback's failure is not a host's, so it is reported by itself.
+        self.cluster.config().login.secret().await?;
+        self.cluster.lookup().await?;
+        self.cluster.start_renewal();
+        Ok(())
     }
 }
 

@@ -35,6 +35,7 @@ impl Catalog {
         Self { cluster: Arc::clone(cluster) }
     }
 
+    /// Leaves out a stream that the broker will not tell this user about, since it may be deleted.
     pub(crate) async fn streams(&self) -> Result<Vec<String>> {
         let entries = self.read(|entry| {
             let first =
@@ -42,9 +43,10 @@ impl Catalog {
             Some((entry.get(STREAM)?.to_owned(), first?.to_owned()))
         });
         let (streams, firsts): (Vec<_>, Vec<_>) = entries.await?.into_iter().unzip();
-        let checking = || self.cluster.placements(&firsts);
+        let checking = || self.cluster.placements_or_refusals(&firsts);
         let placements = retry::for_up_to(self.cluster.config().patience(), checking).await?;
-        let existing = streams.into_iter().zip(placements).filter(|(_, first)| first.exists());
+        let existing =
+            streams.into_iter().zip(placements).filter(|(_, first)| first.is_known_to_exist());
         Ok(existing.map(|(stream, _)| stream).collect::<BTreeSet<_>>().into_iter().collect())
     }
 

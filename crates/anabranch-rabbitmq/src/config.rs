@@ -3,12 +3,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::{Age, Error, Result};
 use percent_encoding::percent_decode_str;
 
 use crate::address::Address;
+use crate::credentials::{CredentialCache, CredentialSource, Secret};
 use crate::wire::Codec;
 
 /// RabbitMQ's limit on the names of vhosts, streams and references.
@@ -28,8 +30,20 @@ pub(crate) struct Config {
 }
 
 pub(crate) enum Login {
-    Password { user: String, password: String },
+    Password(Arc<Secret>),
+    Callback(Arc<CredentialCache>),
     Certificate,
+}
+
+impl Login {
+    /// What a new connection logs in with, unless that is the certificate.
+    pub(crate) async fn secret(&self) -> Result<Option<Arc<Secret>>> {
+        match self {
+            Self::Password(secret) => Ok(Some(Arc::clone(secret))),
+            Self::Callback(cache) => cache.get().await.map(Some),
+            Self::Certificate => Ok(None),
+        }
+    }
 }
 
 #[derive(Default, PartialEq, Eq)]
@@ -40,7 +54,7 @@ pub(crate) struct TlsFiles {
 }
 
 impl Config {
-    pub(crate) fn parse(url: &str, credentials: Option<(String, String)>) -> Result<Self> {
+    pub(crate) fn parse(url: &str, credentials: Option<CredentialSource>) -> Result<Self> {
         let (is_tls, rest) = match url.split_once("://") {
             Some(("rabbitmq-stream", rest)) => (false, rest),
             Some(("rabbitmq-stream+tls", rest)) => (true, rest),
@@ -78,9 +92,16 @@ impl Config {
             return Err(invalid("certificates need rabbitmq-stream+tls://"));
         }
         let guest = || files.cert.is_none().then(|| ("guest".into(), "guest".into()));
-        if let Some((user, password)) = credentials.or(in_url).or_else(guest) {
-            config.login = Login::Password { user, password };
-        }
+        let in_url = in_url.or_else(guest).map(|(user, word)| CredentialSource::Fixed(user, word));
+        config.login = match credentials.or(in_url) {
+            Some(CredentialSource::Fixed(user, password)) => {
+                Login::Password(Secret::fixed(user, password))
+            }
+            Some(CredentialSource::Callback(callback)) => {
+                Login::Callback(CredentialCache::new(callback, config.time_limit))
+            }
+            None => Login::Certificate,
+        };
         config.tls = is_tls.then_some(files);
         Ok(config)
     }
@@ -184,7 +205,8 @@ mod tests {
 
     fn login(config: Config) -> Option<[String; 2]> {
         match config.login {
-            Login::Password { user, password } => Some([user, password]),
+            Login::Password(secret) => Some([secret.user.clone(), secret.password.clone()]),
+            Login::Callback(_) => panic!("no callback was given"),
             Login::Certificate => None,
         }
     }
@@ -210,7 +232,7 @@ mod tests {
 
     #[test]
     fn credentials_win_over_the_url() {
-        let given = Some(("ada".into(), "given".into()));
+        let given = Some(CredentialSource::Fixed("ada".into(), "given".into()));
         let config = Config::parse("rabbitmq-stream://bob:written@host", given).unwrap();
         assert_eq!(login(config).unwrap(), ["ada", "given"]);
     }

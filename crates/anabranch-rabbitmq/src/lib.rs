@@ -10,6 +10,7 @@ mod catalog;
 mod cluster;
 mod config;
 mod connection;
+mod credentials;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -24,6 +25,7 @@ mod unpack;
 mod wire;
 
 pub use backend::RabbitMq;
+pub use credentials::{Callback, CredentialSource, Issued};
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

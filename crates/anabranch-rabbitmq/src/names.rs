@@ -60,6 +60,11 @@ pub(crate) fn partitioner_of(stream: &str, partition: &str) -> PartitionerId {
     }
 }
 
+/// Whether `partition` has the name that [`partitions`] gives to this `index` of `stream`.
+pub(crate) fn is_numbered(stream: &str, partition: &str, index: usize) -> bool {
+    super_stream_of(partition) == Some(stream) && partition.ends_with(&format!("-{index}"))
+}
+
 /// A partition's name without its number.
 pub(crate) fn stem(partition: &str) -> Option<&str> {
     partition.rsplit_once('-').map(|(stem, _)| stem)
@@ -95,7 +100,9 @@ mod tests {
             assert_eq!(partitions("eu-orders", &partitioner, 2)[1], second);
             assert_eq!(partitioner_of("eu-orders", second), partitioner);
             assert_eq!(super_stream_of(second), Some("eu-orders"));
+            assert!(is_numbered("eu-orders", second, 1) && !is_numbered("eu-orders", second, 0));
         }
+        assert!(!is_numbered("orders", "orders-west-1", 1));
         assert_eq!(partitioner_of("orders", "west"), PartitionerId::Murmur3);
     }
 }

@@ -119,7 +119,7 @@ impl Topology {
 
     async fn look_up(&self) -> Result<Vec<Placement>> {
         let placements = self.cluster.placements(&self.partitions).await?;
-        let is_whole = placements.iter().all(Placement::exists);
+        let is_whole = placements.iter().all(Placement::is_known_to_exist);
         if !is_whole || (self.is_super_stream && self.is_replaced(&placements).await?) {
             return Err(self.declare_deleted());
         }

@@ -12,6 +12,7 @@ mod journal;
 mod proxy;
 mod rig;
 mod seen;
+mod version_proxy;
 mod wrapper;
 
 pub use confinement::{enter_memory_cap, enter_network_namespace};
@@ -21,3 +22,4 @@ pub use helpers::*;
 pub use proxy::{Link, Proxy};
 pub use rig::{Process, Rig};
 pub use seen::{Delivery, Seen};
+pub use version_proxy::{Version, VersionProxy};

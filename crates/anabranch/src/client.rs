@@ -2,16 +2,19 @@
 
 use std::fmt;
 use std::future::IntoFuture;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use anabranch_core::backend::Backend;
-use anabranch_core::{ErrorKind, Result};
+use anabranch_core::{BoxError, ErrorKind, Result};
 use anabranch_log::Log;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
+use crate::credentials::Login;
 use crate::stream::SharedClient;
 use crate::url::Location;
-use crate::{Metrics, Monitor, StreamBuilder, companion};
+use crate::{Credentials, Metrics, Monitor, StreamBuilder, companion};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
 ///
@@ -72,7 +75,8 @@ impl Client {
     }
 
     /// The names of all streams, sorted. On RabbitMQ, those are the ones that anabranch has created
-    /// or has run a group on.
+    /// or has run a group on. From 4.2.9 and 4.3.3, they are also only those that the user may read
+    /// or write.
     ///
     /// # Errors
     ///
@@ -128,14 +132,53 @@ impl fmt::Debug for Client {
 #[must_use = "await it to connect"]
 pub struct ClientBuilder {
     url: String,
-    credentials: Option<(String, String)>,
+    credentials: Option<Login>,
     reports_globally: bool,
 }
 
 impl ClientBuilder {
     /// Logs in to a broker with these, whatever the URL says. The embedded log needs none.
     pub fn credentials(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
-        self.credentials = Some((user.into(), password.into()));
+        self.credentials = Some(Login::Fixed(user.into(), password.into()));
+        self
+    }
+
+    /// Logs in to a broker with what `callback` gives, for OAuth 2 tokens and passwords that are
+    /// rotated. It replaces the URL's login and any earlier [`credentials`](Self::credentials). The
+    /// embedded log never calls it.
+    ///
+    /// The callback is called on connecting, when half of [`Credentials::expires_in`] has passed,
+    /// and after the broker has refused a connection. All of the client's connections share one
+    /// answer, and calls are at least a second apart. A new password or token is also sent on the
+    /// connections that are open, so that members keep their partitions.
+    ///
+    /// A call fails if it returns an error, panics, or outlasts the URL's `timeout`. If the first
+    /// one fails, so does connecting, with [`Unavailable`](crate::ErrorKind::Unavailable). After a
+    /// later failure the client keeps the last credentials, and calls again. The error's text is
+    /// logged, so keep secrets out of it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use anabranch::{Client, Credentials};
+    /// # struct Token { access_token: String, expires_in: u64 }
+    /// # async fn fetch_token() -> std::io::Result<Token> { Err(std::io::Error::other("")) }
+    /// # async fn example() -> anabranch::Result<()> {
+    /// let client = Client::connect("rabbitmq-stream+tls://rabbit-1/shop")
+    ///     .credentials_from(async || {
+    ///         let token = fetch_token().await?;
+    ///         let lifetime = Duration::from_secs(token.expires_in);
+    ///         Ok(Credentials::new("", token.access_token).expires_in(lifetime))
+    ///     })
+    ///     .await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn credentials_from<F>(mut self, callback: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, BoxError>> + Send + 'static,
+    {
+        let callback = Box::new(move || callback().boxed());
+        self.credentials = Some(Login::Callback(AssertUnwindSafe(callback)));
         self
     }
 
@@ -174,19 +217,20 @@ impl IntoFuture for ClientBuilder {
 #[cfg(feature = "rabbitmq")]
 async fn rabbitmq(
     url: &str,
-    credentials: Option<(String, String)>,
+    credentials: Option<Login>,
     metrics: &Metrics,
 ) -> Result<Arc<dyn Backend>> {
     let counter =
         crate::metrics::Labels::none(metrics).counter(crate::metrics::catalog::RECONNECTS);
+    let credentials = credentials.map(Into::into);
     let backend =
         anabranch_rabbitmq::RabbitMq::new(url, credentials, move || counter.increment(1))?;
-    backend.check_connection().await?;
+    backend.connect().await?;
     Ok(Arc::new(backend))
 }
 
 #[cfg(not(feature = "rabbitmq"))]
-async fn rabbitmq(_: &str, _: Option<(String, String)>, _: &Metrics) -> Result<Arc<dyn Backend>> {
+async fn rabbitmq(_: &str, _: Option<Login>, _: &Metrics) -> Result<Arc<dyn Backend>> {
     Err(anabranch_core::Error::invalid("this build lacks anabranch's feature \"rabbitmq\""))
 }
 

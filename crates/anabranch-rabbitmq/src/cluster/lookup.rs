@@ -1,18 +1,33 @@
-//! Questions that any node answers, whatever the user's permissions.
+//! Questions that any node answers. Before 4.2.9 and 4.3.3 it answers every user; later versions
+//! refuse a name on which the user has no permission.
 
 use anabranch_core::{Error, ErrorKind, Result};
 
 use super::Cluster;
+use crate::config::MAX_NAME_BYTES;
+use crate::connection::lacks_permission;
 use crate::wire::{Code, Malformed, Placement, Request};
 
-/// Keeps a request within the smallest frame size that a broker is likely to have.
-const STREAMS_PER_REQUEST: usize = 100;
+/// Keeps each answer quick, since other lookups wait behind it.
+const MOST_STREAMS_PER_REQUEST: usize = 100;
 
 impl Cluster {
-    /// In the order of `streams`.
+    /// In the order of `streams`. It fails if one of them is forbidden to the user.
     pub(crate) async fn placements(&self, streams: &[String]) -> Result<Vec<Placement>> {
+        let placements = self.placements_or_refusals(streams).await?;
+        match streams.iter().zip(&placements).find(|(_, placement)| placement.is_forbidden()) {
+            Some((stream, _)) => Err(lacks_permission(stream, Request::Metadata { streams })),
+            None => Ok(placements),
+        }
+    }
+
+    /// In the order of `streams`.
+    pub(crate) async fn placements_or_refusals(
+        &self,
+        streams: &[String],
+    ) -> Result<Vec<Placement>> {
         let (lookup, mut placements) = (self.lookup().await?, Vec::new());
-        for streams in streams.chunks(STREAMS_PER_REQUEST) {
+        for streams in streams.chunks(streams_per_request(lookup.terms.frame_max)) {
             let found = lookup.ask(Request::Metadata { streams }).await?.placements()?;
             for stream in streams {
                 let placement = found.get(stream).ok_or(Malformed("it leaves out a stream"))?;
@@ -27,8 +42,9 @@ impl Cluster {
         Ok(placements)
     }
 
+    /// It fails if the name is forbidden to the user.
     pub(crate) async fn has_stream(&self, stream: &str) -> Result<bool> {
-        Ok(self.placements(&[stream.into()]).await?.iter().all(Placement::exists))
+        Ok(self.placements(&[stream.into()]).await?.iter().all(Placement::is_known_to_exist))
     }
 
     /// `None` if there is no exchange of this name.
@@ -55,10 +71,16 @@ impl Cluster {
     /// for the stream, so asking for a stream that is not there tells.
     pub(crate) async fn disk_alarm(&self) -> Option<Error> {
         let stream = self.publishers.ordinary_name();
-        let probe = Request::DeclarePublisher { id: 0, reference: "", stream };
-        let code = self.lookup().await.ok()?.ask(probe).await.ok()?.code;
+        let request = Request::DeclarePublisher { id: 0, reference: "", stream };
+        let code = self.lookup().await.ok()?.probe(request).await.ok()?;
         let message =
             "RabbitMQ has a disk alarm, and takes no events until a node has more free space";
         (code == Code::PRECONDITION_FAILED).then(|| Error::new(ErrorKind::DiskFull, message))
     }
+}
+
+/// From 4.2.6, the broker closes a connection that sends a frame over the agreed size.
+fn streams_per_request(frame_max: usize) -> usize {
+    let room = frame_max.saturating_sub(Request::Metadata { streams: &[] }.frame_bytes());
+    (room / (size_of::<u16>() + MAX_NAME_BYTES)).clamp(1, MOST_STREAMS_PER_REQUEST)
 }

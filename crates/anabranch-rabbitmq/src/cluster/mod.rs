@@ -4,13 +4,15 @@ mod lookup;
 mod pool;
 mod publishers;
 mod reach;
+mod renewal;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_core::{BufferPool, Result};
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::pool::Pool;
 use self::publishers::Publishers;
@@ -29,6 +31,7 @@ pub(crate) struct Cluster {
     seeds_tried: tokio::sync::OnceCell<()>,
     pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     on_reconnect: Box<dyn Fn() + Send + Sync>,
+    renewal: OnceLock<AbortOnDropHandle<()>>,
     pub(crate) publishers: Publishers,
 }
 
@@ -41,6 +44,7 @@ impl Cluster {
             seeds_tried,
             pools,
             on_reconnect,
+            renewal: OnceLock::new(),
             publishers: Publishers::new(),
         })
     }

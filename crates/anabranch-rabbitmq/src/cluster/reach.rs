@@ -1,16 +1,16 @@
 //! Which address to dial. A node advertises one that may mean nothing here, or even lead to another
 //! broker: behind Docker's port mapping or a load balancer, only the URL's hosts work.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use anabranch_core::{Error, Result};
+use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::Cluster;
 use crate::address::Address;
-use crate::connection::{Connection, Role, unavailable};
+use crate::connection::{Connection, Role};
 use crate::retry::may_pass;
 
 /// A load balancer picks the node, so each of its addresses is dialled up to this often.
@@ -20,6 +20,8 @@ const DRAWS_PER_SEED: usize = 10;
 pub(super) struct AddressBook {
     /// Each node that is known, and the URL's host that last led to it.
     nodes: HashMap<Address, Option<Address>>,
+    /// The nodes that metadata has named.
+    in_metadata: HashSet<Address>,
     /// Why a node's own address failed when it was last dialled.
     failures: HashMap<Address, Error>,
     /// A node that hangs still accepts connections, so each new one starts at the next host.
@@ -28,7 +30,15 @@ pub(super) struct AddressBook {
 
 impl Cluster {
     pub(super) fn learn_of(&self, node: &Address) {
-        self.book.lock().nodes.entry(node.clone()).or_default();
+        let mut book = self.book.lock();
+        book.nodes.entry(node.clone()).or_default();
+        book.in_metadata.insert(node.clone());
+    }
+
+    /// Whether there is no telling which of the nodes in metadata `connection` leads to.
+    pub(crate) fn is_unidentified(&self, connection: &Connection) -> bool {
+        let terms = &connection.terms;
+        terms.may_differ_in_metadata && !self.book.lock().in_metadata.contains(&terms.node)
     }
 
     pub(crate) fn why_unreachable(&self, node: &Address) -> Option<Error> {
@@ -38,10 +48,17 @@ impl Cluster {
     /// Tries the URL's hosts, and then the nodes that it has heard of.
     pub(super) async fn dial_any(&self, role: Role) -> Result<Arc<Connection>> {
         let (seeds, mut failures) = (&self.config().seeds, Vec::new());
-        let first = self.book.lock().next_seed;
+        let (first, mut kind) = (self.book.lock().next_seed, ErrorKind::Unavailable);
         for index in (first..first + seeds.len()).map(|index| index % seeds.len()) {
             match self.dial_seed(&seeds[index], role).await {
                 Err(error) if may_pass(&error) => failures.push(error.to_string()),
+                // One node may have the vhost down, or be at its limit on connections.
+                Err(error)
+                    if error.kind() == ErrorKind::AccessDenied && self.dialer.has_logged_in() =>
+                {
+                    failures.push(error.to_string());
+                    kind = ErrorKind::AccessDenied;
+                }
                 outcome => {
                     self.book.lock().next_seed = index + 1;
                     return outcome;
@@ -54,7 +71,7 @@ impl Cluster {
                 return Ok(connection);
             }
         }
-        Err(unavailable(failures.join("; and ")))
+        Err(Error::new(kind, failures.join("; and ")))
     }
 
     /// Gives a connection to another node if there is no way to `node`. Its own address is dialled

@@ -1,11 +1,14 @@
 //! One connection to one node. A single task owns its socket, and never waits for a consumer.
 
 mod dial;
+mod handshake;
+mod login;
 mod pump;
 mod slot;
 mod socket;
 mod switchboard;
 mod tls;
+mod version;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -16,12 +19,15 @@ use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 pub(crate) use self::dial::Dialer;
+use self::login::RenewedLogin;
 pub(crate) use self::slot::{Notice, Slot, StepDown};
 use self::socket::Socket;
 pub(crate) use self::socket::share_frame;
 use self::switchboard::Switchboard;
+use self::version::Version;
 use crate::address::Address;
-use crate::wire::{Answer, Code, Command, Request};
+use crate::credentials::SecretUpdates;
+use crate::wire::{Answer, Code, Command, Placement, Request};
 
 /// The broker serves a connection's frames one at a time, so work that can hold others up gets
 /// connections of its own.
@@ -50,8 +56,11 @@ pub(crate) struct Terms {
     pub(crate) role: Role,
     /// What was dialled.
     pub(crate) address: Address,
-    /// What the node calls itself, here and in metadata.
+    /// What the node calls itself.
     pub(crate) node: Address,
+    /// Whether metadata may have another host name for the node than `node` has.
+    pub(crate) may_differ_in_metadata: bool,
+    version: Option<Version>,
     pub(crate) frame_max: usize,
     heartbeat: Option<Duration>,
     pub(crate) time_limit: Duration,
@@ -61,11 +70,18 @@ pub(crate) struct Terms {
 pub(crate) struct Connection {
     pub(crate) terms: Terms,
     board: Arc<Switchboard>,
+    /// Only with credentials from a callback.
+    login: Option<RenewedLogin>,
     _in_use: DropGuard,
 }
 
 impl Connection {
-    fn start(socket: Box<dyn Socket>, terms: Terms, buffers: BufferPool) -> Arc<Self> {
+    fn start(
+        socket: Box<dyn Socket>,
+        terms: Terms,
+        buffers: BufferPool,
+        updates: Option<SecretUpdates>,
+    ) -> Arc<Self> {
         let (board, outbox) = Switchboard::new(terms.address.clone());
         let (unused, heartbeat) = (CancellationToken::new(), terms.heartbeat);
         tokio::spawn(pump::run(
@@ -76,7 +92,8 @@ impl Connection {
             buffers,
             unused.clone(),
         ));
-        Arc::new(Self { terms, board, _in_use: unused.drop_guard() })
+        let login = updates.map(|updates| RenewedLogin::start(&board, updates));
+        Arc::new(Self { terms, board, login, _in_use: unused.drop_guard() })
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -106,7 +123,25 @@ impl Connection {
         limit: Duration,
         request: Request<'_>,
     ) -> impl Future<Output = Result<Answer>> + use<'_> {
-        self.wait(limit, self.board.ask(request, None))
+        let login = self.login.as_ref().map(RenewedLogin::snapshot);
+        let is_metadata = matches!(request, Request::Metadata { .. });
+        let answer = self.board.ask(request, None);
+        async move {
+            let answer = self.wait(limit, answer).await?;
+            if let Some(login) = login.filter(|login| login.may_have_expired())
+                && (answer.code == Code::ACCESS_REFUSED
+                    || is_metadata && answer.placements()?.values().any(Placement::is_forbidden))
+            {
+                login.rule_out_expiry(&self.board).await?;
+            }
+            Ok(answer)
+        }
+    }
+
+    /// For a request that is expected to be refused. Unlike [`ask`](Self::ask), this does not wait
+    /// to see whether an expired token was the cause.
+    pub(crate) async fn probe(&self, request: Request<'_>) -> Result<Code> {
+        Ok(self.wait(self.terms.time_limit, self.board.ask(request, None)).await?.code)
     }
 
     async fn wait(&self, limit: Duration, mut answer: oneshot::Receiver<Answer>) -> Result<Answer> {
@@ -134,22 +169,30 @@ impl Connection {
         let refusal = |kind| Error::new(kind, format!("node {node} says of {stream:?}: {code}"));
         match code {
             Code::OK => Ok(()),
-            Code::ACCESS_REFUSED => {
-                let permission = match request {
-                    Request::DeclarePublisher { .. } => "write",
-                    Request::Create { .. } | Request::Delete { .. } => "configure",
-                    Request::CreateSuperStream { .. } | Request::DeleteSuperStream { .. } => {
-                        "configure, write or read"
-                    }
-                    _ => "read",
-                };
-                let message = format!("the user lacks the {permission} permission on {stream:?}");
-                Err(Error::new(ErrorKind::AccessDenied, message))
-            }
+            Code::ACCESS_REFUSED => Err(lacks_permission(stream, request)),
             Code::PRECONDITION_FAILED => Err(refusal(ErrorKind::InvalidInput)),
             _ => Err(refusal(ErrorKind::Unavailable)),
         }
     }
+}
+
+/// Says what the broker checks before it serves `request` on `stream`.
+pub(crate) fn lacks_permission(stream: &str, request: Request<'_>) -> Error {
+    let (permission, others) = match request {
+        Request::DeclarePublisher { .. } => ("the write", ""),
+        Request::Create { .. } | Request::Delete { .. } => ("the configure", ""),
+        Request::CreateSuperStream { .. } | Request::DeleteSuperStream { .. } => {
+            ("the configure, write or read", "")
+        }
+        Request::Metadata { .. } => ("both the write and the read", ""),
+        Request::Partitions { .. } => {
+            ("both the write and the read", " or on one of its partitions")
+        }
+        Request::Route { .. } => ("the write", " or on a queue that the key is bound to"),
+        _ => ("the read", ""),
+    };
+    let message = format!("the user lacks {permission} permission on {stream:?}{others}");
+    Error::new(ErrorKind::AccessDenied, message)
 }
 
 /// A failure that may pass, so that trying again makes sense.

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::slot::{Listener, Notice, StepDown};
 use super::unavailable;
 use crate::address::Address;
-use crate::wire::{Answer, Command, Inbound, Request};
+use crate::wire::{Answer, Code, Command, Inbound, Request};
 
 /// Of 256 ids. They are given out in turn, so that a late frame for an old holder finds no new one.
 const MAX_SLOTS: usize = 200;
@@ -142,11 +142,13 @@ impl Switchboard {
                 self.notify(subscription, Notice::StepDown(step_down));
             }
             Inbound::PublishError { publisher, code } => {
-                self.end_slots(&format!("refused events: {code}"), |id, _| id == publisher);
+                self.end_slots(&self.refusal_of_events(code), |id, _| id == publisher);
             }
             Inbound::MetadataUpdate { stream } => {
                 let what = format!("says that {stream:?} has lost its leader or was deleted");
-                self.end_slots(&what, |_, listener| listener.stream == stream);
+                self.end_slots(&self.passing_failure(&what), |_, listener| {
+                    listener.stream == stream
+                });
             }
             Inbound::Close { code, reason } => {
                 self.close(&format!("the broker closed it: {code}, {reason:?}"));
@@ -164,10 +166,28 @@ impl Switchboard {
         }
     }
 
-    fn end_slots(&self, what: &str, is_ended: impl Fn(u8, &Listener) -> bool) {
+    /// A packed entry that is refused must not be sent again. The broker may have stored a later
+    /// one, so a node with a higher limit would drop this one as a duplicate, and confirm it.
+    fn refusal_of_events(&self, code: Code) -> Error {
+        if code != Code::PRECONDITION_FAILED {
+            return self.passing_failure(&format!("refused events: {code}"));
+        }
+        Error::invalid(format!(
+            "the broker at {} refused packed events; raise its \
+             stream.max_uncompressed_sub_entry_batch_size to 1048576 or more, or take packed and \
+             compression out of the URL",
+            self.address
+        ))
+    }
+
+    fn passing_failure(&self, what: &str) -> Error {
+        unavailable(format!("the broker at {} {what}", self.address))
+    }
+
+    fn end_slots(&self, cause: &Error, is_ended: impl Fn(u8, &Listener) -> bool) {
         for (&id, slot) in &mut self.state.lock().slots {
             if let Some(listener) = slot.take_if(|listener| is_ended(id, listener)) {
-                listener.end(unavailable(format!("the broker at {} {what}", self.address)));
+                listener.end(cause.clone());
             }
         }
     }

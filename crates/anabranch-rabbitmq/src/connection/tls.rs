@@ -8,9 +8,15 @@ use anabranch_core::{BoxError, Error, ErrorKind, Result};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, RootCertStore};
 
 use crate::config::TlsFiles;
+
+const AUTHORITY_AS_SERVER: &str = "CaUsedAsEndEntity";
+const OLD_VERSION: &str = "UnsupportedCertVersion";
+
+const REISSUE_AS_VERSION_3: &str = "is older than X.509 version 3; have it issued again with an \
+                                    extension, such as a subject alternative name";
 
 pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector> {
     #[allow(deprecated, reason = "the other provider adds minutes of C to each user's build")]
@@ -23,9 +29,10 @@ pub(super) fn connector(files: &TlsFiles) -> Result<TlsConnector> {
         None => builder.with_no_client_auth(),
         Some((cert, key)) => {
             let chain = certificates(cert).map_err(unusable("cert_file", cert))?;
-            let with_key =
-                || Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(key)?)?);
-            with_key().map_err(unusable("key_file", key))?
+            let private = PrivateKeyDer::from_pem_file(key);
+            let private = private.map_err(|cause| unusable("key_file", key)(cause.into()))?;
+            let config = builder.with_client_auth_cert(chain, private);
+            config.map_err(|cause| unusable_pair(cert, key, cause))?
         }
     };
     Ok(Arc::new(config).into())
@@ -55,17 +62,56 @@ fn unusable(option: &str, path: &Path) -> impl Fn(BoxError) -> Error {
     move |cause| Error::invalid(format!("cannot use {option} {path:?}")).caused_by(cause)
 }
 
-/// The failures of TLS itself, which trying again does not mend.
+/// rustls checks a client's certificate and its key in one step, so the cause tells which is at fault.
+fn unusable_pair(cert: &Path, key: &Path, cause: rustls::Error) -> Error {
+    match &cause {
+        rustls::Error::InvalidCertificate(fault) if is_named(fault, OLD_VERSION) => {
+            unusable("cert_file", cert)(format!("it {REISSUE_AS_VERSION_3}").into())
+        }
+        rustls::Error::InvalidCertificate(_) => unusable("cert_file", cert)(cause.into()),
+        rustls::Error::InconsistentKeys(_) => {
+            Error::invalid(format!("key_file {key:?} is not the key of cert_file {cert:?}"))
+        }
+        _ => unusable("key_file", key)(cause.into()),
+    }
+}
+
+/// rustls has no variant for some faults, and passes on only the name that its verifier gives them.
+fn is_named(fault: &CertificateError, name: &str) -> bool {
+    matches!(fault, CertificateError::Other(other) if other.to_string().contains(name))
+}
+
+/// `ca_file` is named only where changing it can help.
+fn why_untrusted(fault: &CertificateError) -> String {
+    use CertificateError::*;
+    match fault {
+        _ if is_named(fault, AUTHORITY_AS_SERVER) => "it is marked as an authority's (CA:TRUE); \
+             give the broker one with CA:FALSE, which may be self-signed"
+            .into(),
+        _ if is_named(fault, OLD_VERSION) => format!("it {REISSUE_AS_VERSION_3}"),
+        NotValidForName | NotValidForNameContext { .. } => {
+            "connect by a host that is among its subject alternative names".into()
+        }
+        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+            "renew it, or check this machine's clock".into()
+        }
+        UnknownIssuer | BadSignature => "see ca_file".into(),
+        _ => "give the broker another".into(),
+    }
+}
+
+/// The failures of TLS itself, as opposed to those of the link.
 pub(super) fn refusal(failure: &io::Error) -> Option<Error> {
     let cause = failure.get_ref()?.downcast_ref::<rustls::Error>()?;
     let (kind, message) = match cause {
-        rustls::Error::InvalidCertificate(_) => {
-            (ErrorKind::AccessDenied, "the broker's certificate is not trusted (see ca_file)")
-        }
+        rustls::Error::InvalidCertificate(fault) => (
+            ErrorKind::AccessDenied,
+            format!("the broker's certificate is not trusted ({})", why_untrusted(fault)),
+        ),
         rustls::Error::AlertReceived(_) => {
-            (ErrorKind::AccessDenied, "the broker refused the TLS handshake (see cert_file)")
+            (ErrorKind::AccessDenied, "the broker refused the TLS handshake (see cert_file)".into())
         }
-        _ => (ErrorKind::Unsupported, "TLS failed; is this the broker's TLS port?"),
+        _ => (ErrorKind::Unsupported, "TLS failed; is this the broker's TLS port?".into()),
     };
     Some(Error::new(kind, message).caused_by(cause.clone()))
 }

@@ -82,7 +82,7 @@ impl Partition {
             (&self.topology.cluster, self.topology.placement(self.index).await?);
         let leader = placement.leader.as_ref().ok_or_else(|| self.leaderless())?;
         let holders = || std::iter::once(leader).chain(&placement.replicas);
-        let (mut failure, mut detour) = (None, None);
+        let (mut failure, mut detour, mut unidentified) = (None, None, None);
         for node in holders() {
             match cluster.connect(role, node).await {
                 Ok(found)
@@ -90,11 +90,15 @@ impl Partition {
                 {
                     return Ok(found);
                 }
+                Ok(found) if cluster.is_unidentified(&found) => {
+                    unidentified = unidentified.or(Some(found));
+                }
                 Ok(elsewhere) => detour = Some(elsewhere.terms.address.clone()),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure.unwrap_or_else(|| self.out_of_reach(leader, detour)))
+        // Such a node may well have a replica, and refuses a subscription if it has none.
+        unidentified.ok_or_else(|| failure.unwrap_or_else(|| self.out_of_reach(leader, detour)))
     }
 
     pub(crate) async fn reserve(&self, role: Role) -> Result<Slot> {

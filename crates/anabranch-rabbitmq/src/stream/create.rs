@@ -100,7 +100,16 @@ impl<'a> Plan<'a> {
         let (name, partitions) = (self.name, &self.partitions[..]);
         let request = Request::CreateSuperStream { name, partitions, arguments: &arguments };
         let admin = cluster.admin().await?;
-        match admin.ask_within(time_limit(cluster, partitions.len()), request).await?.code {
+        // Brokers before 4.2.6 take a frame of any size, so it is sent even if it is too large.
+        let answer = admin.ask_within(time_limit(cluster, partitions.len()), request).await;
+        let (bytes, frame_max) = (request.frame_bytes(), admin.terms.frame_max);
+        if answer.is_err() && bytes > frame_max {
+            return Err(Error::invalid(format!(
+                "the names of its partitions make a request of {bytes} bytes, and the broker's \
+                 stream.frame_max is {frame_max}; raise that, or use fewer partitions"
+            )));
+        }
+        match answer?.code {
             // A racing creator's, or what a deletion has not reached yet, unless it stays.
             Code::ALREADY_EXISTS => Err(unavailable(format!(
                 "another queue or stream has the name of one of its partitions, such as {:?}",

@@ -19,7 +19,7 @@ use crate::wire::max_event_bytes;
 /// A super stream that is still being created is a failure that may pass.
 pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<RabbitStream>> {
     names::check_length(name)?;
-    let partitions = cluster.partitions(name).await?;
+    let partitions = partitions_of(cluster, name).await?;
     let mut layout = StreamLayout {
         name: name.into(),
         partitions: 1,
@@ -44,6 +44,26 @@ pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<Ra
     Ok(Some(RabbitStream::new(layout, topology)))
 }
 
+/// `None` if there is no exchange of this name. A plain stream needs no permission on an exchange
+/// of its name, so for one of those a refusal gives `None` too.
+async fn partitions_of(cluster: &Cluster, name: &str) -> Result<Option<Vec<String>>> {
+    match cluster.partitions(name).await {
+        Err(refusal) if refusal.kind() == ErrorKind::AccessDenied => {
+            let is_plain = unless_forbidden(cluster.has_stream(name).await)? == Some(true);
+            if is_plain { Ok(None) } else { Err(refusal) }
+        }
+        listed => listed,
+    }
+}
+
+/// `None` for a refusal, where a user with narrow permissions can do without the answer.
+fn unless_forbidden<T>(answer: Result<T>) -> Result<Option<T>> {
+    match answer {
+        Err(refusal) if refusal.kind() == ErrorKind::AccessDenied => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
 /// The broker lists the streams that are bound to any exchange, such as one that feeds a plain
 /// stream of the same name.
 pub(super) fn is_super_stream(name: &str, listed: &[String]) -> bool {
@@ -56,7 +76,8 @@ pub(super) async fn is_plain_stream(cluster: &Cluster, name: &str) -> Result<boo
         return Ok(false);
     }
     if let Some(whole) = names::super_stream_of(name).filter(|whole| !whole.is_empty())
-        && cluster.partitions(whole).await?.is_some_and(|all| all.iter().any(|one| one == name))
+        && let Some(Some(all)) = unless_forbidden(cluster.partitions(whole).await)?
+        && all.iter().any(|one| one == name)
     {
         return Err(Error::invalid(format!("it is a partition of the stream {whole:?}")));
     }
@@ -75,11 +96,9 @@ async fn inspect(
             Error::invalid(format!("it has {count} partitions, and the limit is {MAX_PARTITIONS}"))
         })?;
     layout.partitioner = names::partitioner_of(&name, &partitions[0]);
-    let birth = match read_notes(cluster, &partitions[0], &mut layout.storage).await {
-        // A user who may only publish cannot read notes.
-        Err(hidden) if hidden.kind() == ErrorKind::AccessDenied => Birth::Unknown,
-        birth => birth?,
-    };
+    // A user who may only publish cannot read notes.
+    let birth = read_notes(cluster, &partitions[0], &mut layout.storage).await;
+    let birth = unless_forbidden(birth)?.unwrap_or(Birth::Unknown);
     let born_with = match birth {
         Birth::Noted(note) => Some((note & COUNT_MASK) as usize),
         _ => None,
@@ -129,7 +148,7 @@ async fn check_complete(cluster: &Cluster, name: &str, partitions: &[String]) ->
     let next = names::stem(&partitions[0]).map(|stem| format!("{stem}-{}", partitions.len()));
     if let Some(next) =
         next.filter(|next| !partitions.contains(next) && names::check_length(next).is_ok())
-        && cluster.has_stream(&next).await?
+        && unless_forbidden(cluster.has_stream(&next).await)? == Some(true)
     {
         return Err(unavailable(format!(
             "its creation has not finished: {next:?} is not bound to it"
@@ -143,9 +162,15 @@ async fn check_complete(cluster: &Cluster, name: &str, partitions: &[String]) ->
 
 async fn is_bound_by_number(cluster: &Cluster, name: &str, partitions: &[String]) -> Result<bool> {
     for (number, partition) in partitions.iter().enumerate() {
-        let bound = cluster.route(name, &number.to_string()).await?.unwrap_or_default();
+        let key = number.to_string();
+        let Some(bound) = unless_forbidden(cluster.route(name, &key).await)? else {
+            // Newer brokers show bindings only to a user who may write. RabbitMQ's tools and
+            // clients end a partition's name with its binding key, so the names have to do.
+            let mut rest = partitions.iter().enumerate().skip(number);
+            return Ok(rest.all(|(number, partition)| names::is_numbered(name, partition, number)));
+        };
         // Other queues may be bound too, to get copies.
-        if !bound.iter().filter(|queue| partitions.contains(queue)).eq([partition]) {
+        if !bound.iter().flatten().filter(|queue| partitions.contains(queue)).eq([partition]) {
             return Ok(false);
         }
     }

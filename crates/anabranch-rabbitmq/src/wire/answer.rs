@@ -27,8 +27,14 @@ impl Placement {
         self.code == Code::OK
     }
 
-    pub(crate) fn exists(&self) -> bool {
-        self.code != Code::NO_SUCH_STREAM
+    /// From 4.2.9 and 4.3.3, the broker tells a user nothing about a name that the user may neither
+    /// read nor write, not even whether there is such a stream.
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.code == Code::ACCESS_REFUSED
+    }
+
+    pub(crate) fn is_known_to_exist(&self) -> bool {
+        self.code != Code::NO_SUCH_STREAM && !self.is_forbidden()
     }
 }
 

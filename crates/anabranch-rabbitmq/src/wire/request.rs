@@ -66,6 +66,11 @@ pub(crate) enum Command<'a> {
 }
 
 impl Request<'_> {
+    /// What the broker compares with its limit on frames, which leaves out the size in front.
+    pub(crate) fn frame_bytes(self) -> usize {
+        self.encode(0).len() - size_of::<u32>()
+    }
+
     pub(crate) fn encode(self, correlation: u32) -> Bytes {
         let frame = |key| Frame::new(key).u32(correlation);
         match self {

@@ -6,6 +6,8 @@ mod endpoint;
 mod node;
 pub mod official;
 mod raw;
+mod tokens;
+mod users;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,10 +15,13 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
+pub use self::certificates::tls_acceptor;
 pub use self::child::{Child, Signal};
 pub(crate) use self::endpoint::Endpoint;
 pub use self::node::Node;
 pub use self::raw::publish_raw;
+pub use self::tokens::TokenIssuer;
+pub(crate) use self::users::User;
 
 /// A broker to use in place of starting one. Tests create and delete streams in it.
 const URL_VARIABLE: &str = "ANABRANCH_TEST_RABBITMQ_URL";

@@ -8,32 +8,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, Signal};
-use super::{free_port, installation};
+use super::{free_port, installation, users};
 
 const BOOT_TIME_LIMIT: Duration = Duration::from_secs(180);
 const ON_LOOPBACK: &str = "-kernel inet_dist_use_interface {127,0,0,1}";
 
 /// The groups of a killed node move after 2 s, not after 60.
 const ADVANCED_SETTINGS: &str = "[{rabbit, [{stream_sac_disconnected_timeout, 2000}]}].";
-
-/// `worker` may use the streams whose names start with `test-`, but neither create them nor use the
-/// catalog. `sender` may only publish to them. `client` has a certificate.
-const DEFINITIONS: &str = r#"{
-  "vhosts": [{"name": "/"}, {"name": "other/vhost"}],
-  "users": [
-    {"name": "guest", "password": "guest", "tags": ["administrator"]},
-    {"name": "worker", "password": "p@ss/w:rd", "tags": []},
-    {"name": "sender", "password": "sender", "tags": []},
-    {"name": "client", "password_hash": "", "tags": []}
-  ],
-  "permissions": [
-    {"user": "guest", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"},
-    {"user": "guest", "vhost": "other/vhost", "configure": ".*", "write": ".*", "read": ".*"},
-    {"user": "client", "vhost": "/", "configure": ".*", "write": ".*", "read": ".*"},
-    {"user": "worker", "vhost": "/", "configure": "^$", "write": "^test-", "read": "^test-"},
-    {"user": "sender", "vhost": "/", "configure": "^$", "write": "^test-", "read": "^$"}
-  ]
-}"#;
 
 /// A node, running or not.
 pub struct Node {
@@ -84,9 +65,19 @@ impl Node {
 
     /// Runs `rabbitmqctl` on it.
     pub fn control(&self, arguments: &[&str]) {
+        run(self.control_command(arguments));
+    }
+
+    /// As [`control`](Self::control), while the tasks of a runtime with one thread go on.
+    pub async fn control_async(&self, arguments: &[&str]) {
+        let command = self.control_command(arguments);
+        tokio::task::spawn_blocking(|| run(command)).await.unwrap();
+    }
+
+    fn control_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(programs().join("rabbitmqctl"));
-        let output = self.set_environment(&mut command).args(arguments).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
+        self.set_environment(&mut command).args(arguments);
+        command
     }
 
     pub(super) fn configure(&self, cluster_size: usize, settings: &str) {
@@ -115,12 +106,17 @@ impl Node {
                 &format!("cluster_formation.classic_config.nodes.{member} = {}\n", name(member));
         }
         let lines: Vec<_> = lines.lines().map(str::trim).collect();
+        let oauth2 =
+            if settings.contains("auth_oauth2.") { ", rabbitmq_auth_backend_oauth2" } else { "" };
         let cookie = self.home.join(".erlang.cookie");
         for (path, text) in [
             (self.file("conf"), &*(lines.join("\n") + "\n")),
             (self.home.join("advanced.config"), ADVANCED_SETTINGS),
-            (self.home.join("definitions.json"), DEFINITIONS),
-            (self.home.join("plugins"), "[rabbitmq_stream, rabbitmq_auth_mechanism_ssl]."),
+            (self.home.join("definitions.json"), &users::definitions()),
+            (
+                self.home.join("plugins"),
+                &format!("[rabbitmq_stream, rabbitmq_auth_mechanism_ssl{oauth2}]."),
+            ),
             (cookie.clone(), &format!("{:032X}", fastrand::u128(..))),
         ] {
             if !path.exists() {
@@ -180,6 +176,11 @@ impl Node {
     fn file(&self, kind: &str) -> PathBuf {
         self.home.join(format!("node{}.{kind}", self.index))
     }
+}
+
+fn run(mut command: Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 }
 
 fn name(index: usize) -> String {

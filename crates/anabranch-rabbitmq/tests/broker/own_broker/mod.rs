@@ -4,8 +4,11 @@ mod alarm;
 mod cluster;
 mod exchanges;
 mod logins;
+mod logs;
+mod other_versions;
 mod permissions;
 mod pika;
+mod renewal;
 mod tls;
 
 use anabranch_testkit::Rig;
