@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
+mod backup;
 mod checker;
 mod cluster;
 mod stage;
@@ -14,9 +15,11 @@ use std::time::Duration;
 
 use anabranch::Durability;
 use anabranch_testkit::broker::Signal;
-use anabranch_testkit::{Link, enter_network_namespace, is_long_run};
+use anabranch_testkit::{Link, bounded, enter_network_namespace, is_long_run};
+use tempfile::TempDir;
 use tokio::time::sleep;
 
+use crate::backup::DATA_DIR;
 use crate::checker::Backend;
 use crate::cluster::Cluster;
 use crate::stage::Stage;
@@ -30,12 +33,17 @@ fn seeded() -> fastrand::Rng {
 
 async fn harm_processes(durability: Durability) {
     let (mut rng, scratch) = (seeded(), tempfile::tempdir().unwrap());
-    let url = format!("file:{}/data", scratch.path().display());
+    let url_of = |scratch: &TempDir| format!("file:{}/{DATA_DIR}", scratch.path().display());
+    let url = url_of(&scratch);
     let stage =
         Stage::set(scratch, &url, |stream| stream.durability(durability).segment_bytes(16 << 10))
             .await;
-    let faults = if is_long_run() { 1000 } else { 30 };
+    let (faults, faults_per_backup) = if is_long_run() { (1000, 40) } else { (30, 7) };
+    let mut backups = Vec::new();
     for fault in 1..=faults {
+        if fault % faults_per_backup == 0 {
+            backups.push(tokio::spawn(backup::take(url.clone(), stage.history.clone())));
+        }
         let blow = match rng.u8(..4) {
             // Long enough for the others to take the member's heartbeat for stale.
             _ if fault % 100 == 0 => Blow::Freeze(Duration::from_secs(6)),
@@ -46,7 +54,16 @@ async fn harm_processes(durability: Durability) {
         stage.troupe.strike(blow, &mut rng).await;
         sleep(Duration::from_millis(rng.u64(..300))).await;
     }
-    println!("{durability:?}: {faults} faults; {}", stage.finish(Backend::Embedded).await);
+    let mut copies = Vec::new();
+    for backup in backups {
+        copies.push(bounded(backup).await.unwrap());
+    }
+    let (summary, backup_count) = (stage.finish(Backend::Embedded).await, copies.len());
+    for scratch in copies {
+        let url = url_of(&scratch);
+        Stage::resume(scratch, &url).await.finish(Backend::Embedded).await;
+    }
+    println!("{durability:?}: {faults} faults, {backup_count} backups; {summary}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

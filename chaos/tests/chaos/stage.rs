@@ -19,7 +19,7 @@ pub(crate) const HISTORY_FILE: &str = "history";
 pub(crate) struct Stage {
     pub(crate) troupe: Troupe,
     url: String,
-    history: History,
+    pub(crate) history: History,
     onlooker: JoinHandle<()>,
     stop_looking: oneshot::Sender<()>,
     scratch: TempDir,
@@ -28,23 +28,43 @@ pub(crate) struct Stage {
 impl Stage {
     /// Returns once the work is under way.
     pub(crate) async fn set(
-        mut scratch: TempDir,
+        scratch: TempDir,
         url: &str,
         settings: impl Fn(StreamBuilder) -> StreamBuilder,
     ) -> Self {
-        scratch.disable_cleanup(true);
-        println!("If this fails, see {:?}.", scratch.path());
         let client = Client::connect(url).await.unwrap();
         for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2)] {
             settings(client.stream(name).partitions(partitions)).create().await.unwrap();
         }
+        Self::resume(scratch, url).await
+    }
+
+    /// As [`set`](Self::set), with the streams and the history that are there.
+    pub(crate) async fn resume(mut scratch: TempDir, url: &str) -> Self {
+        scratch.disable_cleanup(true);
+        println!("If this fails, see {:?}.", scratch.path());
+        let orders = open(&Client::connect(url).await.unwrap(), ORDERS).await;
         let history = History::open(&scratch.path().join(HISTORY_FILE));
+        let mut commits = CommitWatcher::new(orders.clone(), history.clone());
+        if orders.describe_group(HANDLING).await.is_ok() {
+            commits.look().await;
+        }
+        let count = |is_it: fn(&Fact) -> bool| history.latest().filter(is_it).count();
+        let signs_of_work = || {
+            [
+                count(|fact| matches!(fact, Fact::Committed { .. })),
+                count(|fact| matches!(fact, Fact::ConfirmedBelow(_))),
+            ]
+        };
+        let at_first = signs_of_work();
+
         let troupe = Troupe::start(url, scratch.path(), &history);
-        let (orders, (stop_looking, stop)) = (open(&client, ORDERS).await, oneshot::channel());
         eventually("the group", async || orders.describe_group(HANDLING).await.is_ok()).await;
-        let onlooker = tokio::spawn(watch_commits(orders, history.clone(), stop));
-        let is_commit = |fact| matches!(fact, Fact::Committed { .. });
-        eventually("a commit", async || history.latest().any(is_commit)).await;
+        let (stop_looking, stop) = oneshot::channel();
+        let onlooker = tokio::spawn(commits.watch(stop));
+        let is_under_way =
+            async || signs_of_work().into_iter().zip(at_first).all(|(now, then)| now > then);
+        eventually("a confirm and a commit", is_under_way).await;
         Self { troupe, url: url.into(), history, onlooker, stop_looking, scratch }
     }
 
@@ -101,21 +121,44 @@ async fn read<T: Send + 'static>(stream: &Stream<T>) -> Vec<Event<T>> {
     events
 }
 
-/// Its last look comes after `stop`.
-async fn watch_commits(orders: Stream<Order>, history: History, stop: oneshot::Receiver<()>) {
-    let (mut seen, mut is_last_look) = (vec![None; orders.partitions() as usize], false);
-    while !is_last_look {
-        tokio::time::sleep(Duration::from_millis(20)).await;
-        is_last_look = !stop.is_empty();
-        let described = orders.describe_group(HANDLING).await;
+/// Records each new commit of the group [`HANDLING`].
+struct CommitWatcher {
+    orders: Stream<Order>,
+    history: History,
+    seen: Vec<Option<u64>>,
+}
+
+impl CommitWatcher {
+    fn new(orders: Stream<Order>, history: History) -> Self {
+        let mut seen = vec![None; orders.partitions() as usize];
+        for fact in history.latest() {
+            if let Fact::Committed { partition, offset } = fact {
+                seen[partition as usize].get_or_insert(offset);
+            }
+        }
+        Self { orders, history, seen }
+    }
+
+    /// Its last look comes after `stop`.
+    async fn watch(mut self, stop: oneshot::Receiver<()>) {
+        let mut is_last_look = false;
+        while !is_last_look {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            is_last_look = !stop.is_empty();
+            self.look().await;
+        }
+    }
+
+    async fn look(&mut self) {
+        let described = self.orders.describe_group(HANDLING).await;
         let described =
-            described.inspect_err(|error| history.record(&Fact::failed("onlooker", error)));
+            described.inspect_err(|error| self.history.record(&Fact::failed("onlooker", error)));
         for described in described.unwrap_or_default() {
             assert!(described.damage().is_none(), "{described:?}");
             let (partition, commit) = (described.partition(), described.committed());
-            let last = &mut seen[partition as usize];
+            let last = &mut self.seen[partition as usize];
             if let Some(offset) = commit.filter(|_| std::mem::replace(last, commit) != commit) {
-                history.record(&Fact::Committed { partition, offset });
+                self.history.record(&Fact::Committed { partition, offset });
             }
         }
     }

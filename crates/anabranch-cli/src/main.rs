@@ -25,6 +25,8 @@ const DEFAULT_URL: &str = "file:./anabranch-data";
 struct Arguments {
     /// Where the streams are: file:PATH or rabbitmq-stream://HOST [default: file:./anabranch-data]
     ///
+    /// file:PATH?read_only=true never writes to the log.
+    ///
     /// ANABRANCH_USER and ANABRANCH_PASSWORD log in to RabbitMQ, and keep the password out of the URL.
     // The value may hold a password, so the help does not show it.
     #[arg(long, global = true, env = "ANABRANCH_URL", hide_env_values = true)]
@@ -53,6 +55,8 @@ enum Command {
     DeadLetters(commands::DeadLetters),
     /// Copy a stream to another, exactly once and in key order, on any backend
     Mirror(commands::Mirror),
+    /// Copy the whole embedded log as it is at one instant, while work goes on
+    Backup(commands::Backup),
     /// Serve metrics and a read-only page for all streams and groups
     Monitor(monitor::Monitor),
     /// Print the script that completes this program's commands in a shell
@@ -91,6 +95,7 @@ async fn run(Arguments { url, command }: Arguments) -> Result<()> {
         Command::Publish(publish) => return publish.run(&connect().await?, &stop).await,
         Command::Consume(consume) => return consume.run(&connect().await?, &stop).await,
         Command::Mirror(mirror) => return mirror.run(target, &stop).await,
+        Command::Backup(backup) => return backup.run(&connect().await?, &stop).await,
         Command::Monitor(monitor) => return monitor.run(target, &stop).await,
         Command::Completions { shell } => return print_completions(shell),
         Command::Stream(stream) => async { stream.run(&connect().await?).await }.boxed_local(),

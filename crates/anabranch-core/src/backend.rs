@@ -4,6 +4,8 @@
 //! Callers check names, partition counts and partition numbers first, and add the stream and the
 //! partition to errors. `anabranch-testkit` has the suite that every backend must pass.
 
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -38,7 +40,18 @@ pub trait Backend: Send + Sync + 'static {
 
     /// The clock that stamps events.
     fn now(&self) -> Timestamp;
+
+    /// Copies all streams, as they are at one instant, to a new embedded log in `dir`. It returns
+    /// that log, read-only.
+    async fn backup(&self, _dir: &Path, _on_progress: OnProgress) -> Result<Arc<dyn Backend>> {
+        let message = "only the embedded log can be copied at one instant; on RabbitMQ, stop the \
+                       nodes and copy their data directories, or mirror each stream";
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
 }
+
+/// Told, from any thread, how many bytes a backup has copied and how many it expects in all.
+pub type OnProgress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// A stream in a [`Backend`].
 #[async_trait]
@@ -52,6 +65,12 @@ pub trait OpenStream: Send + Sync + 'static {
     /// The offset of the first event stored at or after `time`, or the end if there is none. For
     /// a time that has passed, the answer is final: no event before it is still on its way.
     async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64>;
+
+    /// The lowest offset that an event stored at or after `time` has, or can still get. `None` if
+    /// events are stamped by another clock than [`Backend::now`], such as a broker's.
+    async fn first_offset_since(&self, _partition: u32, _time: Timestamp) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// A writer to a partition. Sequences are deduplicated under the name `producer`.
     async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>>;
@@ -90,6 +109,15 @@ pub trait OpenStream: Send + Sync + 'static {
 
     /// Changes the limits as one step, so that changes of different limits at once all hold.
     async fn set_retention(&self, limits: NewLimits) -> Result<()>;
+
+    /// Has this process remove what is past the limits from now on, where no server does. Opening a
+    /// writer does too. Nothing else may, so that looking at an old copy does not empty it.
+    fn start_retention(&self) {}
+
+    /// An offset below which all events are past the age limit, and only wait for their removal.
+    async fn first_unexpired(&self, _partition: u32) -> Result<u64> {
+        Ok(0)
+    }
 
     /// Checks all that a partition holds. By default it reads up to the first damage, since readers
     /// check all that they read.
@@ -157,38 +185,61 @@ pub enum Note {
     Generation,
     /// A random number that changes whenever there is something new for the owner to do, or 0.
     Call,
-    /// One above the offset of an event that is to be set aside, or 0.
+    /// One above the offset of the event that was last ordered to be set aside, or 0.
     Skip,
+    /// The same for any order, so that several can wait at once. See [`Note::SKIP_SLOTS`].
+    SkipSlot(u8),
     /// On the dead letters: the offset up to which they are to be redriven.
     RedriveEnd,
     /// On the dead letters: the offset up to which they have been.
     Redriven,
     /// Where the group's state is, or 0 if it has none.
     State,
+    /// One above the offset at which the partition ended when it was copied, or 0. Outputs that
+    /// the original has stored for offsets from there on are not those of this copy's events.
+    CopyEnd,
+    /// How far the group's exactly-once outputs have surely got, or 0.
+    Published,
 }
 
 impl Note {
     /// The highest value.
     pub const MAX: u64 = u64::MAX >> 1;
 
-    /// Those that are not kept on the dead letters.
-    pub const OF_A_SOURCE: [Self; 4] = [Self::Generation, Self::Call, Self::Skip, Self::State];
+    /// How many orders to skip can wait on one partition.
+    pub const SKIP_SLOTS: u8 = 16;
+
+    /// Those that hold orders to skip.
+    pub fn skips() -> impl Iterator<Item = Self> {
+        (0..Self::SKIP_SLOTS).map(Self::SkipSlot).chain([Self::Skip])
+    }
+
+    /// Those that are not kept on the dead letters. The generation is first.
+    pub fn of_a_source() -> impl Iterator<Item = Self> {
+        let others = [Self::Generation, Self::Call, Self::State, Self::CopyEnd, Self::Published];
+        others.into_iter().chain(Self::skips())
+    }
 
     /// A random value that a note can hold.
     pub fn random_value() -> u64 {
         crate::random_u64() & Self::MAX
     }
+}
 
-    /// Its name in storage.
-    pub fn name(self) -> &'static str {
-        match self {
+/// Its name in storage.
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
             Self::Generation => "generation",
             Self::Call => "call",
             Self::Skip => "skip",
+            Self::SkipSlot(number) => return write!(f, "skip-{number}"),
             Self::RedriveEnd => "redrive-end",
             Self::Redriven => "redriven",
             Self::State => "state",
-        }
+            Self::CopyEnd => "copy-end",
+            Self::Published => "published",
+        })
     }
 }
 
@@ -204,6 +255,11 @@ pub trait Writer: Send + 'static {
 
     /// The highest sequence stored under this writer's producer name, as durably as the backend can.
     async fn last_sequence(&mut self) -> Result<Option<u64>>;
+
+    /// When that sequence was stored, by [`Backend::now`], if the backend can tell.
+    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+        Ok(None)
+    }
 
     /// Whether [`sync`](Self::sync) would make anything that this writer has stored more durable.
     fn needs_sync(&self) -> bool;

@@ -111,6 +111,11 @@ impl BatchBuilder {
         self.count
     }
 
+    /// The sequence of the last event, if they have any.
+    pub fn last_sequence(&self) -> Option<u64> {
+        self.sequences.last().copied()
+    }
+
     /// Whether the events have sequences. A batch never mixes the two sorts.
     #[inline]
     pub fn is_sequenced(&self) -> bool {

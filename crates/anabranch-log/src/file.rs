@@ -12,6 +12,8 @@ use crate::fs::File;
 pub(crate) struct NamedFile {
     path: PathBuf,
     handle: Box<dyn File>,
+    /// Why it could not be opened for writing, if it could not.
+    write_refusal: Option<io::Error>,
 }
 
 /// How far a read may go for its bytes.
@@ -24,7 +26,20 @@ pub(crate) enum Source {
 
 impl NamedFile {
     pub(crate) fn new(path: PathBuf, handle: Box<dyn File>) -> Self {
-        Self { path, handle }
+        Self { path, handle, write_refusal: None }
+    }
+
+    pub(crate) fn read_only(path: PathBuf, handle: Box<dyn File>, refusal: io::Error) -> Self {
+        Self { path, handle, write_refusal: Some(refusal) }
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.write_refusal.is_some()
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        let Some(refusal) = &self.write_refusal else { return Ok(()) };
+        Err(failed_change("write", &self.path)(io::Error::new(refusal.kind(), refusal.to_string())))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -48,6 +63,7 @@ impl NamedFile {
     }
 
     pub(crate) fn write_at(&self, parts: &[&[u8]], position: u64) -> Result<()> {
+        self.check_writable()?;
         self.handle.write_at(parts, position).map_err(failed("write", &self.path))
     }
 
@@ -56,6 +72,7 @@ impl NamedFile {
     }
 
     pub(crate) fn truncate(&self, size: u64) -> Result<()> {
+        self.check_writable()?;
         self.handle.truncate(size).map_err(failed("truncate", &self.path))
     }
 
@@ -110,6 +127,19 @@ pub(crate) fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) 
         let hint = if out_of_descriptors { " (raise the limit with `ulimit -n`)" } else { "" };
         Error::new(kind, format!("cannot {verb} {path:?}{hint}")).caused_by(cause)
     }
+}
+
+/// [`failed`], for a call that changes a file or a directory.
+pub(crate) fn failed_change(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| match is_write_refusal(&cause) {
+        true => failed(verb, path)(cause).context("this has to write, and may only read here"),
+        false => failed(verb, path)(cause),
+    }
+}
+
+/// Whether the user, or the mount, does not allow writing.
+pub(crate) fn is_write_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem)
 }
 
 /// Treats damage as absence, for callers that can do without the value.

@@ -8,8 +8,8 @@ use anabranch_core::{BufferPool, Error, ErrorKind, Result, random_u64};
 
 use crate::backlog::Backlog;
 use crate::clock::Clock;
-use crate::file::{NamedFile, failed};
-use crate::fs::{FileSystem, OpenMode};
+use crate::file::{NamedFile, failed, failed_change, is_write_refusal};
+use crate::fs::{FileSystem, OpenMode, ReadOnlyFs};
 use crate::job::Job;
 
 const SPARE_READ_BUFFER_BYTES: usize = 16 << 20;
@@ -20,6 +20,8 @@ pub(crate) struct Host {
     pub(crate) clock: Clock,
     pub(crate) boot_id: u64,
     pub(crate) min_free_bytes: u64,
+    /// Whether the user has asked for that. Single files may be read-only without it.
+    pub(crate) is_read_only: bool,
     pub(crate) read_buffers: BufferPool,
     pub(crate) buffered_appends: Backlog,
 }
@@ -33,7 +35,21 @@ impl Host {
         let read_buffers = BufferPool::new(SPARE_READ_BUFFER_BYTES);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let buffered_appends = Backlog::new(cores.div_ceil(2));
-        Ok(Self { fs, clock, boot_id, min_free_bytes, read_buffers, buffered_appends })
+        let is_read_only = false;
+        Ok(Self {
+            fs,
+            clock,
+            boot_id,
+            min_free_bytes,
+            is_read_only,
+            read_buffers,
+            buffered_appends,
+        })
+    }
+
+    pub(crate) fn read_only(&self) -> Result<Self> {
+        let fs = Arc::new(ReadOnlyFs(Arc::clone(&self.fs)));
+        Ok(Self { is_read_only: true, ..Self::new(fs, self.clock, self.min_free_bytes)? })
     }
 
     pub(crate) fn run<T: Send + 'static>(
@@ -44,10 +60,16 @@ impl Host {
         Job::start(self.fs.blocks(), move || work(&host))
     }
 
+    /// A file that may not be written is opened for reading, and only a write to it fails.
     pub(crate) fn open_if_present(&self, path: &Path) -> Result<Option<NamedFile>> {
-        let handle =
-            if_present(self.fs.open(path, OpenMode::Existing)).map_err(failed("open", path))?;
-        Ok(handle.map(|handle| NamedFile::new(path.into(), handle)))
+        let opened = match self.fs.open(path, OpenMode::Existing) {
+            Err(refusal) if is_write_refusal(&refusal) => {
+                let opened = self.fs.open(path, OpenMode::Read);
+                opened.map(|handle| NamedFile::read_only(path.into(), handle, refusal))
+            }
+            opened => opened.map(|handle| NamedFile::new(path.into(), handle)),
+        };
+        if_present(opened).map_err(failed("open", path))
     }
 
     /// Opens a file that the log's other files say is there.
@@ -57,7 +79,7 @@ impl Host {
     }
 
     pub(crate) fn open_or_create(&self, path: &Path) -> Result<NamedFile> {
-        let handle = self.fs.open(path, OpenMode::Create).map_err(failed("create", path))?;
+        let handle = self.fs.open(path, OpenMode::Create).map_err(failed_change("create", path))?;
         Ok(NamedFile::new(path.into(), handle))
     }
 
@@ -70,7 +92,7 @@ impl Host {
 
     /// Makes `contents` the file's, whole and durably, or changes nothing.
     pub(crate) fn replace(&self, draft_dir: &Path, path: &Path, contents: &[u8]) -> Result<()> {
-        let draft = draft_dir.join(format!(".draft-{:016x}", random_u64()));
+        let draft = draft_dir.join(draft_name());
         let placed = self.write_new(&draft, contents).and_then(|()| self.rename(&draft, path));
         placed.inspect_err(|_| drop(self.remove_file(&draft)))?;
         self.sync_dir(path.parent().unwrap_or(draft_dir))
@@ -89,22 +111,14 @@ impl Host {
     }
 
     pub(crate) fn create_dir(&self, path: &Path) -> Result<()> {
-        self.fs.create_dir(path).map_err(failed("create", path))
+        self.fs.create_dir(path).map_err(failed_change("create", path))
     }
 
     /// Makes sure that a directory exists, durably, with all above it.
     pub(crate) fn ensure_dir(&self, path: &Path) -> Result<()> {
         let Some(parent) = path.parent() else { return Ok(()) };
         if self.exists(path)? {
-            // Its creator may have been cut off before this sync. A parent that we may not read, or
-            // whose file system takes no syncs, has nothing of ours.
-            use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
-            let is_foreign =
-                |kind| matches!(kind, PermissionDenied | ReadOnlyFilesystem | InvalidInput);
-            return match self.fs.sync_dir(parent) {
-                Err(error) if !is_foreign(error.kind()) => Err(failed("sync", parent)(error)),
-                _ => Ok(()),
-            };
+            return self.sync_dir_for_others(parent);
         }
         self.ensure_dir(parent)?;
         self.create_dir_if_absent(path)?;
@@ -115,7 +129,7 @@ impl Host {
     pub(crate) fn create_dir_if_absent(&self, path: &Path) -> Result<()> {
         match self.fs.create_dir(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            outcome => outcome.map_err(failed("create", path)),
+            outcome => outcome.map_err(failed_change("create", path)),
         }
     }
 
@@ -134,14 +148,13 @@ impl Host {
     ) -> Result<()> {
         let entries = self.list(parent)?;
         if entries.iter().any(|entry| entry == name) {
-            // Its creator may have been cut off just before this.
-            return self.sync_dir(parent);
+            return self.sync_dir_for_others(parent);
         }
         if let Some(twin) = entries.iter().find(|entry| entry.eq_ignore_ascii_case(name)) {
             let fault = "only in case, and some file systems cannot tell those apart";
             return Err(Error::invalid(format!("the name {name:?} differs from {twin:?} {fault}")));
         }
-        let draft = parent.join(format!(".draft-{:016x}", random_u64()));
+        let draft = parent.join(draft_name());
         let target = parent.join(name);
         self.create_dir(&draft)?;
         let placed = fill(&draft)
@@ -169,19 +182,29 @@ impl Host {
     }
 
     pub(crate) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        self.fs.rename(from, to).map_err(failed("move", from))
+        self.fs.rename(from, to).map_err(failed_change("move", from))
     }
 
     pub(crate) fn remove_file(&self, path: &Path) -> Result<()> {
-        if_present(self.fs.remove_file(path)).map(drop).map_err(failed("remove", path))
+        if_present(self.fs.remove_file(path)).map(drop).map_err(failed_change("remove", path))
     }
 
     pub(crate) fn remove_dir_all(&self, path: &Path) -> Result<()> {
-        if_present(self.fs.remove_dir_all(path)).map(drop).map_err(failed("remove", path))
+        if_present(self.fs.remove_dir_all(path)).map(drop).map_err(failed_change("remove", path))
     }
 
     pub(crate) fn sync_dir(&self, path: &Path) -> Result<()> {
-        self.fs.sync_dir(path).map_err(failed("sync", path))
+        self.fs.sync_dir(path).map_err(failed_change("sync", path))
+    }
+
+    /// Syncs entries whose creator may have been cut off before it did. A directory that we may not
+    /// read, or whose file system takes no syncs, has nothing that we could have relied on.
+    pub(crate) fn sync_dir_for_others(&self, path: &Path) -> Result<()> {
+        match self.fs.sync_dir(path) {
+            Err(error) if is_write_refusal(&error) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            outcome => outcome.map_err(failed("sync", path)),
+        }
     }
 
     pub(crate) fn free_bytes(&self, path: &Path) -> Result<Option<u64>> {
@@ -189,6 +212,11 @@ impl Host {
             if_present(self.fs.free_bytes(path)).map_err(failed("measure the disk of", path))?;
         Ok(free.flatten())
     }
+}
+
+/// A name for an entry that is not whole yet. Every listing leaves it out.
+pub(crate) fn draft_name() -> String {
+    format!(".draft-{:016x}", random_u64())
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {

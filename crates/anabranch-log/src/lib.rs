@@ -7,6 +7,7 @@
 compile_error!("the embedded log needs a Unix file system");
 
 mod backlog;
+mod backup;
 mod clock;
 mod file;
 mod format;
@@ -14,6 +15,7 @@ pub mod fs;
 mod group;
 mod host;
 mod job;
+mod lock_check;
 mod log;
 mod open_stream;
 mod partition;

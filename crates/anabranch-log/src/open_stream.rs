@@ -38,7 +38,12 @@ impl OpenStream for LogStream {
         self.partition(partition).await?.offset_at(time).await
     }
 
+    async fn first_offset_since(&self, partition: u32, time: Timestamp) -> Result<Option<u64>> {
+        self.partition(partition).await?.first_offset_since(time).await.map(Some)
+    }
+
     async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
+        self.start_retention();
         Ok(Box::new(LogWriter::new(self.partition(partition).await?, producer)?))
     }
 
@@ -92,6 +97,14 @@ impl OpenStream for LogStream {
 
     async fn set_retention(&self, limits: NewLimits) -> Result<()> {
         self.change_limits(limits).await
+    }
+
+    fn start_retention(&self) {
+        Self::start_retention(self);
+    }
+
+    async fn first_unexpired(&self, partition: u32) -> Result<u64> {
+        Self::first_unexpired(self, partition).await
     }
 
     async fn verify(&self, partition: u32) -> Result<Inspection> {

@@ -40,6 +40,11 @@ impl Settings {
         self.max_bytes.is_some() || self.max_age.is_some()
     }
 
+    pub(crate) fn has_lower_limit_than(&self, other: &Self) -> bool {
+        self.max_bytes.unwrap_or(u64::MAX) < other.max_bytes.unwrap_or(u64::MAX)
+            || self.max_age.unwrap_or(Duration::MAX) < other.max_age.unwrap_or(Duration::MAX)
+    }
+
     pub(crate) fn is_buffered(&self) -> bool {
         self.durability == Durability::Buffered
     }

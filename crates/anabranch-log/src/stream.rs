@@ -1,17 +1,21 @@
 //! An open stream: its partitions, opened as they are needed, and their retention.
 
-use std::sync::{Arc, Weak};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use anabranch_core::{NewLimits, Result, StreamLayout};
+use anabranch_core::{Age, Error, NewLimits, Result, StreamLayout};
 use tokio::sync::OnceCell;
 
 use crate::format::manifest::Manifest;
 use crate::partition::{LogReader, Partition};
 use crate::stream_dir::StreamDir;
 
-/// There is no daemon, so every process that has a stream open applies its limits this often.
+/// There is no daemon, so every producer, member and monitor applies a stream's limits this often.
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Events that are still there this long after they expired show that no process applies the limits.
+const OVERDUE_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(crate) struct LogStream(Arc<Shared>);
@@ -22,7 +26,14 @@ pub(crate) struct WeakStream(Weak<Shared>);
 struct Shared {
     dir: Arc<StreamDir>,
     layout: StreamLayout,
-    partitions: Vec<OnceCell<Arc<Partition>>>,
+    partitions: Vec<LazyPartition>,
+    expiry_warning: Once,
+}
+
+#[derive(Default)]
+struct LazyPartition {
+    opened: OnceCell<Arc<Partition>>,
+    first_retention: OnceCell<()>,
 }
 
 impl WeakStream {
@@ -40,10 +51,13 @@ impl LogStream {
             partitioner: manifest.partitioner,
             storage: manifest.settings.into(),
         };
-        let partitions = (0..manifest.partitions).map(|_| OnceCell::new()).collect();
-        let stream = Self(Arc::new(Shared { dir: Arc::new(dir), layout, partitions }));
-        tokio::spawn(keep_applying_retention(stream.downgrade()));
-        stream
+        let partitions = (0..manifest.partitions).map(|_| LazyPartition::default()).collect();
+        Self(Arc::new(Shared {
+            dir: Arc::new(dir),
+            layout,
+            partitions,
+            expiry_warning: Once::new(),
+        }))
     }
 
     pub(crate) fn downgrade(&self) -> WeakStream {
@@ -67,31 +81,67 @@ impl LogStream {
         Ok(LogReader::new(self.partition(partition).await?, from))
     }
 
+    /// Only a lower limit removes anything, so that an old copy can be given a higher one.
     pub(crate) async fn change_limits(&self, limits: NewLimits) -> Result<()> {
-        self.dir().run(move |dir| dir.change_limits(limits)).await?;
-        for number in 0..self.layout().partitions {
-            self.apply_retention(&self.partition(number).await?, RETENTION_INTERVAL).await;
+        let before = self.dir().run(move |dir| dir.change_limits(limits)).await?;
+        if self.dir().settings().has_lower_limit_than(&before) {
+            self.start_retention();
+            for number in 0..self.layout().partitions {
+                self.apply_retention(&self.partition(number).await?, RETENTION_INTERVAL).await;
+            }
         }
         Ok(())
     }
 
+    pub(crate) fn start_retention(&self) {
+        if !self.dir().applies_retention.swap(true, Ordering::AcqRel) {
+            tokio::spawn(keep_applying_retention(self.downgrade()));
+        }
+    }
+
+    /// A log that was opened as read-only hides nothing, since that is how an old copy is read.
+    pub(crate) async fn first_unexpired(&self, number: u32) -> Result<u64> {
+        let dir = self.dir();
+        let Some(max_age) = dir.settings().max_age.filter(|_| !dir.host.is_read_only) else {
+            return Ok(0);
+        };
+        let partition = self.partition(number).await?;
+        if partition.end_of_older_than(max_age.saturating_add(OVERDUE_AFTER)).await?.is_some() {
+            self.0.expiry_warning.call_once(|| {
+                tracing::warn!(
+                    stream = dir.name,
+                    "events past the age limit of {} are left out, and the next producer, member \
+                     or monitor removes them; to read them, raise the limit or add \
+                     ?read_only=true to the URL",
+                    Age::from(max_age)
+                );
+            });
+        }
+        Ok(partition.end_of_older_than(max_age).await?.unwrap_or(0))
+    }
+
     pub(crate) async fn partition(&self, number: u32) -> Result<Arc<Partition>> {
         self.0.layout.check_partition(number)?;
+        let LazyPartition { opened, first_retention } = &self.0.partitions[number as usize];
         let open = || async {
             let partition = self.dir().run(move |dir| Partition::open(dir, number)).await?;
-            // A short-lived process must not show events that have expired.
-            self.apply_retention(&partition, Duration::ZERO).await;
-            if self.dir().settings().is_buffered() {
+            if self.dir().settings().is_buffered() && !partition.is_read_only() {
                 // The last writer may have been killed before its sync.
                 partition.schedule_sync();
             }
-            Result::Ok(partition)
+            Ok::<_, Error>(partition)
         };
-        self.0.partitions[number as usize].get_or_try_init(open).await.cloned()
+        let partition = opened.get_or_try_init(open).await?;
+        if self.dir().applies_retention.load(Ordering::Acquire) {
+            // A short-lived process would end before the first round.
+            first_retention.get_or_init(|| self.apply_retention(partition, Duration::ZERO)).await;
+        }
+        Ok(Arc::clone(partition))
     }
 
     async fn apply_retention(&self, partition: &Arc<Partition>, patience: Duration) {
         if self.dir().settings().has_retention()
+            && !partition.is_read_only()
             && let Err(error) = partition.apply_retention(patience).await
         {
             partition.warn_of_failed_retention(&error);

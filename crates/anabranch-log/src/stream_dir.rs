@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anabranch_core::{Error, ErrorKind, NewLimits, Result};
 use parking_lot::Mutex;
@@ -21,14 +22,16 @@ pub(crate) struct StreamDir {
     home: PathBuf,
     pub(crate) id: u64,
     settings: Mutex<Settings>,
+    /// Whether this process removes what is past the limits. One that only looks does not.
+    pub(crate) applies_retention: AtomicBool,
 }
 
 pub(crate) const MANIFEST_FILE: &str = "manifest";
 const MANIFEST_LOCK_FILE: &str = "manifest-lock";
-const GROUPS_DIR: &str = "groups";
+pub(crate) const GROUPS_DIR: &str = "groups";
 
-pub(crate) fn data_path(home: &Path, manifest: &Manifest) -> PathBuf {
-    home.join(format!("{:016x}", manifest.id))
+pub(crate) fn data_path(home: &Path, id: u64) -> PathBuf {
+    home.join(format!("{id:016x}"))
 }
 
 pub(crate) fn load_manifest(host: &Host, home: &Path) -> Result<Manifest> {
@@ -39,8 +42,9 @@ pub(crate) fn load_manifest(host: &Host, home: &Path) -> Result<Manifest> {
 
 impl StreamDir {
     pub(crate) fn new(host: Arc<Host>, name: &str, home: PathBuf, manifest: &Manifest) -> Self {
-        let (path, settings) = (data_path(&home, manifest), Mutex::new(manifest.settings));
-        Self { host, name: name.into(), path, home, id: manifest.id, settings }
+        let (path, settings) = (data_path(&home, manifest.id), Mutex::new(manifest.settings));
+        let applies_retention = AtomicBool::new(false);
+        Self { host, name: name.into(), path, home, id: manifest.id, settings, applies_retention }
     }
 
     /// As they were last read.
@@ -54,17 +58,19 @@ impl StreamDir {
         Ok(settings)
     }
 
-    pub(crate) fn change_limits(&self, limits: NewLimits) -> Result<()> {
+    /// Returns the settings that it has replaced.
+    pub(crate) fn change_limits(&self, limits: NewLimits) -> Result<Settings> {
         let turn = self.host.open_or_create(&self.path.join(MANIFEST_LOCK_FILE))?;
         turn.lock()?;
         let mut manifest = self.manifest()?;
-        manifest.settings = Settings::resolve(limits.applied_to(manifest.settings.into()))?;
+        let before = manifest.settings;
+        manifest.settings = Settings::resolve(limits.applied_to(before.into()))?;
         // Drafted among the stream's data, so that it cannot land in a later stream of this name.
         self.host.replace(&self.path, &self.home.join(MANIFEST_FILE), &manifest.encode())?;
-        self.reload_settings().map(drop)
+        self.reload_settings().map(|_| before)
     }
 
-    fn manifest(&self) -> Result<Manifest> {
+    pub(crate) fn manifest(&self) -> Result<Manifest> {
         Some(load_manifest(&self.host, &self.home)?)
             .filter(|found| found.id == self.id)
             .ok_or_else(deleted)

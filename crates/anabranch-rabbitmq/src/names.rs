@@ -24,7 +24,7 @@ pub(crate) fn owner_note(group: &str) -> String {
 }
 
 pub(crate) fn group_note(group: &str, note: Note) -> String {
-    format!("anabranch~{}~{group}", note.name())
+    format!("anabranch~{note}~{group}")
 }
 
 pub(crate) fn producer_note(producer: &str) -> String {

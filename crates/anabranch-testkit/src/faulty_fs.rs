@@ -41,6 +41,8 @@ struct State {
     free_bytes: Option<u64>,
     reboots: u64,
     blocks: bool,
+    grants_every_lock: bool,
+    is_read_only: bool,
     journal: Option<Journal>,
 }
 
@@ -110,6 +112,19 @@ impl FaultyFs {
         self.state.lock().hook = None;
     }
 
+    /// Makes locks succeed and exclude nobody, as on some shared folders.
+    pub fn grant_every_lock(&self) {
+        self.state.lock().grants_every_lock = true;
+    }
+
+    /// The same files, as a user who may only read them sees them.
+    #[must_use]
+    pub fn for_reading_only(&self) -> Self {
+        let reboots = self.state.lock().reboots;
+        let state = State { reboots, is_read_only: true, ..State::default() };
+        Self { files: self.files.clone(), state: Arc::new(state.into()) }
+    }
+
     /// Sets the free space that is reported.
     pub fn set_free_bytes(&self, free_bytes: u64) {
         self.state.lock().free_bytes = Some(free_bytes);
@@ -173,6 +188,10 @@ impl FaultyFs {
     }
 
     fn admit(&self, call: FileCall, path: &Path) -> io::Result<&MemoryFs> {
+        let is_change = !matches!(call, FileCall::Open | FileCall::Read | FileCall::ReadCached);
+        if is_change && self.state.lock().is_read_only {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let hook = self.state.lock().hook.clone();
         hook.map_or(Ok(()), |hook| hook(call, path)).map(|()| &self.files)
     }
@@ -180,6 +199,9 @@ impl FaultyFs {
 
 impl FileSystem for FaultyFs {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
+        if mode != OpenMode::Read && self.state.lock().is_read_only {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         let file = self.admit(FileCall::Open, path)?.open(path, mode)?;
         let node =
             self.record(|journal| journal.node(path).unwrap_or_else(|| journal.create(path, true)));
@@ -305,7 +327,8 @@ impl File for FaultyFile {
     }
 
     fn try_lock(&self) -> io::Result<bool> {
-        self.file.try_lock()
+        let is_granted = self.fs.state.lock().grants_every_lock;
+        if is_granted { Ok(true) } else { self.file.try_lock() }
     }
 
     fn is_locked(&self) -> io::Result<bool> {

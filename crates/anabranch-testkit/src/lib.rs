@@ -13,6 +13,7 @@ mod proxy;
 mod rig;
 mod seen;
 mod version_proxy;
+mod warnings;
 mod wrapper;
 
 pub use confinement::{enter_memory_cap, enter_network_namespace};
@@ -23,3 +24,4 @@ pub use proxy::{Link, Proxy};
 pub use rig::{Process, Rig};
 pub use seen::{Delivery, Seen};
 pub use version_proxy::{Version, VersionProxy};
+pub use warnings::with_warnings;

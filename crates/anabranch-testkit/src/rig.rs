@@ -55,8 +55,12 @@ impl Rig {
 
     /// The embedded log in `/data` of a file system, on tokio's clock.
     pub fn on(fs: impl FileSystem + Clone) -> Self {
-        let clock = Clock::following_tokio(SystemTime::now());
-        let root = Path::new("/data");
+        Self::at(fs, "/data")
+    }
+
+    /// As [`on`](Self::on), in another directory.
+    pub fn at(fs: impl FileSystem + Clone, root: &'static str) -> Self {
+        let (clock, root) = (Clock::following_tokio(SystemTime::now()), Path::new(root));
         Self::new(move || Arc::new(Log::new(Arc::new(fs.clone()), root, clock, 0).unwrap()))
     }
 

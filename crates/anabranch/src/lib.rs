@@ -48,6 +48,7 @@
 //! | Keep state, or total up windows | [`Pipeline::stateful`], [`Pipeline::window`] |
 //! | Read with no group | [`Reader`] |
 //! | Watch it run | [`Handle::health`], [`Metrics`], [`Monitor`] |
+//! | Back the embedded log up | [`Client::backup`] |
 //! | Test it | [`testing`] |
 //!
 //! | Default feature | |
@@ -61,6 +62,7 @@
 
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
+mod backup;
 mod bincode_reader;
 mod client;
 mod codec;
@@ -86,6 +88,7 @@ mod retry;
 mod routing;
 mod schema;
 mod signal;
+mod skips;
 mod state;
 mod stream;
 mod stream_admin;
@@ -102,6 +105,7 @@ pub use anabranch_core::{
 };
 pub use bytes::Bytes;
 
+pub use crate::backup::{Backup, BackupBuilder, BackupProgress};
 pub use crate::client::{Client, ClientBuilder};
 pub use crate::codec::{Body, Codec, Payload};
 pub use crate::concurrency::Concurrency;

@@ -85,7 +85,11 @@ impl<T: Send + 'static> ReaderBuilder<T> {
         let stream = &self.stream.shared;
         let fetches = FuturesUnordered::new();
         for partition in stream.one_or_all(self.partition)? {
-            let position = stream.resolve(partition, self.start).await?;
+            let mut position = stream.resolve(partition, self.start).await?;
+            if !matches!(self.start, Start::Offset(_)) {
+                let unexpired = stream.backend.first_unexpired(partition).await;
+                position = position.max(unexpired.map_err(stream.locate(partition))?);
+            }
             let end = match self.stops.at_end {
                 true => Some(stream.bounds(partition).await?.end),
                 false => None,

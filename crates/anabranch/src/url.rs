@@ -21,11 +21,13 @@ pub(crate) enum Location {
 pub(crate) struct Directory {
     path: PathBuf,
     min_free_bytes: u64,
+    is_read_only: bool,
 }
 
 impl Directory {
     pub(crate) async fn open(self) -> Result<Log> {
-        Log::on_disk(&self.path, self.min_free_bytes)
+        let log = Log::on_disk(&self.path, self.min_free_bytes)?;
+        if self.is_read_only { log.read_only() } else { Ok(log) }
     }
 }
 
@@ -63,18 +65,29 @@ fn directory(rest: &str) -> Result<Location> {
     if path.as_os_str().is_empty() {
         return Err(Error::invalid("the URL file: needs a directory, as in file:./data"));
     }
-    let mut min_free_bytes = DEFAULT_MIN_FREE_BYTES;
+    let mut directory =
+        Directory { path, min_free_bytes: DEFAULT_MIN_FREE_BYTES, is_read_only: false };
     for option in query.split('&').filter(|option| !option.is_empty()) {
-        let Some(size) = option.strip_prefix("min_free=") else {
-            return Err(Error::invalid(format!(
-                "unknown option {option:?} in the URL; file: takes min_free=SIZE"
-            )));
-        };
-        let size =
-            size.parse::<ByteSize>().map_err(|error| error.context("min_free in the URL"))?;
-        min_free_bytes = size.bytes();
+        match option.split_once('=') {
+            Some(("min_free", size)) => {
+                let size = size.parse::<ByteSize>();
+                directory.min_free_bytes =
+                    size.map_err(|error| error.context("min_free in the URL"))?.bytes();
+            }
+            Some(("read_only", value)) => {
+                directory.is_read_only = value.parse().map_err(|_| {
+                    Error::invalid(format!("read_only in the URL is true or false, not {value:?}"))
+                })?;
+            }
+            _ => {
+                return Err(Error::invalid(format!(
+                    "unknown option {option:?} in the URL; file: takes min_free=SIZE and \
+                     read_only=true"
+                )));
+            }
+        }
     }
-    Ok(Location::Directory(Directory { path, min_free_bytes }))
+    Ok(Location::Directory(directory))
 }
 
 #[cfg(test)]
@@ -88,8 +101,8 @@ mod tests {
             ("file:/a b/100%20", "/a b/100%20", DEFAULT_MIN_FREE_BYTES),
             ("file:///a%20b/what%3F?min_free=1KiB", "/a b/what?", 1024),
         ] {
-            let expected = Location::Directory(Directory { path: path.into(), min_free_bytes });
-            assert_eq!(Location::parse(url).unwrap(), expected);
+            let expected = Directory { path: path.into(), min_free_bytes, is_read_only: false };
+            assert_eq!(Location::parse(url).unwrap(), Location::Directory(expected));
         }
     }
 
@@ -101,6 +114,7 @@ mod tests {
             ("file://user:secret@host/data", "names no host"),
             ("file:data?minfree=1", "unknown option \"minfree=1\""),
             ("file:data?min_free=lots", "\"lots\" is not a size"),
+            ("file:data?read_only=yes", "true or false, not \"yes\""),
             ("memory:name", "takes no path"),
             ("kafka://user:secret@host", "unknown URL scheme \"kafka\""),
         ] {

@@ -1,5 +1,6 @@
 //! One file per command, each with its arguments.
 
+mod backup;
 mod consume;
 mod dead_letters;
 mod group;
@@ -11,6 +12,7 @@ mod upkeep;
 use anabranch::Client;
 use anyhow::Result;
 
+pub(crate) use self::backup::Backup;
 pub(crate) use self::consume::Consume;
 pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::group::{Group, to_json as group_to_json};

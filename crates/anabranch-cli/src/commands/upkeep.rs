@@ -13,7 +13,7 @@ use crate::terminal::{self, counted};
 pub(super) async fn verify(client: &Client, name: &str) -> Result<()> {
     let verification = client.stream(name).open().await?.verify().await?;
     let (events, damage) = (counted(verification.events(), "event"), verification.damage());
-    print(damage, "a repair would give up")?;
+    print_damage(damage, "a repair would give up")?;
     if damage.is_empty() {
         terminal::say(format_args!("Stream {name:?} is whole, with {events}."));
         return Ok(());
@@ -33,7 +33,7 @@ pub(super) async fn verify(client: &Client, name: &str) -> Result<()> {
 pub(super) async fn repair(client: &Client, name: &str) -> Result<()> {
     let verification = client.stream(name).open().await?.repair().await?;
     let damage = verification.damage();
-    print(damage, "gave up")?;
+    print_damage(damage, "gave up")?;
     let mended = damage.iter().filter(|one| one.lost_offsets().is_some()).count();
     match mended {
         0 if damage.is_empty() => terminal::say(format_args!("Stream {name:?} is whole.")),
@@ -53,7 +53,7 @@ pub(super) async fn repair(client: &Client, name: &str) -> Result<()> {
 }
 
 /// The verdict stands even if nobody reads on.
-fn print(damage: &[Damage], giving_up: &str) -> Result<()> {
+pub(super) fn print_damage(damage: &[Damage], giving_up: &str) -> Result<()> {
     let printed = damage.iter().try_for_each(|one| {
         let loss = match one.lost_offsets() {
             None => String::new(),

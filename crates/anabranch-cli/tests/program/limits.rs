@@ -1,19 +1,8 @@
 //! The program with little memory, few descriptors and a full disk.
 
-use std::process::{Command, Stdio};
-
-use crate::shell::{Outcome, Shell};
+use crate::shell::Shell;
 
 const MEMORY_CAP: &str = "ulimit -d 524288";
-
-/// Runs `script` in bash, which is started by the words of `launcher`.
-fn bash(shell: &Shell, launcher: &[&str], script: &str) -> Outcome {
-    let script = format!("anabranch() {{ \"$0\" \"$@\"; }}; {script}");
-    let mut command = Command::new("env");
-    command.args(launcher).args(["bash", "-c", &script, env!("CARGO_BIN_EXE_anabranch")]);
-    command.current_dir(&shell.0).env_remove("ANABRANCH_URL");
-    Outcome::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
-}
 
 #[test]
 fn a_line_of_2_gb_is_refused_under_a_memory_cap_also_if_it_is_compressed() {
@@ -21,7 +10,7 @@ fn a_line_of_2_gb_is_refused_under_a_memory_cap_also_if_it_is_compressed() {
     for format in ["jsonl", "csv", "events", "lines"] {
         for input in [line.into(), format!("{line} | gzip -1")] {
             let script = format!("{MEMORY_CAP}; {input} | anabranch publish s --format {format}");
-            bash(&shell, &[], &script).ends_with(1, &["line 1", "runs past"]);
+            shell.bash(&[], &script).ends_with(1, &["line 1", "runs past"]);
         }
     }
     assert_eq!(shell.stored(), []);
@@ -32,7 +21,7 @@ fn json_that_is_nested_100_000_deep_passes_as_text() {
     let shell = Shell::with_stream(1);
     let body = format!("{{\"a\":{}{},\"k\":1}}", "[".repeat(100_000), "]".repeat(100_000));
     shell.write("deep.jsonl", &body);
-    bash(&shell, &[], &format!("{MEMORY_CAP}; anabranch publish s --key k <deep.jsonl")).succeeds();
+    shell.bash(&[], &format!("{MEMORY_CAP}; anabranch publish s --key k <deep.jsonl")).succeeds();
     assert!(shell.stored() == [("1".into(), body)]);
 }
 
@@ -41,12 +30,12 @@ fn a_stream_of_128_partitions_needs_under_1024_descriptors_and_says_when_it_has_
     let shell = Shell::with_stream(128);
     let publish = "seq 2000 | sed 's/.*/{\"n\":&}/' | anabranch publish s --key n";
     let consume = "anabranch consume s --until-end --group";
-    let enough = bash(&shell, &[], &format!("ulimit -n 1024; {publish} && {consume} g"));
+    let enough = shell.bash(&[], &format!("ulimit -n 1024; {publish} && {consume} g"));
     let mut numbers = enough.succeeds().numbers();
     numbers.sort_unstable();
     assert_eq!(numbers, Vec::from_iter(1..=2000));
     for work in [publish.into(), format!("{consume} h")] {
-        bash(&shell, &[], &format!("ulimit -n 100; {work}")).ends_with(1, &["ulimit -n"]);
+        shell.bash(&[], &format!("ulimit -n 100; {work}")).ends_with(1, &["ulimit -n"]);
     }
 }
 
@@ -65,7 +54,7 @@ fn a_disk_that_fills_up_keeps_what_was_confirmed_and_takes_the_rest_later() {
         publish && anabranch consume s --until-end
     "#;
     let shell = Shell::new();
-    let outcome = bash(&shell, &["unshare", "--map-root-user", "--mount"], script);
+    let outcome = shell.bash(&["unshare", "--map-root-user", "--mount"], script);
     let outcome = outcome.ends_with(0, &["free"]);
     assert_eq!(outcome.numbers(), Vec::from_iter(1..=100_000));
     let before = std::fs::read_to_string(shell.0.path().join("before")).unwrap();

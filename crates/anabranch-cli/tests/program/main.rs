@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
+mod access;
+mod backups;
 mod consuming;
 mod files;
 mod limits;

@@ -56,6 +56,15 @@ impl Shell {
         Outcome::of(child)
     }
 
+    /// Runs `script` in bash, which is started by the words of `launcher`.
+    pub(crate) fn bash(&self, launcher: &[&str], script: &str) -> Outcome {
+        let script = format!("anabranch() {{ \"$0\" \"$@\"; }}; {script}");
+        let mut command = Command::new("env");
+        command.args(launcher).args(["bash", "-c", &script, env!("CARGO_BIN_EXE_anabranch")]);
+        command.current_dir(&self.0).env_remove("ANABRANCH_URL");
+        Outcome::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
     /// Publishes `{"n":0}` and so on, keyed by the number.
     pub(crate) fn publish(&self, numbers: std::ops::Range<u64>) {
         let lines: String = numbers.map(|n| format!("{{\"n\":{n}}}\n")).collect();

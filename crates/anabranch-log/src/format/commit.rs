@@ -27,9 +27,17 @@ pub(crate) fn partition_position(partition: u32) -> u64 {
 
 /// A file in which no partition has a commit. That is written out, so that zeros are damage.
 pub(crate) fn empty_file(partitions: u32) -> Vec<u8> {
-    let mut slot = Record::default().encode();
-    slot.resize(SLOT_BYTES, 0);
-    slot.repeat(2 * partitions as usize)
+    encode_file(&vec![Some(Record::default()); partitions as usize])
+}
+
+/// A file with each partition's record in both its slots. `None` gives slots that are damaged.
+pub(crate) fn encode_file(records: &[Option<Record>]) -> Vec<u8> {
+    let slots = |record: &Option<Record>| {
+        let mut slot = record.map_or_else(Vec::new, |record| record.encode());
+        slot.resize(SLOT_BYTES, 0);
+        slot.repeat(2)
+    };
+    records.iter().flat_map(slots).collect()
 }
 
 impl Record {

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 #[cfg(target_os = "linux")]
 use super::cached;
 use super::notifier::Notifier;
-use super::{File, FileSystem, OnChange, OpenMode, Watch};
+use super::{File, FileSystem, OnChange, OpenMode, Watch, ownership};
 
 /// Real files. They must be on a local file system: locks and syncs are not trusted over a network.
 #[derive(Default)]
@@ -22,13 +22,20 @@ pub(crate) struct DiskFs {
 
 impl FileSystem for DiskFs {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>> {
+        if mode == OpenMode::Create {
+            ownership::prepare_file(path);
+        }
         let mut options = fs::File::options();
-        options.read(true).write(true).create(mode == OpenMode::Create).truncate(false);
+        options
+            .read(true)
+            .write(mode != OpenMode::Read)
+            .create(mode == OpenMode::Create)
+            .truncate(false);
         Ok(Box::new(DiskFile { file: options.open(path)?, may_read_cached: OnceLock::new() }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        ownership::create_dir(path)
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
@@ -58,6 +65,10 @@ impl FileSystem for DiskFs {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         fs::File::open(path)?.sync_all()
+    }
+
+    fn copy_owner_and_mode(&self, original: &Path, copy: &Path) -> io::Result<()> {
+        ownership::copy_owner_and_mode(original, copy)
     }
 
     fn free_bytes(&self, path: &Path) -> io::Result<Option<u64>> {

@@ -5,6 +5,8 @@ mod cached;
 mod disk;
 mod memory;
 mod notifier;
+mod ownership;
+mod read_only;
 
 use std::any::Any;
 use std::io;
@@ -13,6 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use disk::DiskFs;
 pub use memory::MemoryFs;
+pub(crate) use read_only::ReadOnlyFs;
 
 /// Called, from any thread, when a watched file may have changed.
 pub type OnChange = Arc<dyn Fn() + Send + Sync>;
@@ -20,9 +23,11 @@ pub type OnChange = Arc<dyn Fn() + Send + Sync>;
 /// Keeps a file watched until it is dropped.
 pub type Watch = Box<dyn Any + Send + Sync>;
 
-/// Whether [`FileSystem::open`] may create the file.
+/// What [`FileSystem::open`] may do to the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OpenMode {
+    /// The file must exist, and is only read and locked.
+    Read,
     /// The file must exist.
     Existing,
     /// An empty file is created if there is none.
@@ -31,7 +36,7 @@ pub enum OpenMode {
 
 /// A file system with POSIX's behaviour.
 pub trait FileSystem: Send + Sync + 'static {
-    /// Opens a file for reading and writing.
+    /// Opens a file for reading and, unless `mode` rules it out, for writing.
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn File>>;
 
     /// Creates a directory whose parent exists.
@@ -60,6 +65,11 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Makes a directory's entries survive a loss of power.
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// Gives the directory `copy` the permissions of `original`, and as root its owner too.
+    fn copy_owner_and_mode(&self, _original: &Path, _copy: &Path) -> io::Result<()> {
+        Ok(())
+    }
 
     /// The space left on the disk that holds `path`, or `None` if there is no disk.
     fn free_bytes(&self, path: &Path) -> io::Result<Option<u64>>;

@@ -7,6 +7,7 @@ mod lease;
 mod membership;
 pub(crate) mod notes;
 mod roster;
+mod snapshot;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use anabranch_core::{Commit, NameKind, Result};
 
 use self::commits::CommitsFile;
 pub(crate) use self::membership::LogMembership;
+pub(crate) use self::snapshot::{CommitsSnapshot, NotesSnapshot};
 use crate::format::commit;
 use crate::stream_dir::StreamDir;
 

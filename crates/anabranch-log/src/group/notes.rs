@@ -11,13 +11,17 @@ use anabranch_core::backend::Note;
 use crate::format::{RECORD_READ_BYTES, note};
 use crate::stream_dir::StreamDir;
 
-const NOTES_DIR: &str = "notes";
-const WITNESSES_DIR: &str = "noted";
+pub(super) const NOTES_DIR: &str = "notes";
+pub(super) const WITNESSES_DIR: &str = "noted";
 
 /// The note's file, and its witness.
 fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBuf; 2] {
-    let name = format!("{group}~{partition}~{}", note.name());
+    let name = file_name(group, partition, note);
     [NOTES_DIR, WITNESSES_DIR].map(|dir| stream.path.join(dir).join(&name))
+}
+
+pub(super) fn file_name(group: &str, partition: u32, note: Note) -> String {
+    format!("{group}~{partition}~{note}")
 }
 
 /// Whether [`read`] would find nothing. It never blocks, so `false` proves nothing.

@@ -118,7 +118,7 @@ impl Locked {
             }
             if let Some((producer, &last)) = producer.zip(batch.sequences().last()) {
                 let known = self.sequences()?;
-                known.last.insert(producer.into(), last);
+                known.insert(producer, last, timestamp);
                 known.position += u64::from(chunk.header.size);
             }
             let (segment, position) = (self.tail_segment()?, self.head.tail.position);

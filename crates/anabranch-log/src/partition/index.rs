@@ -62,7 +62,9 @@ impl Segment {
             entries.resize(count, entry(chunk.position, &chunk.header));
         }
         // Reading has to go on when the disk is full.
-        if let Err(error) = self.write_entries(host, 0, &entries) {
+        if !self.file.is_read_only()
+            && let Err(error) = self.write_entries(host, 0, &entries)
+        {
             tracing::warn!(%error, "cannot store a rebuilt index");
         }
         Ok(entries)

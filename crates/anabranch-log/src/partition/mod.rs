@@ -1,10 +1,12 @@
 //! One partition's log: a head file, and numbered segments with their indexes.
 
 mod append;
+mod backup;
 mod cursor;
 mod fetch;
 mod index;
 mod lock;
+mod read_only;
 mod reader;
 mod recovery;
 mod repair;
@@ -24,7 +26,9 @@ use std::sync::{Arc, OnceLock};
 use anabranch_core::{ErrorKind, Result};
 use tokio::sync::{Mutex, watch};
 
+pub(crate) use self::backup::{LockedCopy, PartitionCopy, PartitionSnapshot};
 use self::lock::Locked;
+use self::read_only::RecoveredHead;
 pub(crate) use self::reader::LogReader;
 use self::segment::Segment;
 pub(crate) use self::writer::LogWriter;
@@ -54,6 +58,8 @@ pub(crate) struct Partition {
     sync_is_scheduled: AtomicBool,
     /// Held through a background sync. The kernel may report a failure to only one of two at once.
     sync_turn: Mutex<()>,
+    /// Stands in for a head that needs recovery, if this process may not write.
+    recovered_head: parking_lot::Mutex<Option<RecoveredHead>>,
 }
 
 impl Partition {
@@ -81,10 +87,13 @@ impl Partition {
             file_watch: OnceLock::new(),
             sync_is_scheduled: AtomicBool::new(false),
             sync_turn: Mutex::default(),
+            recovered_head: parking_lot::Mutex::default(),
         });
         // Whoever holds the lock has recovered already. Readers and writers report damage when they
         // get there.
-        if let Some(lock) = partition.try_lock()? {
+        if !partition.is_read_only()
+            && let Some(lock) = partition.try_lock()?
+        {
             unless_damaged(lock.catch_up().and_then(Locked::tidy_up))?;
         }
         Ok(partition)
@@ -109,6 +118,9 @@ impl Partition {
 
     /// The head once the append or the recovery that is under way has ended.
     async fn head_under_lock(self: &Arc<Self>) -> Result<Head> {
+        if self.is_read_only() {
+            return self.head_without_writing().await;
+        }
         match self.with_lock(|locked| Ok(locked.head)).await {
             // Damage at the end must not hide the events before it.
             Err(damage) if damage.kind() == ErrorKind::Damaged => {
@@ -125,13 +137,17 @@ impl Partition {
     }
 
     fn live_head_from(&self, source: Source) -> Result<Option<Head>> {
-        let mut record = [0; RECORD_READ_BYTES];
-        self.head_file.read_at(&mut record, head::LIVE_POSITION, source)?;
+        let record = self.live_record(source)?;
         match Head::decode(&record) {
-            Ok(head) => Ok((head.boot_id == self.host().boot_id).then_some(head)),
-            Err(Fault::Damaged(_)) => Ok(None),
+            Ok(head) if head.boot_id == self.host().boot_id => Ok(Some(head)),
+            Ok(_) | Err(Fault::Damaged(_)) => Ok(self.recovered_head_for(&record)),
             Err(newer) => Err(self.head_file.faulty("the head", newer)),
         }
+    }
+
+    fn live_record(&self, source: Source) -> Result<[u8; RECORD_READ_BYTES]> {
+        let mut record = [0; RECORD_READ_BYTES];
+        self.head_file.read_at(&mut record, head::LIVE_POSITION, source).map(|_| record)
     }
 
     fn host(&self) -> &Host {

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use anabranch_core::{ErrorKind, Result};
 
+use super::Partition;
 use super::lock::{Lock, Locked};
-use super::walk::ChunkWalk;
+use super::segment::Segment;
+use super::walk::{Chunk, ChunkWalk};
 use crate::file::unless_damaged;
 use crate::format::head::{self, Head, Tail};
 use crate::format::segment::Previous;
@@ -21,14 +23,19 @@ impl Lock {
         Ok(locked)
     }
 
-    /// With the newest head, which may not agree with the files yet, and the live one if it is whole.
-    pub(super) fn read_head(self) -> Result<(Locked, Option<Head>)> {
+    /// The newest head, which may not agree with the files yet, and the live one if it is whole.
+    pub(super) fn stored_heads(&self) -> Result<(Head, Option<Head>)> {
         let file = &self.partition.head_file;
         let (checkpoint, live) = Head::decode_file(&file.read_vec(0, head::FILE_BYTES)?)
             .map_err(|fault| file.faulty("the head", fault))?;
         let head = checkpoint.into_iter().chain(live).max_by_key(|head| head.revision);
-        let head = head.ok_or_else(|| file.damaged("it has no whole copy of the head"))?;
+        Ok((head.ok_or_else(|| file.damaged("it has no whole copy of the head"))?, live))
+    }
 
+    /// Takes the newest head in order to change it, and gives the live one if it is whole.
+    pub(super) fn read_head(self) -> Result<(Locked, Option<Head>)> {
+        self.partition.head_file.check_writable()?;
+        let (head, live) = self.stored_heads()?;
         let mut locked = Locked { lock: self, head };
         if locked.lock.cache.epoch != head.epoch {
             locked.forget();
@@ -131,34 +138,23 @@ impl Locked {
         loop {
             let segment = self.tail_segment()?;
             let tail = &mut self.head.tail;
-            let mut walk =
-                ChunkWalk::new(&segment.file, tail.position..segment.file.size()?, tail.end_offset);
-            while let Some(chunk) = unless_damaged(walk.next())?.flatten() {
+            segment.pass_whole_chunks(tail, |chunk| {
                 if may_be_cached {
                     segment.file.write_at(&[chunk.bytes], chunk.position)?;
                 }
-                segment.index_chunk(partition.host(), chunk.position, &chunk.header)?;
-                tail.pass(&chunk.header);
-            }
+                segment.index_chunk(partition.host(), chunk.position, &chunk.header)
+            })?;
             // Readers go by a sealed segment's length, so this cannot wait for the end of the chain.
             if segment.file.size()? > tail.position {
                 segment.file.truncate(tail.position)?;
                 has_cut = true;
             }
 
-            let Some(next) = unless_damaged(partition.open_segment(tail.segment + 1))? else {
-                break;
-            };
-            if next.header.previous != Previous::from(&*tail)
-                || unless_damaged(next.initial_sequences())?.is_none()
-            {
-                break;
-            }
+            let Some(next) = partition.enter_next_segment(tail)? else { break };
             if may_be_cached {
                 let start = next.file.read_vec(0, next.header.first_chunk_at as usize)?;
                 next.file.write_at(&[&start], 0)?;
             }
-            *tail = Tail::start_of(&next.header);
         }
         self.head.next_offset = self.head.next_offset.max(self.head.tail.end_offset);
         has_cut |= partition.has_segment(self.head.tail.segment + 1)?;
@@ -172,5 +168,38 @@ impl Locked {
         self.tail_segment()?.file.truncate(tail.position)?;
         self.partition().host().sync_dir(&self.partition().path)?;
         self.sync_tail().inspect_err(|_| self.distrust_unsynced())
+    }
+}
+
+impl Segment {
+    /// Moves `tail` over the whole chunks that follow it in this segment.
+    pub(super) fn pass_whole_chunks(
+        &self,
+        tail: &mut Tail,
+        mut on_chunk: impl FnMut(&Chunk<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut walk =
+            ChunkWalk::new(&self.file, tail.position..self.file.size()?, tail.end_offset);
+        while let Some(chunk) = unless_damaged(walk.next())?.flatten() {
+            on_chunk(&chunk)?;
+            tail.pass(&chunk.header);
+        }
+        Ok(())
+    }
+}
+
+impl Partition {
+    /// Moves `tail` to the start of the next segment, if that start is whole and follows on from it.
+    pub(super) fn enter_next_segment(&self, tail: &mut Tail) -> Result<Option<Segment>> {
+        let Some(next) = unless_damaged(self.open_segment(tail.segment + 1))? else {
+            return Ok(None);
+        };
+        if next.header.previous != Previous::from(&*tail)
+            || unless_damaged(next.initial_sequences())?.is_none()
+        {
+            return Ok(None);
+        }
+        *tail = Tail::start_of(&next.header);
+        Ok(Some(next))
     }
 }

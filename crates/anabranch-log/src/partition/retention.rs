@@ -1,12 +1,15 @@
 //! Removing a partition's oldest segments, by size and by age.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 
 use super::Partition;
 use super::lock::Locked;
+use super::seek::Target;
+use crate::file::unless_damaged;
 use crate::format::head::Head;
 use crate::format::segment::Header;
 
@@ -41,6 +44,22 @@ impl Partition {
                 locked.remove_expired()
             })
             .await
+    }
+
+    /// The end offset of the stored segments whose events are all older than `age`, if there are any.
+    pub(crate) async fn end_of_older_than(self: &Arc<Self>, age: Duration) -> Result<Option<u64>> {
+        let head = self.head().await?;
+        let age = u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
+        let cutoff = Timestamp(self.host().clock.now().0.saturating_sub(age));
+        let finding = self.run(move |partition| {
+            if head.tail.last_timestamp < cutoff {
+                return Ok(Some(head.tail.end_offset));
+            }
+            // Damage is left for the reader to report.
+            let first_kept = unless_damaged(partition.find_segment(&head, Target::Time(cutoff)))?;
+            Ok(first_kept.map(|segment| segment.header.previous.end_offset))
+        });
+        Ok(finding.await?.filter(|&end| end > head.removed_offsets))
     }
 
     pub(crate) fn warn_of_failed_retention(&self, error: &Error) {
@@ -83,7 +102,9 @@ impl Locked {
 
     pub(super) fn remove_expired(&mut self) -> Result<()> {
         let first_before = self.head.first_segment;
-        if self.partition().next_first(&self.head)?.is_none() {
+        if !self.partition().stream.applies_retention.load(Ordering::Acquire)
+            || self.partition().next_first(&self.head)?.is_none()
+        {
             return Ok(());
         }
         // Another process may have raised the limits just now.

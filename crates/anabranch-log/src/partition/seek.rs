@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use anabranch_core::backend::{Fetched, Reader};
 use anabranch_core::{Result, Timestamp};
 
-use super::Partition;
 use super::segment::Segment;
 use super::walk::ChunkWalk;
+use super::{LogReader, Partition};
+use crate::file::unless_damaged;
 use crate::format::head::Head;
 use crate::format::index::Entry;
 use crate::format::segment::Previous;
@@ -92,6 +94,29 @@ impl Partition {
         }
     }
 
+    /// The lowest offset that an event stored at or after `time` has, or can still get. Where times
+    /// tell nothing, as after the clock was set back, only events that are still to come count.
+    pub(crate) async fn first_offset_since(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
+        let Head { tail, next_offset, .. } = self.head().await?;
+        if !(time..=self.host().clock.now()).contains(&tail.last_timestamp) {
+            return Ok(next_offset);
+        }
+        let finding = async {
+            let mut offset = self.offset_at(time).await?;
+            let mut reader = LogReader::new(Arc::clone(self), offset);
+            while offset < tail.end_offset {
+                match reader.next().await? {
+                    Fetched::Overtaken { resumed_at, .. } => offset = resumed_at,
+                    Fetched::Batch(batch) => {
+                        return Ok(batch.spans().first().map(|span| span.offset));
+                    }
+                }
+            }
+            Ok(None)
+        };
+        Ok(unless_damaged(finding.await)?.flatten().unwrap_or(next_offset))
+    }
+
     fn find_time(&self, head: &Head, time: Timestamp) -> Result<u64> {
         if head.tail.last_timestamp < time || head.bounds().stored().is_none() {
             return Ok(head.tail.end_offset);
@@ -139,7 +164,7 @@ impl Partition {
     }
 
     /// Bisects the segments. It passes over damaged ones, so that they stop only those who need them.
-    fn find_segment(&self, head: &Head, target: Target) -> Result<Segment> {
+    pub(super) fn find_segment(&self, head: &Head, target: Target) -> Result<Segment> {
         let (mut low, mut high) = (head.first_segment, head.tail.segment);
         while low < high {
             let middle = low + (high - low).div_ceil(2);

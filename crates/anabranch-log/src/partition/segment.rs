@@ -103,15 +103,19 @@ impl Partition {
 
     /// Removes all other segments and their indexes.
     pub(super) fn keep_only_segments(&self, kept: RangeInclusive<u64>) -> Result<()> {
-        // Highest first: if this is cut off, the segment just past the end is still there to show it.
-        for name in self.host().list(&self.path)?.iter().rev() {
-            let number = number_of(name, SEGMENT_ENDING).or_else(|| number_of(name, INDEX_ENDING));
-            if number.is_some_and(|number| !kept.contains(&number)) {
-                self.host().remove_file(&self.path.join(name))?;
-            }
-        }
-        Ok(())
+        keep_only_segments(self.host(), &self.path, kept)
     }
+}
+
+pub(super) fn keep_only_segments(host: &Host, dir: &Path, kept: RangeInclusive<u64>) -> Result<()> {
+    // Highest first: if this is cut off, the segment just past the end is still there to show it.
+    for name in host.list(dir)?.iter().rev() {
+        let number = number_of(name, SEGMENT_ENDING).or_else(|| number_of(name, INDEX_ENDING));
+        if number.is_some_and(|number| !kept.contains(&number)) {
+            host.remove_file(&dir.join(name))?;
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn index_path_of(segment: &Path) -> PathBuf {
@@ -122,6 +126,6 @@ fn number_of(name: &str, ending: &str) -> Option<u64> {
     name.strip_suffix(ending)?.strip_suffix('.')?.parse().ok()
 }
 
-fn segment_path(dir: &Path, number: u64) -> PathBuf {
+pub(super) fn segment_path(dir: &Path, number: u64) -> PathBuf {
     dir.join(format!("{number:012}.{SEGMENT_ENDING}"))
 }

@@ -1,9 +1,15 @@
 //! Each named producer's last sequence: the list at the segment's start, and the chunks since.
 
-use anabranch_core::Result;
+use std::collections::HashMap;
+use std::sync::Arc;
 
+use anabranch_core::{Result, Timestamp};
+
+use super::Partition;
 use super::lock::Locked;
 use super::walk::ChunkWalk;
+use crate::file::unless_damaged;
+use crate::format::head::Head;
 use crate::format::segment::Sequences;
 
 /// The sequences as of a place in the log.
@@ -11,6 +17,15 @@ pub(super) struct KnownSequences {
     pub(super) segment: u64,
     pub(super) position: u64,
     pub(super) last: Sequences,
+    /// When each was stored, for those whose chunk this process has read or written.
+    times: HashMap<String, Timestamp>,
+}
+
+impl KnownSequences {
+    pub(super) fn insert(&mut self, producer: &str, last: u64, stored_at: Timestamp) {
+        self.last.insert(producer.into(), last);
+        self.times.insert(producer.into(), stored_at);
+    }
 }
 
 impl Locked {
@@ -24,13 +39,14 @@ impl Locked {
                 segment: tail.segment,
                 position: segment.header.first_chunk_at,
                 last: segment.initial_sequences()?,
+                times: HashMap::new(),
             },
         };
         let unseen = known.position..tail.sequenced_to;
         let mut walk = ChunkWalk::new(&segment.file, unseen, segment.header.previous.end_offset);
         while let Some(chunk) = walk.next()? {
             if let Some((producer, last)) = chunk.sequence {
-                known.last.insert(producer.into(), last);
+                known.insert(producer, last, chunk.header.timestamp);
             }
         }
         known.position = tail.position;
@@ -39,5 +55,47 @@ impl Locked {
 
     pub(super) fn last_sequence(&mut self, producer: &str) -> Result<Option<u64>> {
         Ok(self.sequences()?.last.get(producer).copied())
+    }
+}
+
+impl Partition {
+    /// When the producer's last sequence was stored. `None` if its chunk is gone or damaged.
+    pub(super) async fn last_sequence_time(
+        self: &Arc<Self>,
+        producer: Arc<str>,
+    ) -> Result<Option<Timestamp>> {
+        let name = Arc::clone(&producer);
+        let asking = self.with_lock(move |locked| {
+            let known = locked.sequences()?;
+            Ok((known.times.get(&*name).copied(), known.last.get(&*name).copied(), locked.head))
+        });
+        match asking.await? {
+            (None, Some(last), head) => {
+                let finding = move |partition: &Arc<Self>| {
+                    Ok(unless_damaged(partition.find_sealed(&head, &producer, last))?.flatten())
+                };
+                self.run(finding).await
+            }
+            (time, ..) => Ok(time),
+        }
+    }
+
+    /// Its chunk is in the newest segment that did not begin with it.
+    fn find_sealed(&self, head: &Head, producer: &str, last: u64) -> Result<Option<Timestamp>> {
+        for number in (head.first_segment..head.tail.segment).rev() {
+            let segment = self.open_segment(number)?;
+            if segment.initial_sequences()?.get(producer) == Some(&last) {
+                continue;
+            }
+            let chunks = segment.header.first_chunk_at..segment.file.size()?;
+            let mut walk = ChunkWalk::new(&segment.file, chunks, 0);
+            while let Some(chunk) = walk.next()? {
+                if chunk.sequence == Some((producer, last)) {
+                    return Ok(Some(chunk.header.timestamp));
+                }
+            }
+            break;
+        }
+        Ok(None)
     }
 }

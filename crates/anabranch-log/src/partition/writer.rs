@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_core::backend::Writer;
-use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result};
+use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result, Timestamp};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +23,7 @@ pub(crate) struct LogWriter {
 
 impl LogWriter {
     pub(crate) fn new(partition: Arc<Partition>, producer: Option<&str>) -> Result<Self> {
+        partition.head_file.check_writable()?;
         if let Some(name) = producer.filter(|name| name.len() > MAX_NAME_BYTES) {
             let fault = format!("has {} bytes, and the limit is {MAX_NAME_BYTES}", name.len());
             return Err(Error::invalid(format!("the producer name {name:?} {fault}")));
@@ -129,6 +130,11 @@ impl Writer for LogWriter {
             self.sync().await?;
         }
         Ok(last)
+    }
+
+    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+        let Some(producer) = self.producer.clone() else { return Ok(None) };
+        self.partition.last_sequence_time(producer).await
     }
 
     fn needs_sync(&self) -> bool {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anabranch::ErrorKind::{InvalidInput, NotFound};
 use anabranch::{Compression, Start};
 use anabranch_log::fs::FileSystem;
-use anabranch_testkit::{FileCall, Rig, Seen, assert_fails, numbers, publish, run_to_end};
+use anabranch_testkit::{
+    FileCall, Rig, Seen, assert_fails, numbers, publish, run_to_end, with_warnings,
+};
 use tokio::time::{Instant, sleep};
 
 use crate::Disk;
@@ -117,4 +119,17 @@ async fn a_suspended_member_gets_no_share() {
     let began = Instant::now();
     stream.group("g").for_each(seen.handler()).run_to_end().await.unwrap();
     assert_eq!((began.elapsed().as_secs(), seen.values()), (5, numbers(0..3)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn locks_that_exclude_nobody_are_reported_once() {
+    let disk = Disk::with(|stream| stream).await;
+    let open_twice = async || {
+        let process = disk.rig.process();
+        with_warnings(async { (process.open().await, process.open().await) }).await.1
+    };
+    assert_eq!(open_twice().await, [""; 0]);
+    disk.fs.grant_every_lock();
+    let warnings = open_twice().await;
+    assert!(matches!(&warnings[..], [only] if only.contains("do not exclude")), "{warnings:?}");
 }

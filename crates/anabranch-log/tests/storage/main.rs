@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
+mod backup;
 mod damage;
 mod directory;
 mod failing_disk;
@@ -9,6 +10,7 @@ mod fixtures;
 mod forged;
 mod model;
 mod power_loss;
+mod read_only;
 mod reading;
 mod recovery;
 mod repair;
@@ -87,6 +89,11 @@ impl Disk {
 
     fn file(&self, ending: &str) -> PathBuf {
         self.fs.find(ending).pop().unwrap()
+    }
+
+    /// Every file, with its contents.
+    fn image(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        self.fs.find("").into_iter().map(|path| (path.clone(), self.fs.read(&path))).collect()
     }
 
     /// Another disk with the files as they are now, and none of the processes.

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use anabranch::Start;
-use anabranch_testkit::{FileCall, Seen, numbers, offset_of};
+use anabranch_testkit::{FileCall, Seen, numbers, offset_of, run_to_end, with_warnings};
 use tokio::time::sleep;
 
 use crate::Disk;
@@ -48,7 +48,50 @@ async fn events_that_expired_while_nobody_had_the_stream_open_are_not_shown() {
     let disk = Disk::with(|stream| stream.max_age(MINUTE)).await;
     disk.append(100..110).await.close().await.unwrap();
     sleep(2 * MINUTE).await;
-    assert_eq!(disk.values().await, [0; 0]);
+    let (values, warnings) = with_warnings(disk.values()).await;
+    assert_eq!(values, [0; 0]);
+    assert!(matches!(&warnings[..], [only] if only.contains("read_only=true")), "{warnings:?}");
+}
+
+/// Three segments, all past the age limit, that no process has open.
+async fn old_copy() -> Disk {
+    let disk = Disk::with(|stream| stream.segment_bytes(1024).max_age(MINUTE)).await;
+    disk.append(100..160).await.close().await.unwrap();
+    sleep(60 * MINUTE).await;
+    disk
+}
+
+#[tokio::test(start_paused = true)]
+async fn looking_at_an_old_copy_removes_nothing_and_its_limit_can_be_lifted() {
+    for lifted in [None, Some(120 * MINUTE)] {
+        let disk = old_copy().await;
+        let (before, stream) = (disk.image(), disk.open().await);
+        assert_eq!(stream.describe().await.unwrap().partitions()[0].events(), 60);
+        assert_eq!(stream.verify().await.unwrap().events(), 60);
+        assert_eq!(disk.values().await, [0; 0]);
+        sleep(MINUTE).await;
+        assert!(disk.image() == before);
+
+        stream.change_retention().max_age(lifted.map(Into::into)).apply().await.unwrap();
+        disk.append(160..161).await;
+        assert_eq!(disk.values().await, numbers(100..161));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producer_a_member_and_a_monitor_each_remove_what_has_expired() {
+    for role in ["producer", "member", "monitor"] {
+        let disk = old_copy().await;
+        let process = disk.rig.process();
+        let (stream, monitor) = (process.open().await, process.client.monitor());
+        match role {
+            "producer" => drop(stream.producer().await.unwrap()),
+            "member" => assert_eq!(run_to_end(&stream, "g").await.values(), [0; 0]),
+            _ => drop(monitor.survey().await),
+        }
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(stream.describe().await.unwrap().partitions()[0].events(), 0, "{role}");
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -72,7 +115,9 @@ async fn retention_frees_a_full_disk() {
     disk.append(100..150).await.close().await.unwrap();
     disk.fs.fail(FileCall::Open, "000003.segment", io::ErrorKind::StorageFull);
     sleep(2 * MINUTE).await;
-    assert_eq!(disk.values().await, numbers(140..150));
+    let _producer = disk.open().await.producer().name("any").await.unwrap();
+    assert_eq!(disk.segments().len(), 1);
+    assert_eq!(disk.read_from(Start::Offset(40)).await.0, numbers(140..150));
 }
 
 #[tokio::test(start_paused = true)]

@@ -44,7 +44,7 @@ impl Partition {
 
     /// The generation goes first. With the old one, a new group's outputs would be dropped.
     pub(crate) async fn delete_group(&self, group: &str) -> Result<()> {
-        for note in Note::OF_A_SOURCE {
+        for note in Note::of_a_source() {
             let name = names::group_note(group, note);
             if self.note(&name).await?.is_some() {
                 let fresh = if note == Note::Generation { Note::random_value() } else { 0 };

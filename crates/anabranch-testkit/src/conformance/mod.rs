@@ -81,6 +81,7 @@ macro_rules! conformance_suite {
                 an_event_of_the_largest_size_can_be_a_dead_letter,
                 a_redrive_reaches_its_own_group_once,
                 a_skip_resumes_a_parked_partition_while_its_member_runs,
+                every_skip_that_was_promised_is_carried_out,
                 a_reset_moves_a_group_that_has_no_members,
                 dead_letters_go_with_their_stream,
             }

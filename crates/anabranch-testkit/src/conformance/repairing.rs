@@ -127,6 +127,28 @@ pub async fn a_skip_resumes_a_parked_partition_while_its_member_runs(rig: &Rig) 
     assert_eq!(run_to_end(&stream, "g").await.values(), [5]);
 }
 
+pub async fn every_skip_that_was_promised_is_carried_out(rig: &Rig) {
+    let stream = rig.create(1).await;
+    publish(&stream, 0..2).await;
+    run_to_end(&stream, "g").await;
+    publish(&stream, 2..40).await;
+    let events = stored(&stream).await.deliveries();
+    let skip = async |value: u64| stream.skip("g", 0, events[value as usize].offset).await;
+
+    let skipped = [numbers(2..10), numbers(18..26)].concat();
+    for &value in skipped.iter().chain(&[2]) {
+        skip(value).await.unwrap();
+    }
+    assert_fails(skip(39).await, ErrorKind::InUse, &["16 events to skip"]);
+    let handled = run_to_end(&stream, "g").await.values();
+    assert_eq!(handled, [numbers(10..18), numbers(26..40)].concat());
+    assert_eq!(dead_numbers(&stream, "g").await, skipped);
+
+    stream.reset_group("g", Start::First).apply().await.unwrap();
+    skip(39).await.unwrap();
+    assert_eq!(run_to_end(&stream, "g").await.values(), numbers(0..39));
+}
+
 pub async fn a_reset_moves_a_group_that_has_no_members(rig: &Rig) {
     let (stream, seen) = (rig.create(2).await, Seen::default());
     publish(&stream, 0..40).await;

@@ -3,9 +3,10 @@
 mod group;
 mod stream;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_core::backend::{Backend, OpenStream};
+use anabranch_core::backend::{Backend, OnProgress, OpenStream};
 use anabranch_core::{Result, StreamOptions, Timestamp};
 use async_trait::async_trait;
 
@@ -79,5 +80,9 @@ impl Backend for Wrapped<Arc<dyn Backend>> {
 
     fn now(&self) -> Timestamp {
         self.inner.now()
+    }
+
+    async fn backup(&self, dir: &Path, on_progress: OnProgress) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(self.tap.wrap(self.inner.backup(dir, on_progress).await?)))
     }
 }

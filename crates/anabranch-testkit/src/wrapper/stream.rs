@@ -34,6 +34,11 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         Ok(self.tap.spacing.outer_position(self.inner.offset_at(partition, time).await?))
     }
 
+    async fn first_offset_since(&self, partition: u32, time: Timestamp) -> Result<Option<u64>> {
+        let offset = self.inner.first_offset_since(partition, time).await?;
+        Ok(offset.map(|offset| self.tap.spacing.outer_position(offset)))
+    }
+
     async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
         Ok(Box::new(self.tap.wrap(self.inner.writer(partition, producer).await?)))
     }
@@ -83,6 +88,14 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         self.inner.set_retention(limits).await
     }
 
+    fn start_retention(&self) {
+        self.inner.start_retention();
+    }
+
+    async fn first_unexpired(&self, partition: u32) -> Result<u64> {
+        Ok(self.tap.spacing.outer_position(self.inner.first_unexpired(partition).await?))
+    }
+
     async fn verify(&self, partition: u32) -> Result<Inspection> {
         self.inner.verify(partition).await
     }
@@ -112,6 +125,10 @@ impl Writer for Wrapped<Box<dyn Writer>> {
 
     async fn last_sequence(&mut self) -> Result<Option<u64>> {
         self.inner.last_sequence().await
+    }
+
+    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+        self.inner.last_sequence_time().await
     }
 
     fn needs_sync(&self) -> bool {

@@ -28,7 +28,8 @@ const MAX_ERROR_BYTES: usize = DEAD_LETTER_ROOM_BYTES - 512;
 /// How the error of a dead letter begins if its event was left out.
 const TOO_LARGE: &str = "it was too large to keep";
 
-/// Which failure a dead letter records. Two with the same generation and position are copies.
+/// Which failure a dead letter records. Two with the same generation, position and event
+/// timestamp are copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Identity {
     pub(crate) is_redrive: bool,
@@ -123,7 +124,7 @@ pub(super) struct Record<'a> {
     /// How much of the encoded headers is the event's own.
     header_bytes: usize,
     offset: u64,
-    timestamp: Timestamp,
+    pub(super) timestamp: Timestamp,
     pub(super) attempts: u32,
     pub(super) error: &'a str,
     pub(super) identity: Identity,

@@ -9,4 +9,4 @@ pub(crate) use self::format::{Identity, Letter, RedriveReader, can_be_restored, 
 pub(crate) use self::list::LetterScan;
 pub use self::list::{DeadLetter, DeadLetters};
 pub(crate) use self::redrive::{pending_redrive, redrive_refusal, redriven_up_to};
-pub(crate) use self::scan::{dealt_with_in_redrive, set_aside_since};
+pub(crate) use self::scan::{DealtWith, dealt_with_in_redrive, set_aside_since};

@@ -1,10 +1,10 @@
 //! Looking through a partition's dead letters for the events that need nothing more.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::Result;
+use anabranch_core::{Result, Span, Timestamp};
 
 use super::format::{Identity, Record};
 use crate::fetcher::{Fetch, Fetcher};
@@ -15,12 +15,37 @@ const FIRST_WINDOW: u64 = 256;
 /// A copy is written by a second try or a rival owner, so it follows its original closely.
 const COPY_DISTANCE: u64 = 100_000;
 
-/// Calls `visit` with the offset and the identity of each dead letter.
+/// The events that need nothing more, by position.
+///
+/// A source that was put back from a copy gives its offsets to other events. So a dead letter stands
+/// only for an event with its timestamp, where that is given.
+#[derive(Default)]
+pub(crate) struct DealtWith(BTreeMap<u64, Option<Timestamp>>);
+
+impl DealtWith {
+    pub(crate) fn last(&self) -> Option<u64> {
+        self.0.last_key_value().map(|(&position, _)| position)
+    }
+
+    pub(crate) fn contains(&self, event: &Span) -> bool {
+        self.0
+            .get(&event.offset)
+            .is_some_and(|time| time.is_none_or(|time| time == event.timestamp))
+    }
+}
+
+impl From<BTreeSet<u64>> for DealtWith {
+    fn from(positions: BTreeSet<u64>) -> Self {
+        Self(positions.into_iter().map(|position| (position, None)).collect())
+    }
+}
+
+/// Calls `visit` with the offset and the identity of each dead letter, and its event's timestamp.
 async fn scan(
     letters: &Arc<SharedStream>,
     partition: u32,
     offsets: Range<u64>,
-    mut visit: impl FnMut(u64, Identity),
+    mut visit: impl FnMut(u64, Identity, Timestamp),
 ) -> Result<()> {
     let mut fetcher = Fetcher::between(letters, partition, offsets).await?;
     loop {
@@ -30,7 +55,7 @@ async fn scan(
             Fetch::Events { batch, count } => {
                 for (index, span) in batch.spans()[..count].iter().enumerate() {
                     Record::parse(batch.headers(index))
-                        .inspect(|record| visit(span.offset, record.identity));
+                        .inspect(|record| visit(span.offset, record.identity, record.timestamp));
                 }
             }
         }
@@ -44,21 +69,24 @@ pub(crate) async fn set_aside_since(
     partition: u32,
     generation: u64,
     commit: u64,
-) -> Result<BTreeSet<u64>> {
+) -> Result<DealtWith> {
     let bounds = letters.bounds(partition).await?;
     let (mut found, mut end, mut window, mut is_far_enough) =
-        (BTreeSet::new(), bounds.end, FIRST_WINDOW, false);
+        (BTreeMap::new(), bounds.end, FIRST_WINDOW, false);
     while end > bounds.first && !is_far_enough {
         let start = end.saturating_sub(window).max(bounds.first);
-        let visit = |_, letter: Identity| {
+        let visit = |_, letter: Identity, time| {
             let is_ours = letter.generation == generation;
-            found.extend(Some(letter.position).filter(|&position| is_ours && position >= commit));
+            if is_ours && letter.position >= commit {
+                let latest = found.entry(letter.position).or_insert(None);
+                *latest = Some(time).max(*latest);
+            }
             is_far_enough |= !letter.is_redrive && (!is_ours || letter.highest < commit);
         };
         scan(letters, partition, start..end, visit).await?;
         (end, window) = (start, window.saturating_mul(4));
     }
-    Ok(found)
+    Ok(DealtWith(found))
 }
 
 /// The dead letters from `from` on that are copies, or that have failed again.
@@ -70,8 +98,8 @@ pub(crate) async fn dealt_with_in_redrive(
 ) -> Result<BTreeSet<u64>> {
     let bounds = letters.bounds(partition).await?;
     let (mut seen, mut dealt_with) = (HashMap::new(), BTreeSet::new());
-    let visit = |offset: u64, letter: Identity| {
-        let is_copy = seen.insert((letter.generation, letter.position), offset).is_some();
+    let visit = |offset: u64, letter: Identity, time: Timestamp| {
+        let is_copy = seen.insert((letter.generation, letter.position, time.0), offset).is_some();
         if seen.len() as u64 > 2 * COPY_DISTANCE {
             seen.retain(|_, seen_at| offset - *seen_at <= COPY_DISTANCE);
         }

@@ -8,6 +8,7 @@ use anabranch_core::backend::Note;
 
 use crate::dead_letters::{pending_redrive, redrive_refusal};
 use crate::outage::outlast;
+use crate::skips::Skips;
 use crate::track::{Post, Settings};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -41,9 +42,9 @@ impl Orders {
         if call == self.last_call {
             return Ok(());
         }
-        let skip = outlast(|| settings.stream.backend.note(&settings.group, partition, Note::Skip));
-        let skip = skip.await?.and_then(|end| end.checked_sub(1));
-        controls.skip.send_modify(|offsets| offsets.extend(skip));
+        let skips = Skips { stream: &*settings.stream.backend, group: &settings.group, partition };
+        let ordered = outlast(|| skips.offsets()).await?;
+        controls.skip.send_modify(|offsets| offsets.extend(ordered));
         let letters = settings.letter_box().await?;
         if !outlast(|| pending_redrive(letters, &settings.group, partition)).await?.is_empty() {
             if settings.refuses_redrives() {

@@ -106,6 +106,7 @@ impl Member {
     ) -> Result<(Arc<Self>, Box<dyn Membership>)> {
         settings.check()?;
         let stream = &settings.stream;
+        stream.backend.start_retention();
         let joining = async {
             let (goal, starts) = (Goal::fix(&settings).await?, fix_starts(&settings).await?);
             Ok((goal, starts, stream.backend.join(&settings.group).await?))

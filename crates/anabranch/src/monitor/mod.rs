@@ -20,7 +20,10 @@ use crate::stream_admin::{StreamInfo, describe};
 const STEP_TIME_LIMIT: Duration = Duration::from_secs(10);
 const STREAMS_AT_ONCE: usize = 8;
 
-/// Surveys all streams and groups; see [`Client::monitor`](crate::Client::monitor). It joins no group and commits nothing.
+/// Surveys all streams and groups; see [`Client::monitor`](crate::Client::monitor).
+///
+/// It joins no group and commits nothing. On the embedded log it applies retention, as producers and
+/// members do, unless the log is read-only.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -163,6 +166,7 @@ impl Monitor {
                 in_time(StreamBuilder::new(self.client.clone(), name.into()).open()).await?.shared
             }
         };
+        stream.backend.start_retention();
         let outcome = in_time(work(Arc::clone(&stream))).await?;
         self.open.lock().insert(name.into(), stream);
         Ok(outcome)

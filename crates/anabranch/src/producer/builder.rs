@@ -100,6 +100,7 @@ impl<T: Send + 'static> ProducerBuilder<T> {
             };
             lanes.push(Lane::new(last_sequence.await.map_err(stream.locate(partition))?));
         }
+        stream.backend.start_retention();
         stream.report_storage();
         let shared = Arc::new(SharedProducer::new(stream, settings, lanes));
         for partition in 0..shared.stream.partitions() {

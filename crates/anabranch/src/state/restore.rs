@@ -15,7 +15,7 @@ use crate::companion::Companion;
 use crate::deadline;
 use crate::outage::outlast;
 use crate::schema::{Kind, Schema};
-use crate::track::{Condemned, Post, StateSettings};
+use crate::track::{Condemned, Post, StateSettings, check_source_has};
 
 /// A replica that stands in for the leader may not have the snapshot yet.
 const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);
@@ -45,20 +45,23 @@ pub(crate) async fn restore(post: Post, start: u64) -> Result<Restored> {
     if post.settings.is_rehearsal() {
         return Ok(restored);
     }
-    let taking = take_over(&post).await.map_err(|error| error.context("cannot restore its state"));
+    let taking =
+        take_over(&post, start).await.map_err(|error| error.context("cannot restore its state"));
     let (journal, chain) = taking?;
     restored.last = chain.last().map(|(_, summary)| summary);
     restored.standing = restored.last.map_or(restored.standing, |last| last.standing);
     Ok(Restored { journal: Some(journal), entries: chain.into_entries(), ..restored })
 }
 
-async fn take_over(post: &Post) -> Result<(Journal, Chain)> {
+async fn take_over(post: &Post, start: u64) -> Result<(Journal, Chain)> {
     let settings = &post.settings;
     let read_pointer =
         || outlast(|| Pointer::read(&settings.stream, &settings.group, post.partition));
     loop {
         if let Some(pointer) = read_pointer().await? {
             let (volume, claim, chain) = read_and_claim(post, pointer.snapshot).await?;
+            let resume_at = chain.last().map_or(0, |(_, last)| last.standing.resume_at);
+            check_source_has(post, start..resume_at, volume.checkpointed_at).await?;
             return Ok((Journal::new(post, volume, claim, chain.last()), chain));
         }
         let mut volume = Volume::create(post, 0).await?;

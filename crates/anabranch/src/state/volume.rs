@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_core::backend::{Fetched, Reader};
-use anabranch_core::{Batch, BatchBuilder, Error, Result};
+use anabranch_core::{Batch, BatchBuilder, Error, Result, Timestamp};
 
 use super::chain::Spot;
 use super::format::{Place, Record};
@@ -29,6 +29,8 @@ pub(super) struct Volume {
     position: u64,
     /// An upper bound on the space that the records so far take.
     pub(super) bytes_read: u64,
+    /// When the last checkpoint that has been read was stored.
+    pub(super) checkpointed_at: Option<Timestamp>,
 }
 
 impl Volume {
@@ -58,6 +60,7 @@ impl Volume {
             fetched: None,
             position: from.offset,
             bytes_read: 0,
+            checkpointed_at: None,
             stream,
             partition,
         })
@@ -138,6 +141,9 @@ impl Volume {
         let (offset, body) = (batch.spans()[indexes.start].offset, batch.body(indexes.start));
         let record = Record::decode(body)
             .map_err(|fault| locate(Error::from(fault).context(format_args!("offset {offset}"))))?;
+        if let Record::Part { summary: Some(_), .. } = record {
+            self.checkpointed_at = Some(batch.spans()[indexes.start].timestamp);
+        }
         let spot = Spot { place: Place { tier: self.tier, offset }, bytes_before: self.bytes_read };
         let entries = if let Record::Part { entries, .. } = record { entries.len() } else { 0 };
         self.bytes_read += entries as u64 + RECORD_OVERHEAD_BYTES;

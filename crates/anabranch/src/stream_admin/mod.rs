@@ -91,9 +91,9 @@ impl<T: Send + 'static> Stream<T> {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
+    /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group,
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if there is no such event or the group is
-    /// past it.
+    /// past it, and [`InUse`](crate::ErrorKind::InUse) if 16 skips are waiting on the partition.
     pub async fn skip(&self, group: &str, partition: u32, offset: u64) -> Result<()> {
         orders::skip(&self.shared, group, partition, offset).await
     }

@@ -9,6 +9,7 @@ use anabranch_core::{Error, Result};
 use crate::companion::Companion;
 use crate::dead_letters::{LetterScan, redrive_refusal};
 use crate::fetcher::{Fetch, Fetcher};
+use crate::skips::Skips;
 use crate::state::Pointer;
 use crate::stream::SharedStream;
 
@@ -48,16 +49,13 @@ pub(super) async fn skip(
         if !has_event_at(source, partition, offset).await? {
             return Err(Error::invalid(format!("there is no event at offset {offset}")));
         }
-        if source
-            .backend
-            .committed(group, partition)
-            .await?
-            .is_some_and(|commit| commit.resume_at > offset)
-        {
+        let commit = source.backend.committed(group, partition).await?;
+        let commit = commit.map_or(0, |commit| commit.resume_at);
+        if commit > offset {
             return Err(Error::invalid(format!("group {group:?} is past offset {offset} already")));
         }
         Companion::DeadLetters.create(source, group).await?;
-        source.backend.set_note(group, partition, Note::Skip, offset + 1).await?;
+        Skips { stream: &*source.backend, group, partition }.add(offset, commit).await?;
         call_owner(source, group, partition).await
     };
     ordering.await.map_err(source.locate(partition))

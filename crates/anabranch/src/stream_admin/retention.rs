@@ -59,9 +59,10 @@ impl RetentionChange {
         self
     }
 
-    /// Stores the limits. Every process that has the stream open follows them within a second, and
-    /// removes nothing more by the old ones. Segments go whole, so a size limit below that of an
-    /// existing segment takes even the newest events in it.
+    /// Stores the limits. Producers, members and monitors follow them within a second, and remove
+    /// nothing more by the old ones. If a limit is lower than it was, this applies the limits at
+    /// once. Segments go whole, so a size limit below that of an existing segment takes even the
+    /// newest events in it.
     ///
     /// # Errors
     ///

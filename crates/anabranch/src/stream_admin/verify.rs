@@ -141,7 +141,7 @@ async fn treat_partitions(
 
 async fn read_commit_and_notes(stream: &dyn OpenStream, group: &str, partition: u32) -> Result<()> {
     stream.committed(group, partition).await?;
-    for note in Note::OF_A_SOURCE {
+    for note in Note::of_a_source() {
         stream.note(group, partition, note).await?;
     }
     Ok(())

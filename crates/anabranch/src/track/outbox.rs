@@ -111,6 +111,11 @@ impl Outbox {
         try_join_all(unsynced.iter().map(|outlet| outlet.sync())).await.map(drop)
     }
 
+    /// The highest sequence that each outlet is known to have stored.
+    pub(super) fn last_sequences(&self) -> Vec<u64> {
+        self.outlets.lock().values().map(|outlet| outlet.known_sequence()).collect()
+    }
+
     pub(super) async fn outlet(&self, track: &Track, id: OutletId) -> Result<Arc<Outlet>> {
         if let Some(outlet) = self.outlets.lock().get(&id) {
             return Ok(Arc::clone(outlet));
@@ -131,6 +136,8 @@ impl Outbox {
         if let Some(letters) = batches.remove_entry(&OutletId::DeadLetters) {
             store(letters).await?;
         }
+        let last_sequence = batches.values().filter_map(|batches| batches.last()?.last_sequence());
+        track.forget_copy_end_before(last_sequence.max()).await?;
         try_join_all(batches.into_iter().map(store)).await.map(drop)
     }
 }

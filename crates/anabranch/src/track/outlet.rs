@@ -2,11 +2,11 @@
 //! since the commit waits for it anyway.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anabranch_core::backend::Writer;
-use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result};
+use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result, Timestamp};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -24,6 +24,8 @@ pub(crate) struct Outlet {
     partition: u32,
     writer: Mutex<Box<dyn Writer>>,
     needs_sync: AtomicBool,
+    /// The highest that it has found or stored, or 0.
+    known_sequence: AtomicU64,
     metrics: PublishMetrics,
 }
 
@@ -53,16 +55,39 @@ impl Outlet {
             partition,
             writer: Mutex::new(writer.map_err(|error| locate(stream, partition, error))?),
             needs_sync: AtomicBool::new(false),
+            known_sequence: AtomicU64::new(0),
             metrics: PublishMetrics::new(stream, partition),
         })
     }
 
     pub(super) async fn last_sequence(&self) -> Result<Option<u64>> {
-        self.writer.lock().await.last_sequence().await.map_err(|error| self.locate(error))
+        let last = self.writer.lock().await.last_sequence().await;
+        last.map_err(|error| self.locate(error)).inspect(|&last| self.note_sequence(last))
+    }
+
+    /// When the last sequence was stored. `None` if that is unknown, or if `source` has another clock.
+    pub(super) async fn last_sequence_time(
+        &self,
+        source: &SharedStream,
+    ) -> Result<Option<Timestamp>> {
+        let (before, now, after) = (self.stream.now(), source.now(), self.stream.now());
+        if !(before..=after).contains(&now) {
+            return Ok(None);
+        }
+        self.writer.lock().await.last_sequence_time().await.map_err(|error| self.locate(error))
+    }
+
+    pub(super) fn known_sequence(&self) -> u64 {
+        self.known_sequence.load(Ordering::Acquire)
+    }
+
+    fn note_sequence(&self, sequence: Option<u64>) {
+        self.known_sequence.fetch_max(sequence.unwrap_or(0), Ordering::AcqRel);
     }
 
     pub(crate) async fn store(&self, batches: Vec<BatchBuilder>) -> Result<()> {
         let buffers = &self.post.settings.buffers;
+        let last_sequence = batches.last().and_then(BatchBuilder::last_sequence);
         let batches: Vec<_> = batches.into_iter().map(|batch| batch.finish(buffers)).collect();
         let (began, events) =
             (Instant::now(), batches.iter().map(|batch| u64::from(batch.count())).sum());
@@ -72,6 +97,7 @@ impl Outlet {
                 .inspect_err(|_| self.metrics.errors.increment(events))
         };
         self.post.keep_writing(appending).await?;
+        self.note_sequence(last_sequence);
         let bytes = batches.iter().map(OutgoingBatch::event_bytes).sum();
         self.metrics.confirm(events, bytes, began.elapsed());
         Ok(())

@@ -1,22 +1,25 @@
 //! What earlier owners have stored beyond the commit, so that a replay does not contradict it.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 use futures_util::future::try_join_all;
 
-use super::{OutletId, Track};
-use crate::dead_letters;
+use super::restored_outputs::OutputCheck;
+use super::restored_source::SourceCheck;
+use super::{Outlet, OutletId, Track};
+use crate::dead_letters::{self, DealtWith};
 use crate::outage::outlast;
 
 #[derive(Default)]
 pub(super) struct Recall {
-    /// The positions that need nothing more.
-    pub(super) dealt_with: BTreeSet<u64>,
+    pub(super) dealt_with: DealtWith,
     /// With exactly-once: the highest that any output stream has.
     pub(super) last_sequence: Option<u64>,
+    pub(super) source: SourceCheck,
+    pub(super) outputs: Option<OutputCheck>,
     highest_dead_letter: AtomicU64,
 }
 
@@ -33,26 +36,35 @@ impl Track {
         settings.recorder.iter().for_each(|recorder| recorder.note_start(self, from));
         if let Some(rehearsal) = settings.recorder.as_ref().filter(|_| settings.is_rehearsal()) {
             return Ok(Recall {
-                dealt_with: rehearsal.left_out(self.partition),
+                dealt_with: rehearsal.left_out(self.partition).into(),
                 ..Recall::default()
             });
         }
         let is_skipping = self.controls.skip.borrow().last() >= Some(&from);
         let may_have_letters = self.is_redrive() || settings.dead_letters.is_some() || is_skipping;
         let dealt_with =
-            if may_have_letters { self.find_dealt_with(from).await? } else { BTreeSet::new() };
-        let highest_dead_letter = dealt_with.last().copied().unwrap_or(0).into();
-        Ok(Recall { dealt_with, last_sequence: self.last_sequence().await?, highest_dead_letter })
+            if may_have_letters { self.find_dealt_with(from).await? } else { DealtWith::default() };
+        let highest_dead_letter = dealt_with.last().unwrap_or(0).into();
+        let mut recall = Recall { dealt_with, highest_dead_letter, ..Recall::default() };
+        if settings.outputs.is_exactly_once {
+            let newest = self.newest_outlet().await?;
+            let newest = newest.as_ref().map(|(outlet, sequence)| (&**outlet, *sequence));
+            recall.last_sequence = newest.map(|(_, sequence)| sequence);
+            recall.source = self.check_source(newest).await?;
+            recall.outputs = Some(self.check_outputs().await?);
+        }
+        Ok(recall)
     }
 
-    async fn find_dealt_with(&self, from: u64) -> Result<BTreeSet<u64>> {
+    async fn find_dealt_with(&self, from: u64) -> Result<DealtWith> {
         // This waits for an earlier owner's last append, and completes one that a kill cut off.
         self.outbox.outlet(self, OutletId::DeadLetters).await?.sync().await?;
         let (letters, partition) = (self.settings.letter_box().await?, self.partition);
         let generation = self.generation().await?;
         if self.is_redrive() {
-            outlast(|| dead_letters::dealt_with_in_redrive(letters, partition, generation, from))
-                .await
+            let finding =
+                || dead_letters::dealt_with_in_redrive(letters, partition, generation, from);
+            outlast(finding).await.map(DealtWith::from)
         } else {
             outlast(|| dead_letters::set_aside_since(letters, partition, generation, from)).await
         }
@@ -77,16 +89,16 @@ impl Track {
         self.generation.get_or_try_init(|| outlast(finding)).await.copied()
     }
 
-    async fn last_sequence(&self) -> Result<Option<u64>> {
-        let outputs = &self.settings.outputs;
-        if !outputs.is_exactly_once {
-            return Ok(None);
-        }
-        let outlets = outputs.streams.iter().enumerate().flat_map(|(target, stream)| {
+    /// The outlet with the highest stored sequence, and that sequence.
+    async fn newest_outlet(&self) -> Result<Option<(Arc<Outlet>, u64)>> {
+        let streams = &self.settings.outputs.streams;
+        let outlets = streams.iter().enumerate().flat_map(|(target, stream)| {
             (0..stream.partitions()).map(move |partition| OutletId::Output { target, partition })
         });
-        let asking = outlets
-            .map(|id| async move { self.outbox.outlet(self, id).await?.last_sequence().await });
-        Ok(try_join_all(asking).await?.into_iter().flatten().max())
+        let asking = outlets.map(|id| async move {
+            let outlet = self.outbox.outlet(self, id).await?;
+            outlet.last_sequence().await.map(|last| last.map(|last| (outlet, last)))
+        });
+        Ok(try_join_all(asking).await?.into_iter().flatten().max_by_key(|&(_, last)| last))
     }
 }

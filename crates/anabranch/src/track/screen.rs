@@ -22,14 +22,15 @@ impl Track {
         let first = batch.spans().first().map_or(0, |span| span.offset);
         !self.settings.patterns.is_empty()
             || self.settings.max_age.is_some()
-            || self.controls.skip.borrow().last().max(self.recall.dealt_with.last()) >= Some(&first)
+            || self.controls.skip.borrow().last().copied().max(self.recall.dealt_with.last())
+                >= Some(first)
     }
 
     pub(crate) fn screen(&self, batch: &Batch, index: usize) -> Screen {
         let position = batch.spans()[index].offset;
         let matches =
             |pattern: &crate::Pattern| pattern.matches(batch.key(index), batch.headers(index));
-        if self.recall.dealt_with.contains(&position) {
+        if self.recall.dealt_with.contains(&batch.spans()[index]) {
             Screen::DealtWith
         } else if self.is_skipped(position) && !self.has_succeeded_before(position) {
             Screen::Skipped

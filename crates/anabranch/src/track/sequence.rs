@@ -16,6 +16,16 @@ fn sequence_of(position: u64, output: u64) -> Option<u64> {
     (output >> OUTPUT_BITS == 0).then_some(event << OUTPUT_BITS | output)
 }
 
+/// One above the position that a sequence was made from.
+pub(super) fn events_up_to(sequence: u64) -> u64 {
+    sequence >> OUTPUT_BITS
+}
+
+/// Whether a sequence is that of an event at `position` or later.
+pub(super) fn is_of_event_from(sequence: u64, position: u64) -> bool {
+    events_up_to(sequence) > position
+}
+
 impl Track {
     /// An output's sequence, if the pipeline is exactly-once.
     ///

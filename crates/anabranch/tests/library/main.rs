@@ -16,6 +16,7 @@ mod producer;
 mod publishing;
 mod random_runs;
 mod random_windows;
+mod restoring;
 mod retries;
 mod stages;
 mod state;

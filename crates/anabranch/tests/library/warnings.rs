@@ -1,24 +1,14 @@
 //! What the log says of events that are left out.
 
-use std::io::{Read, Seek};
-use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use anabranch::{Consumer, Window};
-use anabranch_testkit::rejecting;
+use anabranch_testkit::{rejecting, with_warnings};
 
 use crate::{SECOND, filled};
 
 async fn warnings_of(consumer: Consumer) -> Vec<String> {
-    let mut log = Arc::new(tempfile::tempfile().unwrap());
-    let subscriber = tracing_subscriber::fmt().with_writer(Arc::clone(&log)).finish();
-    // While there is only one, tracing asks just the first thread to reach a warning whether it wants it.
-    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let _on_this_thread = tracing::subscriber::set_default(subscriber);
-    consumer.run_to_end().await.unwrap();
-    let mut text = String::new();
-    log.rewind().and_then(|()| log.read_to_string(&mut text)).unwrap();
-    text.lines().filter(|line| line.contains("WARN")).map(String::from).collect()
+    with_warnings(async { consumer.run_to_end().await.unwrap() }).await.1
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,6 +42,18 @@ impl Owner {
         Ok(())
     }
 
+    /// The note only helps a later owner to warn, so its failure stops nothing.
+    pub(super) async fn note_published(&self, is_last: bool) {
+        if let Some(track) = self.track.as_ref().filter(|_| !self.is_lost())
+            && let Err(error) = track.note_published(is_last).await
+        {
+            tracing::debug!(
+                "{}",
+                self.locate(error.context("cannot note how far the outputs are"))
+            );
+        }
+    }
+
     /// Outputs must outlast a loss of power if the commit that covers them does.
     async fn prepare_commit(&self, track: Option<&Track>) -> Result<()> {
         if let Some(track) = track {

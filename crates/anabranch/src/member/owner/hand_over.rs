@@ -19,6 +19,10 @@ impl Owner {
             let _ = timeout_at(deadline.min(deadline::after(margin)), task).await;
         }
         let mut outcome = self.commit_by(deadline - margin).await;
+        if outcome.is_ok() {
+            let note_by = (deadline - margin).min(deadline::after(margin));
+            let _ = timeout_at(note_by, self.note_published(true)).await;
+        }
         if self.is_lost() {
             let lost = outcome.clone().err().map(|error| (self.partition, self.locate(error)));
             self.member.lost_commits.lock().extend(lost);

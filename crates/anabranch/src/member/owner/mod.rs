@@ -191,8 +191,9 @@ impl Owner {
     /// Does whichever is due of committing and reporting.
     async fn tend(&mut self) {
         if self.commit_at <= Instant::now() {
-            if let Err(error) = self.commit().await {
-                tracing::warn!("{}; the next commit covers it", self.locate(error));
+            match self.commit().await {
+                Ok(()) => self.note_published(false).await,
+                Err(error) => tracing::warn!("{}; the next commit covers it", self.locate(error)),
             }
             self.commit_at = deadline::after(self.settings.commit_interval);
         }

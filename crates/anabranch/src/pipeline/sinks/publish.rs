@@ -88,6 +88,7 @@ impl<T: Send + 'static> PublishSink<T> {
         let sequence = track
             .take_sequence(*position, *outputs)
             .map_err(|overflow| failed(Failure::reject(overflow)))?;
+        track.check_not_taken_for_duplicate(*position, sequence)?;
         let key = match &router.write_key {
             None => event.key(),
             Some(write_key) => {

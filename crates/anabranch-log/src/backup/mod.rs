@@ -1,0 +1,139 @@
+//! Copying a whole log while it is in use. The copy is what a kill of every process at one instant
+//! would have left.
+//!
+//! 1. Sealed segments never change, so they are copied first, with no lock.
+//! 2. All partitions are locked for a moment, to take a [`Snapshot`].
+//! 3. The segments that were still open are copied, up to the snapshot's ends.
+
+mod destination;
+mod locks;
+mod snapshot;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anabranch_core::backend::{Backend, OnProgress};
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::destination::{Destination, check_not_incomplete};
+use self::snapshot::Snapshot;
+use crate::log::Log;
+use crate::partition::PartitionCopy;
+use crate::stream::LogStream;
+use crate::stream_dir::data_path;
+
+/// A stream that is created or deleted, or a partition that is recovered, calls for another attempt.
+/// That keeps what was copied, so it is short.
+const MOST_ATTEMPTS: usize = 50;
+
+/// Each round copies what was sealed during the last. The snapshot has to keep the rest open.
+const MOST_ROUNDS: usize = 4;
+
+struct StreamCopy {
+    source: LogStream,
+    /// The stream's directory in the backup.
+    home: PathBuf,
+    partitions: Vec<Arc<PartitionCopy>>,
+}
+
+struct Backup<'a> {
+    log: &'a Log,
+    destination: Arc<Destination>,
+    streams: BTreeMap<String, Arc<StreamCopy>>,
+}
+
+pub(crate) async fn write(log: &Log, dir: &Path, on_progress: OnProgress) -> Result<()> {
+    let dropped = CancellationToken::new();
+    let _stops_copying = dropped.clone().drop_guard();
+    let destination = Destination::begin(log, dir, on_progress, dropped).await?;
+    let mut backup =
+        Backup { log, destination: Arc::clone(&destination), streams: BTreeMap::new() };
+    match backup.copy().await {
+        Ok(()) => destination.run(|destination| destination.finish()).await,
+        Err(error) => {
+            let _ = destination.run(|destination| destination.free_space()).await;
+            Err(error)
+        }
+    }
+}
+
+impl Backup<'_> {
+    async fn copy(&mut self) -> Result<()> {
+        for _ in 0..MOST_ATTEMPTS {
+            match self.attempt().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => {}
+                Err(deleted) if deleted.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let message = format!(
+            "streams were created, deleted or recovered during each of {MOST_ATTEMPTS} attempts"
+        );
+        Err(Error::new(ErrorKind::TimedOut, message))
+    }
+
+    /// `false` if the log has changed in a way that calls for another.
+    async fn attempt(&mut self) -> Result<bool> {
+        self.find_streams().await?;
+        let partitions =
+            Vec::from_iter(self.streams.values().flat_map(|stream| stream.partitions.clone()));
+        let mut expected_bytes = 0;
+        for partition in &partitions {
+            expected_bytes = partition.source_bytes().await?.saturating_add(expected_bytes);
+        }
+        self.destination.run(move |destination| destination.expect(expected_bytes)).await?;
+
+        for _ in 0..MOST_ROUNDS {
+            let mut has_copied = false;
+            for partition in &partitions {
+                has_copied |= partition.copy_sealed(&self.destination).await?;
+            }
+            if !has_copied {
+                break;
+            }
+        }
+        let locked = locks::lock_all(&partitions).await?;
+        let (streams, streams_dir) = (self.streams.clone(), self.log.streams_dir.clone());
+        let taking =
+            self.log.host.run(move |host| Snapshot::take(host, &streams_dir, streams, locked));
+        match taking.await? {
+            Some(snapshot) => snapshot.store(&self.destination).await,
+            None => Ok(false),
+        }
+    }
+
+    async fn find_streams(&mut self) -> Result<()> {
+        let mut found = BTreeMap::new();
+        for name in self.log.list().await? {
+            found.insert(name.clone(), self.log.open_stream(&name).await?);
+        }
+        let is_gone = |name: &String, copy: &mut Arc<StreamCopy>| {
+            found.get(name).is_none_or(|stream| stream.dir().id != copy.source.dir().id)
+        };
+        for (_, gone) in Vec::from_iter(self.streams.extract_if(.., is_gone)) {
+            self.destination.run(move |to| to.host.remove_dir_all(&gone.home)).await?;
+        }
+        for (name, source) in found {
+            if !self.streams.contains_key(&name) {
+                let copy = StreamCopy::new(source, self.destination.draft.join(&name)).await?;
+                self.streams.insert(name, Arc::new(copy));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl StreamCopy {
+    async fn new(source: LogStream, home: PathBuf) -> Result<Self> {
+        let (data, mut partitions) = (data_path(&home, source.dir().id), Vec::new());
+        for number in 0..source.layout().partitions {
+            let (partition, path) =
+                (source.partition(number).await?, data.join(number.to_string()));
+            partitions.push(Arc::new(PartitionCopy::new(partition, path)));
+        }
+        Ok(Self { source, home, partitions })
+    }
+}

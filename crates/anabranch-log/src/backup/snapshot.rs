@@ -1,0 +1,98 @@
+//! What a log holds at one instant, but for the bytes of its segments.
+//!
+//! It is taken while every partition is locked. So no commit in it can pass an event, an output, a
+//! dead letter or a checkpoint that it does not have.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use anabranch_core::Result;
+
+use super::{Destination, StreamCopy};
+use crate::format::manifest::Manifest;
+use crate::group::{CommitsSnapshot, NotesSnapshot};
+use crate::host::Host;
+use crate::log::list_streams;
+use crate::partition::{LockedCopy, PartitionSnapshot};
+use crate::stream_dir::{MANIFEST_FILE, StreamDir, data_path};
+
+pub(super) struct Snapshot {
+    /// Those of each stream in turn.
+    partitions: Vec<PartitionSnapshot>,
+    streams: Vec<StreamSnapshot>,
+}
+
+struct StreamSnapshot {
+    copy: Arc<StreamCopy>,
+    manifest: Manifest,
+    commits: CommitsSnapshot,
+    notes: NotesSnapshot,
+}
+
+impl Snapshot {
+    /// Releases the locks. `None` if the log is no longer what the backup has prepared for.
+    pub(super) fn take(
+        host: &Host,
+        streams_dir: &Path,
+        copies: BTreeMap<String, Arc<StreamCopy>>,
+        locked: Vec<LockedCopy>,
+    ) -> Result<Option<Self>> {
+        let partitions: Result<Option<_>> = locked.iter().map(LockedCopy::snapshot).collect();
+        let Some(partitions) = partitions? else { return Ok(None) };
+
+        // Commits and notes are written with no lock. Each commit stands alone, but only with the
+        // notes of its time, so those are read before and after.
+        let read_notes = || -> Result<Vec<_>> {
+            copies.values().map(|copy| copy.read(NotesSnapshot::take)).collect()
+        };
+        let mut streams = Vec::new();
+        for (copy, notes) in copies.values().zip(read_notes()?) {
+            let manifest = copy.read(StreamDir::manifest)?;
+            let commits = copy.read(|dir| CommitsSnapshot::take(dir, manifest.partitions))?;
+            streams.push(StreamSnapshot { copy: Arc::clone(copy), manifest, commits, notes });
+        }
+        let is_unchanged = read_notes()?.iter().eq(streams.iter().map(|stream| &stream.notes))
+            && list_streams(host, streams_dir)?.iter().eq(copies.keys());
+        // A stream of the same name may have taken the place of one, and its partitions are not locked.
+        copies.values().try_for_each(|copy| copy.read(StreamDir::check_not_deleted))?;
+        Ok(is_unchanged.then_some(Self { partitions, streams }))
+    }
+
+    /// `false` if a recovery has changed a partition before it was copied.
+    pub(super) async fn store(self, destination: &Arc<Destination>) -> Result<bool> {
+        let next_offsets =
+            Vec::from_iter(self.partitions.iter().map(PartitionSnapshot::next_offset));
+        for partition in self.partitions {
+            if !partition.store(destination).await? {
+                return Ok(false);
+            }
+        }
+        let mut rest = &next_offsets[..];
+        for mut stream in self.streams {
+            let own;
+            (own, rest) = rest.split_at(stream.copy.partitions.len());
+            stream.notes.note_ends(own);
+            destination.run(move |destination| stream.store(&destination.host)).await?;
+        }
+        Ok(true)
+    }
+}
+
+impl StreamSnapshot {
+    fn store(&self, host: &Host) -> Result<()> {
+        let home = &self.copy.home;
+        let data = data_path(home, self.manifest.id);
+        self.commits.store(host, &data)?;
+        self.notes.store(host, &data)?;
+        host.write_new(&home.join(MANIFEST_FILE), &self.manifest.encode())?;
+        host.sync_dir(home)
+    }
+}
+
+impl StreamCopy {
+    fn read<T>(&self, read: impl FnOnce(&StreamDir) -> Result<T>) -> Result<T> {
+        let dir = self.source.dir();
+        read(dir).map_err(|error| dir.explain(error))
+    }
+}

@@ -1,0 +1,107 @@
+//! The commits and notes of a stream's groups, for a backup. Members and leases mean nothing in a copy.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anabranch_core::Result;
+use anabranch_core::backend::Note;
+
+use super::COMMITS_FILE;
+use super::commits::CommitsFile;
+use super::notes::{NOTES_DIR, WITNESSES_DIR, file_name};
+use crate::file::unless_damaged;
+use crate::format::commit::{self, Record};
+use crate::format::{RECORD_READ_BYTES, note};
+use crate::host::Host;
+use crate::stream_dir::{GROUPS_DIR, StreamDir};
+
+/// Each group's name, and its record for each partition. A damaged one is `None`.
+pub(crate) struct CommitsSnapshot(Vec<(String, Vec<Option<Record>>)>);
+
+impl CommitsSnapshot {
+    pub(crate) fn take(stream: &StreamDir, partitions: u32) -> Result<Self> {
+        let mut groups = Vec::new();
+        for name in super::list(stream)? {
+            let dir = stream.groups_path().join(&name);
+            let records = match stream.host.open_if_present(&dir.join(COMMITS_FILE))? {
+                Some(file) => {
+                    let file = CommitsFile::new(file);
+                    let load = |partition| unless_damaged(file.load(partition));
+                    (0..partitions).map(load).collect::<Result<_>>()?
+                }
+                None if stream.host.exists(&dir)? => vec![None; partitions as usize],
+                // The group was deleted just now.
+                None => continue,
+            };
+            groups.push((name, records));
+        }
+        Ok(Self(groups))
+    }
+
+    /// `data` is the copy of the stream's data directory.
+    pub(crate) fn store(&self, host: &Host, data: &Path) -> Result<()> {
+        for (name, records) in &self.0 {
+            let dir = data.join(GROUPS_DIR).join(name);
+            host.ensure_dir(&dir)?;
+            host.write_new(&dir.join(COMMITS_FILE), &commit::encode_file(records))?;
+            host.sync_dir(&dir)?;
+        }
+        Ok(())
+    }
+}
+
+/// A stream's notes by file name, as they are stored, and their witnesses, which are empty.
+#[derive(PartialEq, Eq)]
+pub(crate) struct NotesSnapshot {
+    notes: Files,
+    witnesses: Files,
+}
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+impl NotesSnapshot {
+    pub(crate) fn take(stream: &StreamDir) -> Result<Self> {
+        let (host, mut notes) = (&stream.host, Files::new());
+        let list = |dir| -> Result<_> {
+            let names = host.list(&stream.path.join(dir))?;
+            Ok(names.into_iter().filter(|name| !name.starts_with('.')))
+        };
+        for name in list(NOTES_DIR)? {
+            if let Some(file) = host.open_if_present(&stream.path.join(NOTES_DIR).join(&name))? {
+                notes.insert(name, file.read_vec(0, RECORD_READ_BYTES)?);
+            }
+        }
+        Ok(Self { notes, witnesses: list(WITNESSES_DIR)?.map(|name| (name, Vec::new())).collect() })
+    }
+
+    /// Tells each group that may have exactly-once output where its partitions end in the copy.
+    /// The original goes on, and its outputs may be in a place that the backup does not cover.
+    pub(crate) fn note_ends(&mut self, next_offsets: &[u64]) {
+        let of_generation = |name: &String| {
+            let (place, _) = name.rsplit_once('~')?;
+            let (group, partition) = place.rsplit_once('~')?;
+            let partition: u32 = partition.parse().ok()?;
+            let end = next_offsets.get(partition as usize)?;
+            (*name == file_name(group, partition, Note::Generation))
+                .then(|| (file_name(group, partition, Note::CopyEnd), end + 1))
+        };
+        for (name, value) in Vec::from_iter(self.notes.keys().filter_map(of_generation)) {
+            // A copy of a copy keeps the earlier end.
+            if self.notes.get(&name).is_none_or(|bytes| note::decode(bytes) == Ok(0)) {
+                self.witnesses.insert(name.clone(), Vec::new());
+                self.notes.insert(name, note::encode(value));
+            }
+        }
+    }
+
+    /// `data` is the copy of the stream's data directory.
+    pub(crate) fn store(&self, host: &Host, data: &Path) -> Result<()> {
+        for (dir, files) in [(NOTES_DIR, &self.notes), (WITNESSES_DIR, &self.witnesses)] {
+            let dir = data.join(dir);
+            host.ensure_dir(&dir)?;
+            files.iter().try_for_each(|(name, bytes)| host.write_new(&dir.join(name), bytes))?;
+            host.sync_dir(&dir)?;
+        }
+        Ok(())
+    }
+}
