@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use anabranch::{BoxError, Client, Failure, Window};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -22,6 +22,13 @@ struct Total {
     sum: f64,
 }
 
+#[derive(Serialize, Deserialize)]
+struct DailyTotal {
+    count: u64,
+    start: Option<String>,
+    sum: f64,
+}
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -30,7 +37,7 @@ async fn main() -> Result<(), BoxError> {
         .map_err(|_| "usage: daily_totals URL SOURCE DEST TIME_FIELD NUMBER_FIELD")?;
     let client = Client::connect(url).await?;
     let source = client.stream(source).json::<Object>().open().await?;
-    let dest = client.stream(dest).json::<Value>().open().await?;
+    let dest = client.stream(dest).json::<DailyTotal>().open().await?;
 
     source
         .group("daily-totals")
@@ -45,7 +52,7 @@ async fn main() -> Result<(), BoxError> {
         })
         .map(|day| {
             let start = Timestamp::try_from(day.start).ok().map(|start| start.to_string());
-            json!({ "start": start, "count": day.value.count, "sum": day.value.sum })
+            DailyTotal { count: day.value.count, start, sum: day.value.sum }
         })
         .publish(&dest)
         .exactly_once()

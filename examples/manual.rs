@@ -18,6 +18,7 @@ pages! {
     event_types: "docs/event-types.md",
     metrics: "docs/metrics.md",
     pipelines: "docs/pipelines.md",
+    rabbitmq: "docs/rabbitmq.md",
     state: "docs/state.md",
 }
 

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use anabranch::Client;
-use anabranch_chaos::{Fact, HANDLING, History, ORDERS};
+use anabranch_chaos::{Fact, HANDLING, History, ORDERS, Order};
+use anabranch_testkit::dead_letters;
 use tempfile::TempDir;
 
 use crate::stage::HISTORY_FILE;
@@ -22,10 +23,9 @@ pub(crate) async fn take(url: String, history: History) -> TempDir {
     let during = before.split_off(began);
 
     let copy = Client::connect(format!("file:{}?read_only=true", dir.display())).await.unwrap();
-    let group = copy.stream(ORDERS).open().await.unwrap().describe_group(HANDLING).await.unwrap();
-    let commits = HashMap::from_iter(group.iter().map(|one| (one.partition(), one.committed())));
+    let finished = Finished::in_backup(&copy).await;
     let facts =
-        before.into_iter().chain(during.into_iter().filter_map(|fact| certain(fact, &commits)));
+        before.into_iter().chain(during.into_iter().filter_map(|fact| certain(fact, &finished)));
 
     let (history, mut members) =
         (History::open(&scratch.path().join(HISTORY_FILE)), HashSet::new());
@@ -39,11 +39,41 @@ pub(crate) async fn take(url: String, history: History) -> TempDir {
     scratch
 }
 
+/// The orders that a run which goes on from a backup need not handle again.
+struct Finished {
+    commits: HashMap<u32, Option<u64>>,
+    /// By routing key. A dead letter can be ahead of the commit, and its key's earlier orders with it.
+    last_dead_letters: HashMap<String, u64>,
+}
+
+impl Finished {
+    async fn in_backup(backup: &Client) -> Self {
+        let orders = backup.stream(ORDERS).open().await.unwrap();
+        let group = orders.describe_group(HANDLING).await.unwrap();
+        let letters = dead_letters(&orders, HANDLING).await;
+        let key = |body| serde_json::from_slice::<Order>(body).unwrap().routing_key();
+        Self {
+            commits: group.iter().map(|one| (one.partition(), one.committed())).collect(),
+            last_dead_letters: letters
+                .iter()
+                .map(|dead| (key(dead.event()), dead.event().offset()))
+                .collect(),
+        }
+    }
+
+    fn contains(&self, partition: u32, offset: u64, order: Order) -> bool {
+        let last_dead_letter = self.last_dead_letters.get(&order.routing_key()).copied();
+        Some(offset) <= self.commits[&partition].max(last_dead_letter)
+    }
+}
+
 /// What a fact from during the backup says, whether it came before the instant or after it.
-fn certain(fact: Fact, commits: &HashMap<u32, Option<u64>>) -> Option<Fact> {
+fn certain(fact: Fact, finished: &Finished) -> Option<Fact> {
     match fact {
         Fact::ConfirmedBelow(_) | Fact::Committed { .. } => None,
-        Fact::Handled { partition, offset, .. } if commits[&partition] < Some(offset) => None,
+        Fact::Handled { partition, offset, order, .. } => {
+            finished.contains(partition, offset, order).then_some(fact)
+        }
         Fact::Drained { member, .. } => Some(Fact::Killed { process: member }),
         other => Some(other),
     }

@@ -5,6 +5,7 @@
 //! partition to errors. `anabranch-testkit` has the suite that every backend must pass.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -53,6 +54,9 @@ pub trait Backend: Send + Sync + 'static {
 /// Told, from any thread, how many bytes a backup has copied and how many it expects in all.
 pub type OnProgress = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
+/// Holds the lock of [`OpenStream::lock_notes`] until it is dropped.
+pub type NotesLock = Box<dyn Send>;
+
 /// A stream in a [`Backend`].
 #[async_trait]
 pub trait OpenStream: Send + Sync + 'static {
@@ -95,6 +99,10 @@ pub trait OpenStream: Send + Sync + 'static {
 
     /// Stores a value up to [`Note::MAX`], as durably as a commit. It needs no lease.
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()>;
+
+    /// Waits until no other process holds this lock, for a change that depends on what the group's
+    /// notes were. It is cancel-safe, and holds up no call but this one.
+    async fn lock_notes(&self, group: &str) -> Result<NotesLock>;
 
     /// Makes a group's commits and notes those of a new one. The caller holds all its leases.
     async fn delete_group(&self, group: &str) -> Result<()>;
@@ -209,15 +217,11 @@ impl Note {
     /// How many orders to skip can wait on one partition.
     pub const SKIP_SLOTS: u8 = 16;
 
-    /// Those that hold orders to skip.
-    pub fn skips() -> impl Iterator<Item = Self> {
-        (0..Self::SKIP_SLOTS).map(Self::SkipSlot).chain([Self::Skip])
-    }
-
     /// Those that are not kept on the dead letters. The generation is first.
     pub fn of_a_source() -> impl Iterator<Item = Self> {
-        let others = [Self::Generation, Self::Call, Self::State, Self::CopyEnd, Self::Published];
-        others.into_iter().chain(Self::skips())
+        [Self::Generation, Self::Call, Self::Skip, Self::State, Self::CopyEnd, Self::Published]
+            .into_iter()
+            .chain((0..Self::SKIP_SLOTS).map(Self::SkipSlot))
     }
 
     /// A random value that a note can hold.
@@ -256,8 +260,8 @@ pub trait Writer: Send + 'static {
     /// The highest sequence stored under this writer's producer name, as durably as the backend can.
     async fn last_sequence(&mut self) -> Result<Option<u64>>;
 
-    /// When that sequence was stored, by [`Backend::now`], if the backend can tell.
-    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+    /// Between which times that sequence was stored, by [`Backend::now`], if the backend can tell.
+    async fn last_sequence_time(&mut self) -> Result<Option<RangeInclusive<Timestamp>>> {
         Ok(None)
     }
 

@@ -25,7 +25,7 @@ pub use error::{BoxError, Error, ErrorKind, Result};
 pub use headers::{HeaderIter, Headers, encode_header};
 pub use inspection::{Finding, Inspection};
 pub use limits::{DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES, MAX_PARTITIONS};
-pub use name::{MAX_NAME_BYTES, NameKind, is_stream_or_companion_name};
+pub use name::{COMPANION_SEPARATOR, MAX_NAME_BYTES, NameKind, is_stream_or_companion_name};
 pub use options::{
     Compression, Durability, NewLimits, StorageSettings, StreamLayout, StreamOptions,
 };

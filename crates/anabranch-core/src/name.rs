@@ -17,7 +17,7 @@ use crate::{Error, Result};
 pub const MAX_NAME_BYTES: usize = 100;
 
 /// Joins the parts of a companion stream's name. Users' names cannot hold it.
-const COMPANION_SEPARATOR: char = '~';
+pub const COMPANION_SEPARATOR: char = '~';
 
 /// What a name is for.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,8 @@
 //! The backend's operations on a stream, each passed on to a partition or a group.
 
-use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
+use std::time::Duration;
+
+use anabranch_core::backend::{Membership, Note, NotesLock, OpenStream, Reader, Writer};
 use anabranch_core::{
     Bounds, Commit, Inspection, NameKind, NewLimits, Result, StorageSettings, StreamLayout,
     Timestamp,
@@ -23,6 +25,8 @@ impl LogStream {
         self.dir().run(move |dir| work(dir, &group)).await
     }
 }
+
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 #[async_trait]
 impl OpenStream for LogStream {
@@ -67,6 +71,15 @@ impl OpenStream for LogStream {
 
     async fn has_members(&self, group: &str) -> Result<bool> {
         self.in_group(group, group::has_members).await
+    }
+
+    async fn lock_notes(&self, _group: &str) -> Result<NotesLock> {
+        loop {
+            match self.dir().run(|dir| notes::try_lock(dir)).await? {
+                Some(file) => return Ok(Box::new(file)),
+                None => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
+            }
+        }
     }
 
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::backend::{Fetched, Reader, Writer};
-use anabranch_core::{BatchBuilder, Error, ErrorKind, Headers, NameKind, Result, encode_header};
+use anabranch_core::{
+    BatchBuilder, COMPANION_SEPARATOR, Error, ErrorKind, Headers, NameKind, Result, encode_header,
+};
 use tokio::time::{Instant, timeout};
 
 use crate::cluster::Cluster;
@@ -16,7 +18,7 @@ use crate::offsets::Offsets;
 use crate::partition::Partition;
 use crate::retry;
 use crate::topology::Topology;
-use crate::wire::{Code, Position, Request};
+use crate::wire::{Code, Request};
 
 /// The longest that the catalog's troubles hold up anything else.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
@@ -36,6 +38,7 @@ impl Catalog {
     }
 
     /// Leaves out a stream that the broker will not tell this user about, since it may be deleted.
+    /// Such a companion stays, or its group would seem to have no dead letters or state.
     pub(crate) async fn streams(&self) -> Result<Vec<String>> {
         let entries = self.read(|entry| {
             let first =
@@ -45,8 +48,10 @@ impl Catalog {
         let (streams, firsts): (Vec<_>, Vec<_>) = entries.await?.into_iter().unzip();
         let checking = || self.cluster.placements_or_refusals(&firsts);
         let placements = retry::for_up_to(self.cluster.config().patience(), checking).await?;
-        let existing =
-            streams.into_iter().zip(placements).filter(|(_, first)| first.is_known_to_exist());
+        let existing = streams.into_iter().zip(placements).filter(|(stream, first)| {
+            first.is_known_to_exist()
+                || first.is_forbidden() && stream.contains(COMPANION_SEPARATOR)
+        });
         Ok(existing.map(|(stream, _)| stream).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
@@ -81,11 +86,7 @@ impl Catalog {
     /// Waits up to `limit` for other clients to let go of `subject`. It only makes races rare.
     pub(crate) async fn lock(&self, subject: &[&str], limit: Duration) -> Option<Slot> {
         let name = names::about(subject);
-        let queueing = || async {
-            let slot = self.open_or_create().await?.reserve(Role::Control).await?;
-            let properties = [("single-active-consumer", "true"), ("name", &name)];
-            slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
-        };
+        let queueing = || async { self.open_or_create().await?.queue_for_lock(&name).await };
         let mut slot = with_time_limit(queueing).await.ok()?;
         matches!(timeout(limit, slot.next()).await, Ok(Ok(Notice::Activated))).then_some(slot)
     }

@@ -31,7 +31,7 @@ pub(crate) fn producer_note(producer: &str) -> String {
     format!("anabranch~producer~{producer}")
 }
 
-/// On the catalog: the note that `subject` is listed, and the consumer name that locks it.
+/// The consumer name that locks `subject`. On the catalog, also the note that it is listed.
 pub(crate) fn about(subject: &[&str]) -> String {
     format!("anabranch~about~{:032x}", xxh3_128(subject.join("\0").as_bytes()))
 }

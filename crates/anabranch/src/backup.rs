@@ -19,7 +19,8 @@ impl Client {
     /// of every process at one instant would have left, so exactly-once pipelines go on from it with
     /// no loss or repeat. Writers wait only for that instant. To restore, connect to `file:DIR`.
     ///
-    /// `dir` must be new or empty. If the backup fails or is dropped, `dir` refuses to open as a log.
+    /// `dir` must be new or empty. If the copy fails or is dropped, `dir` refuses to open as a log.
+    /// It keeps two files open for each partition of the log, so mind the process's limit on those.
     ///
     /// # Errors
     ///

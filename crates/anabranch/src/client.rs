@@ -38,6 +38,7 @@ impl Client {
     /// |---|---|
     /// | `file:./data`, `file:///var/lib/data` | The embedded log in that directory, which is created with the first stream. Several processes may share it. |
     /// | `file:./data?min_free=1GiB` | The same, refusing appends below that much free space instead of 64 MiB. |
+    /// | `file:./data?read_only=true` | The same, never writing or removing anything. A log that the user may not write is read in this way by itself. |
     /// | `memory:` | A new, empty log in memory. It follows tokio's clock, so tests can pause it. |
     /// | `rabbitmq-stream://user:password@host:5552,other-host/vhost` | RabbitMQ super streams. Any one of the hosts will do. The defaults are `guest:guest`, port 5552 and the vhost `/`. |
     /// | `rabbitmq-stream+tls://…` | The same over TLS, on port 5551 by default. The broker's certificate is always verified. |

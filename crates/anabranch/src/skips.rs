@@ -1,8 +1,16 @@
 //! The orders to skip that wait on one partition, as they are kept in a group's notes.
 
+use std::time::Duration;
+
 use anabranch_core::backend::{Note, OpenStream};
 use anabranch_core::{Error, ErrorKind, Result};
+use futures_util::future::try_join_all;
+use tokio::time::timeout;
 
+const LONGEST_WAIT_FOR_LOCK: Duration = Duration::from_secs(30);
+
+/// The slots count only while [`Note::Skip`] is set. That note is all that version 1 of the format
+/// has, so a reset by any program cancels every order.
 pub(crate) struct Skips<'a> {
     pub(crate) stream: &'a dyn OpenStream,
     pub(crate) group: &'a str,
@@ -12,44 +20,45 @@ pub(crate) struct Skips<'a> {
 impl Skips<'_> {
     /// In no order, and with those that the group has passed.
     pub(crate) async fn offsets(&self) -> Result<Vec<u64>> {
-        let mut offsets = Vec::new();
-        for note in Note::skips() {
-            offsets.extend(self.read(note).await?);
-        }
-        Ok(offsets)
+        let Some(latest) = self.read(Note::Skip).await? else { return Ok(Vec::new()) };
+        Ok(self.read_slots().await?.into_iter().flatten().chain([latest]).collect())
     }
 
     /// `commit` tells which earlier orders are done with.
     pub(crate) async fn add(&self, offset: u64, commit: u64) -> Result<()> {
-        // Programs from before there were slots read and write only this note.
-        let latest = self.read(Note::Skip).await?.filter(|&latest| latest >= commit);
-        for offset in latest.into_iter().chain([offset]) {
-            self.put_in_slot(offset, commit).await?;
+        let in_use = |message: String| Error::new(ErrorKind::InUse, message);
+        let locking = timeout(LONGEST_WAIT_FOR_LOCK, self.stream.lock_notes(self.group)).await;
+        let _lock =
+            locking.map_err(|_| in_use("another order to skip has not finished".into()))??;
+
+        let (latest, mut slots) = (self.read(Note::Skip).await?, self.read_slots().await?);
+        if latest.is_none() {
+            for (number, cancelled) in (0..).zip(&mut slots).filter(|(_, held)| held.is_some()) {
+                self.stream.set_note(self.group, self.partition, Note::SkipSlot(number), 0).await?;
+                *cancelled = None;
+            }
+        }
+        for waiting in latest.filter(|&latest| latest >= commit).into_iter().chain([offset]) {
+            if slots.contains(&Some(waiting)) {
+                continue;
+            }
+            let Some((number, slot)) =
+                (0..).zip(&mut slots).find(|(_, held)| **held < Some(commit))
+            else {
+                return Err(in_use(format!(
+                    "group {:?} has {} events to skip there already; order more once a member has \
+                     got past some of them",
+                    self.group,
+                    Note::SKIP_SLOTS
+                )));
+            };
+            self.write(Note::SkipSlot(number), *slot.insert(waiting)).await?;
         }
         self.write(Note::Skip, offset).await
     }
 
-    /// Notes have no compare-and-set. So the search starts at a slot that depends on the offset, and
-    /// orders that are given at once for nearby events take different ones.
-    async fn put_in_slot(&self, offset: u64, commit: u64) -> Result<()> {
-        let (slots, mut first_free) = (Note::SKIP_SLOTS, None);
-        let start = (offset % u64::from(slots)) as u8;
-        for slot in (start..slots).chain(0..start).map(Note::SkipSlot) {
-            match self.read(slot).await? {
-                Some(held) if held == offset => return Ok(()),
-                Some(held) if held >= commit => {}
-                _ => first_free = first_free.or(Some(slot)),
-            }
-        }
-        let full = || {
-            let message = format!(
-                "group {:?} has {slots} events to skip there already; order more once a member has \
-                 got past some of them",
-                self.group
-            );
-            Error::new(ErrorKind::InUse, message)
-        };
-        self.write(first_free.ok_or_else(full)?, offset).await
+    async fn read_slots(&self) -> Result<Vec<Option<u64>>> {
+        try_join_all((0..Note::SKIP_SLOTS).map(|number| self.read(Note::SkipSlot(number)))).await
     }
 
     async fn read(&self, note: Note) -> Result<Option<u64>> {

@@ -35,7 +35,7 @@ fn assert_only_looks(shell: &Shell, launcher: &[&str], setup: &str) {
 fn read_only_in_the_url_allows_looking_and_nothing_else() {
     let shell = shell_with_group();
     assert_only_looks(&shell, &[], "export ANABRANCH_URL='file:anabranch-data?read_only=true'");
-    shell.run("--url file:anabranch-data?read_only=yes stream list").ends_with(1, &["read_only"]);
+    shell.run("--url file:anabranch-data?read_only=yes stream list").ends_with(2, &["read_only"]);
 }
 
 #[test]
@@ -68,7 +68,9 @@ mod as_root {
     fn what_root_writes_belongs_to_the_directorys_owner() {
         let shell = Shell::with_stream(1);
         let as_service = |script: &str| shell.bash(&[], &format!("{BECOME_SERVICE}; {script}"));
-        shell.bash(&[], "chown -R 4242:4242 anabranch-data").succeeds();
+        // As on a volume that is mounted for any user.
+        let setup = "chmod 777 anabranch-data; chown -R 4242:4242 anabranch-data/streams";
+        shell.bash(&[], setup).succeeds();
         let as_root = r#"
             set -e; umask 077
             anabranch stream create t --segment-bytes 1KiB
@@ -82,7 +84,8 @@ mod as_root {
         "#;
         shell.bash(&[], as_root).succeeds();
 
-        let foreign = shell.bash(&[], "find anabranch-data copy ! -uid 4242 -o ! -gid 4242");
+        let foreign =
+            shell.bash(&[], "find anabranch-data/streams copy ! -uid 4242 -o ! -gid 4242");
         assert_eq!(foreign.succeeds().stdout, "");
         for url in ["file:anabranch-data", "file:copy"] {
             let joined =

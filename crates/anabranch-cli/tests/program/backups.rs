@@ -12,7 +12,8 @@ fn a_group_goes_on_from_a_backup_where_it_was_then() {
     shell.run("backup copy").ends_with(0, &["Backed up 1 stream with 10 events"]);
     shell.publish(10..20);
     shell.run("consume s --group g --until-end").succeeds();
-    shell.run("backup copy").ends_with(1, &["not empty"]);
+    shell.run("backup copy").ends_with(2, &["not empty"]);
+    shell.run("backup copy/../anabranch-data/streams/copy").ends_with(2, &["own streams"]);
 
     let restored = shell.run("--url file:copy consume s --group g --until-end").succeeds();
     assert_eq!(restored.numbers(), numbers(4..10));
@@ -42,6 +43,8 @@ fn damage_in_the_copy_is_a_failure() {
 #[ignore = "needs RabbitMQ"]
 fn a_broker_is_refused_with_advice() {
     let shell = Shell::new();
-    shell.run(&format!("--url {} backup copy", broker::shared_url())).ends_with(1, &["on RabbitMQ"]);
+    shell
+        .run(&format!("--url {} backup copy", broker::shared_url()))
+        .ends_with(1, &["on RabbitMQ"]);
     assert!(!shell.0.path().join("copy").exists());
 }

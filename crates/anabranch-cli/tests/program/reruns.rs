@@ -93,7 +93,7 @@ fn lines(events: &[Value]) -> String {
 /// What `consume` prints of a stream of 8 partitions with these records. Every fifth has no key.
 fn consumed(numbers: Range<u64>) -> Vec<Value> {
     let event = |n: u64| {
-        let key = (n % 5 > 0).then(|| (n % KEYS).to_string());
+        let key = (!n.is_multiple_of(5)).then(|| (n % KEYS).to_string());
         json!({"partition": n % KEYS % 8, "key": key, "headers": {"h": "v"}, "body": record(n)})
     };
     numbers.map(event).collect()

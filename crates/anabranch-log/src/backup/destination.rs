@@ -56,13 +56,11 @@ impl Destination {
         on_progress: OnProgress,
         dropped: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let (source, streams_dir) = (log.root.clone(), log.streams_dir.clone());
-        if log.backup_fs.holds_log && root.starts_with(&streams_dir) {
-            return Err(Error::invalid("it lies among the log's own streams"));
-        }
+        let streams_dir = log.streams_dir.clone();
         // A mistyped URL must not give backups that succeed and hold nothing.
         if !log.host.run(move |host| host.exists(&streams_dir)).await? {
-            return Err(Error::new(ErrorKind::NotFound, format!("there is no log in {source:?}")));
+            let message = format!("there is no log in {:?}", log.root);
+            return Err(Error::new(ErrorKind::NotFound, message));
         }
         let fs = Arc::clone(&log.backup_fs.fs);
         let destination = Arc::new(Self {
@@ -74,7 +72,7 @@ impl Destination {
             on_progress,
             dropped,
         });
-        let source = log.backup_fs.holds_log.then_some(source);
+        let source = log.backup_fs.holds_log.then(|| log.streams_dir.clone());
         destination.run(move |destination| destination.create_draft(source.as_deref())).await?;
         Ok(destination)
     }
@@ -87,8 +85,15 @@ impl Destination {
         self.host.run(move |_| work(&destination))
     }
 
+    /// `source` is the log's directory of streams. The one above it is often a mount that anyone may
+    /// write to, so it is no model for the copy's owner and mode.
     fn create_draft(&self, source: Option<&Path>) -> Result<()> {
         let (host, is_new) = (&self.host, !self.host.exists(&self.root)?);
+        if let Some(source) = source
+            && host.fs.canonical(&self.root).starts_with(host.fs.canonical(source))
+        {
+            return Err(Error::invalid("it lies among the log's own streams"));
+        }
         check_not_incomplete(host, &self.root)
             .map_err(|error| Error::invalid(error.to_string()))?;
         if host.list(&self.root)?.iter().any(|name| name != FSCK_DIR) {

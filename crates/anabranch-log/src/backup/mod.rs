@@ -51,9 +51,9 @@ pub(crate) async fn write(log: &Log, dir: &Path, on_progress: OnProgress) -> Res
     let mut backup =
         Backup { log, destination: Arc::clone(&destination), streams: BTreeMap::new() };
     match backup.copy().await {
-        Ok(()) => destination.run(|destination| destination.finish()).await,
+        Ok(()) => destination.run(Destination::finish).await,
         Err(error) => {
-            let _ = destination.run(|destination| destination.free_space()).await;
+            let _ = destination.run(Destination::free_space).await;
             Err(error)
         }
     }
@@ -97,8 +97,9 @@ impl Backup<'_> {
         }
         let locked = locks::lock_all(&partitions).await?;
         let (streams, streams_dir) = (self.streams.clone(), self.log.streams_dir.clone());
+        // The locks end with this job.
         let taking =
-            self.log.host.run(move |host| Snapshot::take(host, &streams_dir, streams, locked));
+            self.log.host.run(move |host| Snapshot::take(host, &streams_dir, &streams, &locked));
         match taking.await? {
             Some(snapshot) => snapshot.store(&self.destination).await,
             None => Ok(false),
@@ -118,11 +119,23 @@ impl Backup<'_> {
         }
         for (name, source) in found {
             if !self.streams.contains_key(&name) {
+                self.check_has_data(&name, &source).await?;
                 let copy = StreamCopy::new(source, self.destination.draft.join(&name)).await?;
                 self.streams.insert(name, Arc::new(copy));
             }
         }
         Ok(())
+    }
+
+    /// A deletion takes the manifest along with the data. If only the data is gone, trying again is futile.
+    async fn check_has_data(&self, name: &str, stream: &LogStream) -> Result<()> {
+        let dir = Arc::clone(stream.dir());
+        let checking = self.log.host.run(move |host| {
+            let is_damaged = !host.exists(&dir.path)? && dir.manifest().is_ok();
+            Ok(is_damaged.then(|| dir.path.clone()))
+        });
+        let Some(path) = checking.await? else { return Ok(()) };
+        Err(Error::new(ErrorKind::Damaged, format!("stream {name:?} has lost its folder {path:?}")))
     }
 }
 

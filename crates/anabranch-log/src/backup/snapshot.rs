@@ -31,12 +31,12 @@ struct StreamSnapshot {
 }
 
 impl Snapshot {
-    /// Releases the locks. `None` if the log is no longer what the backup has prepared for.
+    /// `None` if the log is no longer what the backup has prepared for.
     pub(super) fn take(
         host: &Host,
         streams_dir: &Path,
-        copies: BTreeMap<String, Arc<StreamCopy>>,
-        locked: Vec<LockedCopy>,
+        copies: &BTreeMap<String, Arc<StreamCopy>>,
+        locked: &[LockedCopy],
     ) -> Result<Option<Self>> {
         let partitions: Result<Option<_>> = locked.iter().map(LockedCopy::snapshot).collect();
         let Some(partitions) = partitions? else { return Ok(None) };

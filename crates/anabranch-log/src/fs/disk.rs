@@ -3,7 +3,7 @@
 use std::fs::{self, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -65,6 +65,13 @@ impl FileSystem for DiskFs {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()> {
         fs::File::open(path)?.sync_all()
+    }
+
+    fn canonical(&self, path: &Path) -> PathBuf {
+        let resolve = |existing: &Path| {
+            Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))
+        };
+        path.ancestors().find_map(resolve).unwrap_or_else(|| path.into())
     }
 
     fn copy_owner_and_mode(&self, original: &Path, copy: &Path) -> io::Result<()> {

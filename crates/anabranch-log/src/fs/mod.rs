@@ -10,7 +10,7 @@ mod read_only;
 
 use std::any::Any;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use disk::DiskFs;
@@ -65,6 +65,11 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Makes a directory's entries survive a loss of power.
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The absolute `path` with no links and no `..`, as far as it exists.
+    fn canonical(&self, path: &Path) -> PathBuf {
+        path.into()
+    }
 
     /// Gives the directory `copy` the permissions of `original`, and as root its owner too.
     fn copy_owner_and_mode(&self, _original: &Path, _copy: &Path) -> io::Result<()> {

@@ -8,11 +8,13 @@ use std::path::{Path, PathBuf};
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 
+use crate::file::NamedFile;
 use crate::format::{RECORD_READ_BYTES, note};
 use crate::stream_dir::StreamDir;
 
 pub(super) const NOTES_DIR: &str = "notes";
 pub(super) const WITNESSES_DIR: &str = "noted";
+const LOCK_FILE: &str = "notes-lock";
 
 /// The note's file, and its witness.
 fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBuf; 2] {
@@ -69,6 +71,12 @@ pub(crate) fn write(
     host.open_or_create(&witness)?;
     // The group may have been deleted meanwhile.
     if host.exists(&path)? { Ok(()) } else { host.remove_file(&witness) }
+}
+
+/// The lock ends with the handle. It is tried and not waited for, since its holder may be suspended.
+pub(crate) fn try_lock(stream: &StreamDir) -> Result<Option<NamedFile>> {
+    let file = stream.host.open_or_create(&stream.path.join(LOCK_FILE))?;
+    Ok(file.try_lock()?.then_some(file))
 }
 
 /// No witness may be left without its note, by a crash or by a write that is under way.

@@ -1,6 +1,7 @@
 //! Each named producer's last sequence: the list at the segment's start, and the chunks since.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anabranch_core::{Result, Timestamp};
@@ -59,11 +60,12 @@ impl Locked {
 }
 
 impl Partition {
-    /// When the producer's last sequence was stored. `None` if its chunk is gone or damaged.
+    /// The times between which the producer's last sequence was stored. They are one, unless its
+    /// chunk is gone. `None` if there is no sequence, or damage is in the way.
     pub(super) async fn last_sequence_time(
         self: &Arc<Self>,
         producer: Arc<str>,
-    ) -> Result<Option<Timestamp>> {
+    ) -> Result<Option<RangeInclusive<Timestamp>>> {
         let name = Arc::clone(&producer);
         let asking = self.with_lock(move |locked| {
             let known = locked.sequences()?;
@@ -76,26 +78,33 @@ impl Partition {
                 };
                 self.run(finding).await
             }
-            (time, ..) => Ok(time),
+            (time, ..) => Ok(time.map(|time| time..=time)),
         }
     }
 
-    /// Its chunk is in the newest segment that did not begin with it.
-    fn find_sealed(&self, head: &Head, producer: &str, last: u64) -> Result<Option<Timestamp>> {
-        for number in (head.first_segment..head.tail.segment).rev() {
+    /// Its chunk is in the newest segment that did not begin with it, or else before all of them.
+    fn find_sealed(
+        &self,
+        head: &Head,
+        producer: &str,
+        last: u64,
+    ) -> Result<Option<RangeInclusive<Timestamp>>> {
+        let mut latest = head.tail.last_timestamp;
+        for number in (head.first_segment..=head.tail.segment).rev() {
             let segment = self.open_segment(number)?;
             if segment.initial_sequences()?.get(producer) == Some(&last) {
+                latest = segment.header.previous.last_timestamp;
                 continue;
             }
             let chunks = segment.header.first_chunk_at..segment.file.size()?;
             let mut walk = ChunkWalk::new(&segment.file, chunks, 0);
             while let Some(chunk) = walk.next()? {
                 if chunk.sequence == Some((producer, last)) {
-                    return Ok(Some(chunk.header.timestamp));
+                    return Ok(Some(chunk.header.timestamp..=chunk.header.timestamp));
                 }
             }
-            break;
+            return Ok(None);
         }
-        Ok(None)
+        Ok(Some(Timestamp(0)..=latest))
     }
 }

@@ -1,5 +1,6 @@
 //! The backend's writer.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anabranch_core::backend::Writer;
@@ -132,7 +133,7 @@ impl Writer for LogWriter {
         Ok(last)
     }
 
-    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+    async fn last_sequence_time(&mut self) -> Result<Option<RangeInclusive<Timestamp>>> {
         let Some(producer) = self.producer.clone() else { return Ok(None) };
         self.partition.last_sequence_time(producer).await
     }

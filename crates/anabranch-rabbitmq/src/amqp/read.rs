@@ -11,9 +11,12 @@ use crate::wire::Malformed;
 
 const NOT_AMQP: Malformed = Malformed(Flaw::NOT_AMQP);
 
-/// A value can take many times its size as text, and a batch is addressed in 32 bits.
+/// A value can take many times its size as text, and a batch is addressed in 32 bits. So the limit
+/// on a message's headers is in proportion to its size, which bounds those of a packed entry too.
 const MAX_HEADER_BYTES: usize = 64 << 20;
-const HEADERS_TOO_LARGE: Malformed = Malformed("its headers take more than 64 MiB as text");
+const HEADER_BYTES_FOR_ANY_MESSAGE: usize = 4096;
+const HEADER_BYTES_PER_BYTE: usize = 8;
+const HEADERS_TOO_LARGE: Malformed = Malformed("its headers take too much room as text");
 
 /// The fields of the properties section, in order.
 const PROPERTY_NAMES: [&str; 13] = [
@@ -64,13 +67,18 @@ impl<'a> Message<'a> {
     /// neither bytes, text nor null stays in its AMQP encoding.
     #[inline]
     pub(crate) fn parse(input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
+        let in_proportion = HEADER_BYTES_FOR_ANY_MESSAGE + HEADER_BYTES_PER_BYTE * input.len();
+        let max_bytes = in_proportion.min(MAX_HEADER_BYTES);
         // Plain bytes may begin as a message does, so it means little at which point they fail.
-        Self::read_sections(input, headers)
+        Self::read_sections(input, &mut HeaderWriter { encoded: headers, max_bytes })
             .map_err(|fault| if fault == HEADERS_TOO_LARGE { fault } else { NOT_AMQP })
     }
 
     #[inline]
-    fn read_sections(mut input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
+    fn read_sections(
+        mut input: &'a [u8],
+        headers: &mut HeaderWriter<'_>,
+    ) -> Result<Self, Malformed> {
         let mut message = Self { key: None, body: Body::None };
         loop {
             let (section, before) = (take_descriptor(&mut input)?, input);
@@ -127,7 +135,7 @@ fn take_descriptor(input: &mut &[u8]) -> Result<u8, Malformed> {
 fn read_map<'a>(
     map: Value<'a>,
     may_hold_key: bool,
-    headers: &mut Vec<u8>,
+    headers: &mut HeaderWriter<'_>,
 ) -> Result<Option<Cow<'a, [u8]>>, Malformed> {
     let (mut items, mut key) = (map.items(code::MAP)?, None);
     while !items.is_empty() {
@@ -138,7 +146,7 @@ fn read_map<'a>(
             continue;
         }
         let text = to_text(value);
-        add_header(headers, &to_text(name), &text)?;
+        headers.add(&to_text(name), &text)?;
         if is_key {
             key = Some(text.into_owned().into_bytes().into());
         }
@@ -146,19 +154,26 @@ fn read_map<'a>(
     Ok(key)
 }
 
-fn read_properties(list: Value<'_>, headers: &mut Vec<u8>) -> Result<(), Malformed> {
+fn read_properties(list: Value<'_>, headers: &mut HeaderWriter<'_>) -> Result<(), Malformed> {
     let (mut items, mut names) = (list.items(code::LIST)?, PROPERTY_NAMES.iter());
     while let (Some(name), false) = (names.next(), items.is_empty()) {
         let value = Value::take(&mut items)?;
         if value.code != code::NULL {
-            add_header(headers, name, &to_text(value))?;
+            headers.add(name, &to_text(value))?;
         }
     }
     Ok(())
 }
 
-#[inline]
-fn add_header(headers: &mut Vec<u8>, name: &str, value: &str) -> Result<(), Malformed> {
-    encode_header(headers, name, value);
-    if headers.len() > MAX_HEADER_BYTES { Err(HEADERS_TOO_LARGE) } else { Ok(()) }
+struct HeaderWriter<'a> {
+    encoded: &'a mut Vec<u8>,
+    max_bytes: usize,
+}
+
+impl HeaderWriter<'_> {
+    #[inline]
+    fn add(&mut self, name: &str, value: &str) -> Result<(), Malformed> {
+        encode_header(self.encoded, name, value);
+        if self.encoded.len() > self.max_bytes { Err(HEADERS_TOO_LARGE) } else { Ok(()) }
+    }
 }

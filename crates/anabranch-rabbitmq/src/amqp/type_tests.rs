@@ -163,9 +163,14 @@ fn a_compound_that_is_malformed_too_deep_or_expands_too_far_is_hexadecimal() {
 
 #[test]
 fn a_message_whose_headers_expand_past_the_limit_is_refused() {
-    // The smallest double has 326 characters.
-    let entries = b"\x40\x82\0\0\0\0\0\0\0\x01".repeat(210_000);
-    let message = section(section::APPLICATION_PROPERTIES, &long(code::MAP, 420_000, &entries));
-    let fault = Message::parse(&message, &mut Vec::new()).map(drop).unwrap_err();
-    assert_eq!(fault.0, "its headers take more than 64 MiB as text");
+    let parse = |entry: &[u8], count: u32| {
+        let map = long(code::MAP, 2 * count, &entry.repeat(count as usize));
+        Message::parse(&section(section::APPLICATION_PROPERTIES, &map), &mut Vec::new()).map(drop)
+    };
+    // The smallest double has 326 characters, and an array of 54 nulls has 271.
+    for entry in [&b"\x40\x82\0\0\0\0\0\0\0\x01"[..], b"\x40\xe0\x02\x36\x40"] {
+        assert_eq!(parse(entry, 10), Ok(()));
+        assert_eq!(parse(entry, 100).unwrap_err().0, "its headers take too much room as text");
+    }
+    assert_eq!(parse(b"\x40\x42", 100_000), Ok(()));
 }

@@ -95,7 +95,7 @@ impl Dialer {
         match (&self.config.login, secret) {
             (Login::Callback(cache), Some(secret)) if error.kind() == ErrorKind::AccessDenied => {
                 cache.report_refusal(secret);
-                cache.failure().into_iter().fold(error, |error, failure| error.context(failure))
+                cache.failure().into_iter().fold(error, Error::context)
             }
             _ => error,
         }

@@ -9,28 +9,28 @@ use tokio::time::sleep;
 
 use super::switchboard::Switchboard;
 use super::unavailable;
-use crate::credentials::{Secret, SecretUpdates};
+use crate::credentials::SecretUpdates;
 use crate::wire::{Code, Request};
 
 /// Once a token has expired, the broker refuses every request as if permissions were missing. Up to
 /// a second passes before it closes the connection.
 const CLOSING_TIME: Duration = Duration::from_millis(1500);
 
-/// The secret that the broker last accepted on one connection.
-pub(super) struct RenewedLogin(watch::Receiver<Arc<Secret>>);
+/// Changes whenever the broker accepts a new secret on one connection.
+pub(super) struct RenewedLogin(watch::Receiver<()>);
 
 impl RenewedLogin {
     /// Sends each new secret until the connection closes. The answer has no time limit, because
     /// the request may wait behind events that the broker is slow to read.
     pub(super) fn start(board: &Arc<Switchboard>, mut updates: SecretUpdates) -> Self {
-        let (accepted, login) = watch::channel(updates.last());
+        let (accepted, login) = watch::channel(());
         let (board, closed) = (Arc::clone(board), board.closed.clone());
         tokio::spawn(closed.run_until_cancelled_owned(async move {
             while let Some(secret) = updates.next().await {
                 let response = &secret.plain_response();
                 let request = Request::SaslAuthenticate { mechanism: "PLAIN", response };
                 match board.ask(request, None).await {
-                    Ok(answer) if answer.code == Code::OK => drop(accepted.send_replace(secret)),
+                    Ok(answer) if answer.code == Code::OK => accepted.send_replace(()),
                     _ => drop(board.close("the broker refused its new credentials")),
                 }
             }
@@ -41,22 +41,18 @@ impl RenewedLogin {
     /// The login as it is now, to judge the answer to a request that is about to be sent.
     pub(super) fn snapshot(&self) -> LoginSnapshot {
         let mut renewals = self.0.clone();
-        let secret = Arc::clone(&renewals.borrow_and_update());
-        LoginSnapshot { secret, renewals }
+        renewals.mark_unchanged();
+        LoginSnapshot { renewals }
     }
 }
 
 pub(super) struct LoginSnapshot {
-    secret: Arc<Secret>,
-    renewals: watch::Receiver<Arc<Secret>>,
+    renewals: watch::Receiver<()>,
 }
 
 impl LoginSnapshot {
-    pub(super) fn may_have_expired(&self) -> bool {
-        self.secret.may_have_expired()
-    }
-
     /// Succeeds if a refusal was really about permissions, and otherwise gives an error that may pass.
+    /// The stated lifetime is no help, since a callback may give an old token.
     pub(super) async fn rule_out_expiry(mut self, board: &Switchboard) -> Result<()> {
         tokio::select! {
             biased;

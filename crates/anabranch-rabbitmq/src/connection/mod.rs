@@ -128,7 +128,7 @@ impl Connection {
         let answer = self.board.ask(request, None);
         async move {
             let answer = self.wait(limit, answer).await?;
-            if let Some(login) = login.filter(|login| login.may_have_expired())
+            if let Some(login) = login
                 && (answer.code == Code::ACCESS_REFUSED
                     || is_metadata && answer.placements()?.values().any(Placement::is_forbidden))
             {

@@ -181,7 +181,6 @@ impl State {
             Some(latest) => Secret::numbered(latest.serial + 1, user, password),
             None => Arc::clone(self.approved.insert(Secret::numbered(0, user, password))),
         };
-        secret.set_lifetime(lifetime);
         self.latest = Some(secret);
     }
 }
@@ -193,11 +192,6 @@ pub(crate) struct SecretUpdates {
 }
 
 impl SecretUpdates {
-    /// The one that the connection logged in with, or that [`next`](Self::next) last gave.
-    pub(crate) fn last(&self) -> Arc<Secret> {
-        Arc::clone(&self.last)
-    }
-
     /// `None` once the client is gone. Another user's secret is left out, because the broker would
     /// close the connection over it.
     pub(crate) async fn next(&mut self) -> Option<Arc<Secret>> {
@@ -205,7 +199,7 @@ impl SecretUpdates {
         let is_next = |new: &Arc<Secret>| new.serial > last.serial && new.user == last.user;
         let waiting = self.state.wait_for(|state| state.approved.as_ref().is_some_and(is_next));
         let next = waiting.await.ok()?.approved.clone()?;
-        self.last = next;
-        Some(self.last())
+        self.last = Arc::clone(&next);
+        Some(next)
     }
 }

@@ -10,13 +10,8 @@ use std::time::Duration;
 
 use anabranch_core::BoxError;
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
 pub(crate) use self::cache::{CredentialCache, SecretUpdates};
-
-/// A token's expiry is in whole seconds, and the token is older than the callback's answer.
-const LEAST_EXPIRY_MARGIN: Duration = Duration::from_secs(2);
 
 /// Where a client gets its login, in place of the URL.
 pub enum CredentialSource {
@@ -46,8 +41,6 @@ pub(crate) struct Secret {
     /// Rises with each different secret that the callback gives.
     serial: u64,
     is_accepted: AtomicBool,
-    /// `None` if the callback gave no lifetime.
-    surely_valid_until: Mutex<Option<Instant>>,
 }
 
 impl Secret {
@@ -56,23 +49,12 @@ impl Secret {
     }
 
     fn numbered(serial: u64, user: String, password: String) -> Arc<Self> {
-        let (is_accepted, surely_valid_until) = Default::default();
-        Arc::new(Self { user, password, serial, is_accepted, surely_valid_until })
+        Arc::new(Self { user, password, serial, is_accepted: AtomicBool::new(false) })
     }
 
     /// What the SASL mechanism `PLAIN` sends.
     pub(crate) fn plain_response(&self) -> Vec<u8> {
         format!("\0{}\0{}", self.user, self.password).into_bytes()
-    }
-
-    /// Counts from now. The last quarter is left out, since the broker's clock may be ahead.
-    fn set_lifetime(&self, lifetime: Option<Duration>) {
-        let sure = lifetime.map(|all| all.saturating_sub(LEAST_EXPIRY_MARGIN.max(all / 4)));
-        *self.surely_valid_until.lock() = sure.and_then(|sure| Instant::now().checked_add(sure));
-    }
-
-    pub(crate) fn may_have_expired(&self) -> bool {
-        self.surely_valid_until.lock().is_none_or(|until| until <= Instant::now())
     }
 
     /// Whether a broker has taken it for a login, even if it then refused the vhost.

@@ -126,15 +126,3 @@ async fn an_open_connection_gets_only_approved_secrets_of_its_own_user() {
     cache.approve(second_of_ada);
     assert_eq!(updates.next().await.unwrap().password, "token-2");
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_secret_may_have_expired_near_its_end_or_if_it_has_no_lifetime() {
-    for (lifetime, sure_seconds) in [(Some(600 * SECOND), 450), (Some(4 * SECOND), 2), (None, 0)] {
-        let (cache, _) = cache(move |call| async move { token(call, lifetime) });
-        let (secret, began) = (cache.get().await.unwrap(), Instant::now());
-        while !secret.may_have_expired() {
-            sleep(SECOND).await;
-        }
-        assert_eq!(began.elapsed(), sure_seconds * SECOND);
-    }
-}

@@ -18,6 +18,7 @@ use crate::names;
 use crate::offsets::Offsets;
 use crate::retry::Attempts;
 use crate::topology::Topology;
+use crate::wire::Position;
 
 pub(crate) struct Partition {
     pub(crate) topology: Arc<Topology>,
@@ -99,6 +100,14 @@ impl Partition {
         }
         // Such a node may well have a replica, and refuses a subscription if it has none.
         unidentified.ok_or_else(|| failure.unwrap_or_else(|| self.out_of_reach(leader, detour)))
+    }
+
+    /// A lock is a single active consumer that reads nothing. The slot holds it from its activation
+    /// until it is dropped.
+    pub(crate) async fn queue_for_lock(&self, name: &str) -> Result<Slot> {
+        let slot = self.reserve(Role::Control).await?;
+        let properties = [("single-active-consumer", "true"), ("name", name)];
+        slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
     }
 
     pub(crate) async fn reserve(&self, role: Role) -> Result<Slot> {

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use anabranch_core::backend::Note;
 use anabranch_core::{
-    Compression, Durability, Error, ErrorKind, PartitionerId, Result, StorageSettings,
-    StreamOptions,
+    COMPANION_SEPARATOR, Compression, Durability, Error, ErrorKind, PartitionerId, Result,
+    StorageSettings, StreamOptions,
 };
+use tokio::time::timeout;
 
 use super::{RabbitStream, find};
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
-use crate::connection::{Role, unavailable};
+use crate::connection::{Role, Slot, unavailable};
 use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
 use crate::offsets::{MAX_NOTE, Offsets};
 use crate::partition::Partition;
@@ -37,12 +38,20 @@ pub(crate) async fn create(
         Err(error) if !retry::may_pass(&error) => return Err(error),
         _ => {
             // A creator that meets another's partitions rolls back, and deletes their exchange.
-            let _turn = catalog.lock(&[name], time_limit(cluster, plan.partitions.len())).await;
+            let limit = time_limit(cluster, plan.partitions.len());
+            let _turn_on_source = timeout(limit, lock_on_source(cluster, name)).await;
+            let _turn = catalog.lock(&[name], limit).await;
             retry::for_up_to(cluster.config().patience(), || plan.find_or_create(cluster)).await?
         }
     };
     catalog.add(&stream.topology, None).await;
     Ok(stream)
+}
+
+/// All owners in a group create its companions at once, and their user may have no access to the catalog.
+async fn lock_on_source(cluster: &Arc<Cluster>, companion: &str) -> Option<Slot> {
+    let source = companion.rsplitn(3, COMPANION_SEPARATOR).nth(2)?;
+    find(cluster, source).await.ok()??.lock(&[companion]).await.ok()
 }
 
 /// The broker creates and deletes partitions one at a time.

@@ -7,7 +7,7 @@ mod find;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::backend::{Membership, Note, OpenStream, Reader, Writer};
+use anabranch_core::backend::{Membership, Note, NotesLock, OpenStream, Reader, Writer};
 use anabranch_core::{
     Bounds, Commit, Error, ErrorKind, Inspection, NewLimits, Result, StreamLayout, Timestamp,
 };
@@ -19,6 +19,7 @@ pub(crate) use self::delete::delete;
 pub(crate) use self::find::find;
 use crate::catalog::Catalog;
 use crate::config::MAX_NAME_BYTES;
+use crate::connection::{Notice, Slot};
 use crate::names::IDENTITY_NOTE;
 use crate::partition::Partition;
 use crate::topology::Topology;
@@ -44,6 +45,17 @@ impl RabbitStream {
 
     fn partition(&self, partition: u32) -> &Arc<Partition> {
         &self.partitions[partition as usize]
+    }
+
+    /// Waits for other clients to let go of `subject`. Whoever may read the stream can take it.
+    async fn lock(&self, subject: &[&str]) -> Result<Slot> {
+        let name = names::about(subject);
+        let locking = || async {
+            let mut slot = self.partition(0).queue_for_lock(&name).await?;
+            while !matches!(slot.next().await?, Notice::Activated) {}
+            Ok(slot)
+        };
+        self.topology.patiently(locking).await
     }
 
     fn catalog(&self) -> Catalog {
@@ -124,6 +136,10 @@ impl OpenStream for RabbitStream {
 
     async fn has_members(&self, group: &str) -> Result<bool> {
         self.topology.patiently(|| group::has_members(self.partition(0), group)).await
+    }
+
+    async fn lock_notes(&self, group: &str) -> Result<NotesLock> {
+        Ok(Box::new(self.lock(&["notes", group]).await?))
     }
 
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {

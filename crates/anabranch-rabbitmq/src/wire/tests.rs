@@ -81,7 +81,11 @@ fn a_stream_with_no_leader_still_exists() {
         panic!("no answer")
     };
     let found = answer.placements().unwrap();
-    assert!(found["s"].exists() && found["s"].leader.is_none() && !found["t"].exists());
+    assert!(
+        found["s"].is_known_to_exist()
+            && found["s"].leader.is_none()
+            && !found["t"].is_known_to_exist()
+    );
     assert_eq!(found["s"].replicas[0].to_string(), "a:5552");
 }
 

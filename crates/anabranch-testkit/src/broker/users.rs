@@ -27,7 +27,7 @@ const fn user(name: &'static str, [configure, write, read]: [&'static str; 3]) -
     User { name, password: Some(name), configure, write, read }
 }
 
-const USERS: [User; 9] = [
+const USERS: [User; 10] = [
     user("guest", [ALL, ALL, ALL]),
     User { password: None, ..user("client", [ALL, ALL, ALL]) },
     User { password: Some("p@ss/w:rd"), ..user("worker", [NONE, TESTS, TESTS]) },
@@ -37,6 +37,7 @@ const USERS: [User; 9] = [
     user("exact-reader", [NONE, NONE, EXACT]),
     user("partitions-only", [NONE, PARTITIONS, PARTITIONS]),
     user("lister", [NONE, NONE, "^(test-|anabranch~catalog$)"]),
+    user("exact-lister", [NONE, NONE, "^(test-[0-9a-f]+(-0)?|anabranch~catalog)$"]),
 ];
 
 impl User {

@@ -136,9 +136,11 @@ pub async fn every_skip_that_was_promised_is_carried_out(rig: &Rig) {
     let skip = async |value: u64| stream.skip("g", 0, events[value as usize].offset).await;
 
     let skipped = [numbers(2..10), numbers(18..26)].concat();
-    for &value in skipped.iter().chain(&[2]) {
-        skip(value).await.unwrap();
-    }
+    let at_once = skipped.iter().map(async |&value| {
+        rig.open().await.skip("g", 0, events[value as usize].offset).await.unwrap();
+    });
+    futures_util::future::join_all(at_once).await;
+    skip(2).await.unwrap();
     assert_fails(skip(39).await, ErrorKind::InUse, &["16 events to skip"]);
     let handled = run_to_end(&stream, "g").await.values();
     assert_eq!(handled, [numbers(10..18), numbers(26..40)].concat());

@@ -1,9 +1,10 @@
 //! Wrapped streams, writers and readers. Commits are stored in outer offsets, so they pass as is.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anabranch_core::backend::{Fetched, Membership, Note, OpenStream, Reader, Writer};
+use anabranch_core::backend::{Fetched, Membership, Note, NotesLock, OpenStream, Reader, Writer};
 use anabranch_core::{
     Batch, Bounds, Commit, Error, Flaw, Inspection, NewLimits, OutgoingBatch, Result, Span,
     StorageSettings, StreamLayout, Timestamp,
@@ -72,6 +73,10 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         self.tap.faults.pass(Call::Commit, self.inner.set_note(group, partition, note, value)).await
     }
 
+    async fn lock_notes(&self, group: &str) -> Result<NotesLock> {
+        self.inner.lock_notes(group).await
+    }
+
     async fn delete_group(&self, group: &str) -> Result<()> {
         self.tap.faults.pass(Call::Commit, self.inner.delete_group(group)).await
     }
@@ -127,7 +132,7 @@ impl Writer for Wrapped<Box<dyn Writer>> {
         self.inner.last_sequence().await
     }
 
-    async fn last_sequence_time(&mut self) -> Result<Option<Timestamp>> {
+    async fn last_sequence_time(&mut self) -> Result<Option<RangeInclusive<Timestamp>>> {
         self.inner.last_sequence_time().await
     }
 

@@ -170,10 +170,8 @@ impl Reset {
                 .set_note(group, partition, Note::Generation, Note::random_value())
                 .await?;
         }
-        for note in Note::skips() {
-            if backend.note(group, partition, note).await?.is_some() {
-                backend.set_note(group, partition, note, 0).await?;
-            }
+        if backend.note(group, partition, Note::Skip).await?.is_some() {
+            backend.set_note(group, partition, Note::Skip, 0).await?;
         }
         if discards_state {
             Pointer::clear(&self.stream, group, partition).await?;

@@ -1,6 +1,7 @@
 //! An owner's writer to one partition. A failed append is tried again for as long as it takes,
 //! since the commit waits for it anyway.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -65,11 +66,11 @@ impl Outlet {
         last.map_err(|error| self.locate(error)).inspect(|&last| self.note_sequence(last))
     }
 
-    /// When the last sequence was stored. `None` if that is unknown, or if `source` has another clock.
+    /// Between which times the last sequence was stored. `None` if that is unknown, or if `source` has another clock.
     pub(super) async fn last_sequence_time(
         &self,
         source: &SharedStream,
-    ) -> Result<Option<Timestamp>> {
+    ) -> Result<Option<RangeInclusive<Timestamp>>> {
         let (before, now, after) = (self.stream.now(), source.now(), self.stream.now());
         if !(before..=after).contains(&now) {
             return Ok(None);

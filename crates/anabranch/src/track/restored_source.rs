@@ -4,10 +4,10 @@
 //! output streams would drop the new events' outputs as duplicates. And a checkpoint would resume
 //! past events that it has never seen.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch_core::backend::Note;
+use anabranch_core::backend::{Fetched, Note};
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 
 use super::sequence::is_of_event_from;
@@ -24,13 +24,17 @@ pub(super) struct SourceCheck {
     first_new_offset: Option<u64>,
     /// Whether [`Note::CopyEnd`] holds that offset.
     is_noted: AtomicBool,
+    /// Where a reset should go, if not to the event whose output would be dropped.
+    reset_to: Option<u64>,
 }
 
 /// The way on for a group whose source has reused the offsets from `offset` on.
 fn reset_advice(source: &SharedStream, group: &str, partition: u32, offset: u64) -> String {
     format!(
         "restore everything from one `anabranch backup`, or go on with `anabranch group reset {} \
-         {group} --partition {partition} --to {offset}`, which discards the partition's state",
+         {group} --partition {partition} --to {offset}`, which discards the partition's state. If \
+         nothing was put back, the clock has stepped back just before a crash, and that reset \
+         repeats the outputs from that offset on",
         source.name()
     )
 }
@@ -86,12 +90,20 @@ impl Track {
         let replayed =
             newest.filter(|&(_, last)| is_of_event_from(last, self.progress.resume_at()));
         if let Some((outlet, last)) = replayed {
+            let (noted, stored) =
+                (first_new_offset, outlet.last_sequence_time(&self.source).await?);
+            if let (Some(end), Some(stored)) = (noted, &stored)
+                && self.had_event_from(end, *stored.start()).await?
+            {
+                // A program that does not know the note has stored new outputs, and left it there.
+                first_new_offset = None;
+            }
             if first_new_offset.is_none() {
-                first_new_offset = self.find_reused_offset(outlet, last).await?;
-                if let Some(offset) = first_new_offset {
-                    // The next owner could no longer tell, once events have come or the commit has moved.
-                    self.note_copy_end(offset + 1).await?;
-                }
+                first_new_offset = self.find_reused_offset(last, stored).await?;
+            }
+            if first_new_offset != noted {
+                // The next owner could no longer tell, once events have come or the commit has moved.
+                self.note_copy_end(first_new_offset.map_or(0, |offset| offset + 1)).await?;
             }
             // With state, sequences can run ahead of offsets, so only a new event gives certainty.
             if first_new_offset.is_some_and(|offset| is_of_event_from(last, offset))
@@ -100,15 +112,49 @@ impl Track {
                 self.warn_of_source("the partition will be parked at its first new output");
             }
         }
-        Ok(SourceCheck { first_new_offset, is_noted: first_new_offset.is_some().into() })
+        let reset_to = match first_new_offset {
+            Some(offset) => self.offset_to_reset_to(offset).await?,
+            None => None,
+        };
+        Ok(SourceCheck { first_new_offset, is_noted: first_new_offset.is_some().into(), reset_to })
+    }
+
+    async fn offset_to_reset_to(&self, first_new_offset: u64) -> Result<Option<u64>> {
+        let settings = &self.settings;
+        if self.is_redrive() {
+            // The reused offsets are the dead letters'. Any reset gives those a new generation too.
+            let reading = || settings.stream.backend.committed(&settings.group, self.partition);
+            return Ok(Some(outlast(reading).await?.map_or(0, |commit| commit.resume_at)));
+        }
+        // New events with no output yet are in the state, which a reset discards.
+        Ok(settings.state.as_ref().map(|_| first_new_offset))
+    }
+
+    /// Whether the source had an event at `offset` or later by `time`.
+    async fn had_event_from(&self, offset: u64, time: Timestamp) -> Result<bool> {
+        let end = self.source.bounds(self.partition).await?.end;
+        let (mut reader, mut position) =
+            (self.source.backend.reader(self.partition, offset).await?, offset);
+        while position < end {
+            match reader.next().await? {
+                Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
+                Fetched::Batch(batch) => {
+                    return Ok(batch.spans().first().is_some_and(|span| span.timestamp <= time));
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// An output is stored after its event. So no event that is newer than the last output can have one.
-    async fn find_reused_offset(&self, outlet: &Outlet, last: u64) -> Result<Option<u64>> {
+    async fn find_reused_offset(
+        &self,
+        last: u64,
+        stored: Option<RangeInclusive<Timestamp>>,
+    ) -> Result<Option<u64>> {
         let (source, partition) = (&self.source, self.partition);
-        let (stored_at, finished) =
-            (outlet.last_sequence_time(source).await?, self.progress.resume_at());
-        let first_new = first_offset_after(source, partition, stored_at, finished).await?;
+        let (stored_by, finished) = (stored.map(|times| *times.end()), self.progress.resume_at());
+        let first_new = first_offset_after(source, partition, stored_by, finished).await?;
         // A broker's replica may be behind, so its end is no reason to stop.
         if first_new.is_none()
             && is_of_event_from(last, outlast(|| source.bounds(partition)).await?.end)
@@ -139,8 +185,8 @@ impl Track {
 
     #[cold]
     fn reused_offset(&self, position: u64) -> Error {
-        let advice =
-            reset_advice(&self.settings.stream, &self.settings.group, self.partition, position);
+        let (settings, to) = (&self.settings, self.recall.source.reset_to.unwrap_or(position));
+        let advice = reset_advice(&settings.stream, &settings.group, self.partition, to);
         let message = format!(
             "{FINDING}, so those of the new event at offset {position} would be dropped as \
              duplicates; {advice}"

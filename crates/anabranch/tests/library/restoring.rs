@@ -105,6 +105,58 @@ async fn new_events_that_come_after_the_member_are_not_taken_for_duplicates() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn new_events_are_told_apart_after_retention_has_removed_the_last_output() {
+    let site = Site::with_source_put_back().await;
+    let output = site.stream("output").await;
+    output.change_retention().max_age(Some(SECOND.into())).apply().await.unwrap();
+    eventually("the outputs to expire", async || site.outputs().await.is_empty()).await;
+    site.publish(100..150).await;
+    assert_fails(site.relay().await.run_to_end().await, ErrorKind::Mismatch, &["--to 20"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_advice_keeps_new_events_that_only_the_state_has_taken_in() {
+    let site = Site::new();
+    let run = async || {
+        let (source, output) = (site.stream("source").await, site.stream("output").await);
+        let fifths = source.group("g").stateful(|_: &mut Option<u64>, event: Event<u64>| {
+            Vec::from_iter((*event % 5 == 4).then_some(*event))
+        });
+        fifths.publish(&output).exactly_once().run_to_end().await
+    };
+    site.publish(0..10).await;
+    run().await.unwrap();
+    site.rig.process().client.backup("/backup").await.unwrap();
+    site.publish(10..20).await;
+    run().await.unwrap();
+
+    ["source", "source~state-0~g"]
+        .iter()
+        .for_each(|name| site.put_back(&site.copy("/backup", name)));
+    site.publish(100..110).await;
+    assert_fails(run().await, ErrorKind::Mismatch, &["at offset 14", "--to 10"]);
+}
+
+/// A program that knows only version 1 of the format does not clear the note.
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_backup_is_void_once_new_events_have_outputs() {
+    let site = Site::new();
+    site.publish(0..10).await;
+    site.relay().await.run_to_end().await.unwrap();
+    site.rig.process().client.backup("/backup").await.unwrap();
+    site.publish(10..20).await;
+    let mut uncommitted = site.copy("/data", "source");
+    let is_note = |(path, _): &(PathBuf, _)| path.to_string_lossy().ends_with("copy-end");
+    uncommitted.1.extend(site.copy("/backup", "source").1.into_iter().filter(is_note));
+    site.relay().await.run_to_end().await.unwrap();
+
+    site.put_back(&uncommitted);
+    site.publish(20..30).await;
+    site.relay().await.run_to_end().await.unwrap();
+    assert_eq!(site.outputs().await, numbers(0..30));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_backup_knows_its_end_even_if_the_outputs_are_in_a_log_with_another_clock() {
     let (site, elsewhere) = (Site::new(), Client::connect("memory:").await.unwrap());
     let output = elsewhere.stream("output").json::<u64>().create().await.unwrap();
@@ -153,7 +205,10 @@ async fn a_whole_backup_goes_on_with_no_warning_also_after_a_crash() {
             site.publish(110..120).await;
             relay(&site.rig.process()).await.run_to_end().await.unwrap();
         };
-        assert_eq!(with_warnings(going_on).await.1, [""; 0]);
+        let (_, mut warnings) = with_warnings(going_on).await;
+        // A member that is only killed in pretence still logs.
+        warnings.retain(|warning| !warning.contains("cannot commit: no answer came in time"));
+        assert_eq!(warnings, [""; 0]);
         assert_eq!(site.outputs().await, [numbers(0..20), numbers(100..120)].concat());
     }
 }

@@ -80,7 +80,8 @@ async fn a_plain_stream_opens_though_its_name_looks_like_a_forbidden_stream_s_pa
 async fn a_user_without_the_catalog_has_dead_letters_and_state_and_manages_groups() {
     let (proxy, rig) = (newest().await, rig());
     let client = client_as(&proxy, "owner").await;
-    let stream = client.stream(rig.name()).partitions(2).json::<u64>().create().await.unwrap();
+    // Their owners race to create the companions.
+    let stream = client.stream(rig.name()).partitions(6).json::<u64>().create().await.unwrap();
     publish(&stream, 0..10).await;
     let rejecting = stream.group("g").dead_letters().try_map(rejecting(&[3]));
     rejecting.for_each(Seen::default().handler()).run_to_end().await.unwrap();
@@ -117,6 +118,19 @@ async fn a_forbidden_name_is_neither_listed_nor_taken_for_an_outage() {
         assert_fails(client.stream(name).create().await, DENIED, &[&cause]);
         assert_fails(client.delete_stream(name).await, DENIED, &[&cause]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs RabbitMQ"]
+async fn dead_letters_that_are_forbidden_do_not_pass_for_none() {
+    let (proxy, rig) = (newest().await, rig());
+    let direct = rig.create(1).await;
+    publish(&direct, 0..10).await;
+    let rejecting = direct.group("g").dead_letters().try_map(rejecting(&[3]));
+    rejecting.for_each(Seen::default().handler()).run_to_end().await.unwrap();
+
+    let stream = open_at(&proxy.url_as("exact-lister:exact-lister"), &rig).await;
+    assert_fails(stream.verify().await, DENIED, &["~dead-letters~g"]);
 }
 
 /// A user cannot know that a forbidden stream is absent, so going on could leave a group half reset.

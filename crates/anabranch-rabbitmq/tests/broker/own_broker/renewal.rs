@@ -9,6 +9,7 @@ use anabranch::{Client, Credentials, ErrorKind, Handle, Health, Stream};
 use anabranch_testkit::broker::{Broker, Node, TokenIssuer};
 use anabranch_testkit::*;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::logs::Logs;
 
@@ -24,6 +25,7 @@ async fn credentials_are_renewed_and_never_logged() {
 
     bounded(tokens_are_renewed_on_open_connections(node, &issuer)).await;
     bounded(a_token_that_expires_is_an_outage(node, &issuer)).await;
+    bounded(so_is_an_old_token_that_the_callback_gives_as_new(node, &issuer)).await;
     bounded(a_rotated_password_is_fetched_after_a_refusal(node)).await;
     bounded(a_new_password_waits_for_the_broker_and_for_the_end_of_an_alarm(node, &logs)).await;
     bounded(permissions_that_are_gone_during_a_reconnect_are_an_outage(node)).await;
@@ -70,6 +72,22 @@ async fn a_token_that_expires_is_an_outage(node: &Node, issuer: &Arc<TokenIssuer
     .await;
     assert!(service.is_held_up_by("the token server is down"));
     server.is_down.store(false, Ordering::Relaxed);
+    service.pass_an_event().await;
+    service.finish().await;
+}
+
+/// As a callback does that reads a file which is no longer refreshed.
+async fn so_is_an_old_token_that_the_callback_gives_as_new(node: &Node, issuer: &TokenIssuer) {
+    let vault = Vault::new("", &issuer.issue(TOKEN_LIFETIME));
+    let client = vault.connect(&node.url(), Some(10 * TOKEN_LIFETIME)).await;
+    let mut service = Service::start(node, "test-stale", client).await;
+    let stream = service.client.stream("test-stale").open().await.unwrap();
+    while !service.is_held_up_by("token is not valid") {
+        if let Ok(Err(error)) = timeout(TOKEN_LIFETIME / 2, stream.describe_group("g")).await {
+            assert_ne!(error.kind(), ErrorKind::AccessDenied, "{error}");
+        }
+    }
+    vault.set(&issuer.issue(20 * TOKEN_LIFETIME));
     service.pass_an_event().await;
     service.finish().await;
 }
@@ -206,24 +224,24 @@ impl TokenServer {
 /// Where a program looks up its password.
 struct Vault {
     user: &'static str,
-    password: Mutex<&'static str>,
+    password: Mutex<String>,
     calls: AtomicUsize,
 }
 
 impl Vault {
-    fn new(user: &'static str, password: &'static str) -> Arc<Self> {
-        Arc::new(Self { user, password: password.into(), calls: 0.into() })
+    fn new(user: &'static str, password: &str) -> Arc<Self> {
+        Arc::new(Self { user, password: Mutex::new(password.into()), calls: 0.into() })
     }
 
-    fn set(&self, password: &'static str) {
-        *self.password.lock() = password;
+    fn set(&self, password: &str) {
+        *self.password.lock() = password.into();
     }
 
     async fn connect(self: &Arc<Self>, url: &str, lifetime: Option<Duration>) -> Client {
         let vault = Arc::clone(self);
         let callback = move || {
             vault.calls.fetch_add(1, Ordering::Relaxed);
-            let login = Credentials::new(vault.user, *vault.password.lock());
+            let login = Credentials::new(vault.user, vault.password.lock().clone());
             ready(Ok(lifetime.into_iter().fold(login, Credentials::expires_in)))
         };
         Client::connect(url).credentials_from(callback).await.unwrap()
