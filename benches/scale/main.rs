@@ -1,5 +1,6 @@
-//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|soak|idle]`
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|soak|idle]`
 
+mod backup;
 mod idle;
 mod process;
 #[path = "../shared.rs"]
@@ -23,12 +24,17 @@ struct Level {
 async fn main() -> Result<()> {
     let words = shared::words();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
-        [] => idle::run().await.and(size::compare().await).and(soak::run().await),
+        [] => {
+            let sizes = size::compare().await.and(backup::compare().await);
+            sizes.and(idle::run().await).and(soak::run().await)
+        }
+        ["backup"] => backup::compare().await,
         ["idle"] => idle::run().await,
         ["size"] => size::compare().await,
         ["soak"] => soak::run().await,
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
-        _ => bail!("choose size, soak or idle"),
+        [backup::TAKE, log, destination] => backup::take(log.as_ref(), destination.as_ref()).await,
+        _ => bail!("choose size, backup, soak or idle"),
     }
 }
 

@@ -15,9 +15,9 @@ use crate::{Level, buffered, connect, process, report};
 /// The word that makes this program a probe.
 pub(crate) const PROBE: &str = "probe";
 
-const BODY: &[u8] = &[7; 100];
+pub(crate) const BODY: &[u8] = &[7; 100];
 /// With its key and its lengths, an event takes 116 bytes.
-const EVENTS_PER_GB: u64 = 1_000_000_000 / 116;
+const EVENTS_PER_MB: u64 = 1_000_000 / 116;
 const ROUNDS: usize = 5;
 const SEEKS: u32 = 200;
 const FIGURES: [&str; 4] =
@@ -25,13 +25,8 @@ const FIGURES: [&str; 4] =
 
 pub(crate) async fn compare() -> Result<()> {
     let dirs = [scratch_dir()?, scratch_dir()?];
-    for (dir, gigabytes) in dirs.iter().zip([1, 10]) {
-        let stream = buffered(&connect(dir.path()).await?, "bench").create().await?;
-        let producer = stream.producer().await?;
-        for number in 0..gigabytes * EVENTS_PER_GB {
-            producer.send((number % 10_000).to_le_bytes(), BODY).await?;
-        }
-        producer.close().await?;
+    for (dir, megabytes) in dirs.iter().zip([1000, 10_000]) {
+        fill(dir.path(), megabytes).await?;
     }
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
@@ -41,6 +36,15 @@ pub(crate) async fn compare() -> Result<()> {
     let level =
         |(at, name)| Level { name, before: typical(0, at), after: typical(1, at), most_ratio: 2.0 };
     report(["1 GB", "10 GB"], &Vec::from_iter(FIGURES.into_iter().enumerate().map(level)))
+}
+
+/// Creates the `buffered` stream `bench`.
+pub(crate) async fn fill(dir: &Path, megabytes: u64) -> Result<()> {
+    let producer = buffered(&connect(dir).await?, "bench").create().await?.producer().await?;
+    for number in 0..megabytes * EVENTS_PER_MB {
+        producer.send((number % 10_000).to_le_bytes(), BODY).await?;
+    }
+    Ok(producer.close().await?)
 }
 
 fn run_probe(dir: &Path) -> Result<[f64; FIGURES.len()]> {
