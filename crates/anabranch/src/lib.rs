@@ -62,41 +62,25 @@
 
 #![warn(clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
-mod backup;
-mod bincode_reader;
+mod admin;
 mod client;
 mod codec;
-mod companion;
-mod concurrency;
-mod credentials;
+mod context;
 mod dead_letters;
-mod deadline;
 mod event;
 mod failure;
-mod fetcher;
-mod finite_floats;
-mod health;
-mod member;
-mod metrics;
-mod monitor;
-mod outage;
+mod group;
+mod observe;
+mod operators;
+mod output;
 mod pipeline;
 mod producer;
-mod rate;
 mod reader;
-mod retry;
-mod routing;
-mod schema;
-mod signal;
-mod skips;
+mod runtime;
 mod state;
 mod stream;
-mod stream_admin;
-mod switch;
 pub mod testing;
-mod throttle;
-mod track;
-mod url;
+mod time;
 
 pub use anabranch_core::{
     Age, BodyWriter, BoxError, ByteSize, Compression, Durability, Error, ErrorKind, HeaderIter,
@@ -105,27 +89,24 @@ pub use anabranch_core::{
 };
 pub use bytes::Bytes;
 
-pub use crate::backup::{Backup, BackupBuilder, BackupProgress};
-pub use crate::client::{Client, ClientBuilder};
-pub use crate::codec::{Body, Codec, Payload};
-pub use crate::concurrency::Concurrency;
-pub use crate::credentials::Credentials;
-pub use crate::dead_letters::{DeadLetter, DeadLetters};
-pub use crate::event::Event;
-pub use crate::failure::Failure;
-pub use crate::health::Health;
-pub use crate::member::{Consumer, Handle, Members, Relay};
-pub use crate::metrics::Metrics;
-pub use crate::monitor::{GroupSurvey, Monitor, StreamSurvey, Survey};
-pub use crate::pipeline::{Pipeline, Source, Stages, Stateful, Timed, Window, Windowed, Windowing};
-pub use crate::producer::{Draft, Producer, ProducerBuilder, ProducerTotals, Receipt};
-pub use crate::reader::{Reader, ReaderBuilder};
-pub use crate::retry::Retry;
-pub use crate::routing::{Pattern, Router};
-pub use crate::signal::shutdown_signal;
-pub use crate::stream::{Stream, StreamBuilder};
-pub use crate::stream_admin::{
+pub use crate::admin::{
     Damage, GroupPartition, PartitionInfo, PartitionReset, Reset, RetentionChange, StreamInfo,
     Verification,
 };
-pub use crate::track::Handover;
+pub use crate::client::{
+    Backup, BackupBuilder, BackupProgress, Client, ClientBuilder, Credentials,
+};
+pub use crate::codec::{Body, Codec, Payload};
+pub use crate::context::{Concurrency, Handover};
+pub use crate::dead_letters::{DeadLetter, DeadLetters};
+pub use crate::event::Event;
+pub use crate::failure::{Failure, Retry};
+pub use crate::group::{Consumer, Handle, Members, Relay, shutdown_signal};
+pub use crate::observe::{GroupSurvey, Health, Metrics, Monitor, StreamSurvey, Survey};
+pub use crate::output::{Pattern, Router};
+pub use crate::pipeline::{Pipeline, Source, Stateful, Timed, Windowing};
+pub use crate::producer::{Draft, Producer, ProducerBuilder, ProducerTotals, Receipt};
+pub use crate::reader::{Reader, ReaderBuilder};
+pub use crate::runtime::Stages;
+pub use crate::stream::{Stream, StreamBuilder};
+pub use crate::time::{Window, Windowed};

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use crate::event::Origin;
-use crate::fetcher::{Fetch, Fetcher, Stops};
+use crate::stream::{Fetch, Fetcher, StopConditions};
 use crate::{Event, Stream};
 
 impl<T: Send + 'static> Stream<T> {
@@ -47,12 +47,12 @@ pub struct ReaderBuilder<T> {
     stream: Stream<T>,
     start: Start,
     partition: Option<u32>,
-    stops: Stops,
+    stops: StopConditions,
 }
 
 impl<T: Send + 'static> ReaderBuilder<T> {
     fn new(stream: Stream<T>, start: Start) -> Self {
-        Self { stream, start, partition: None, stops: Stops::default() }
+        Self { stream, start, partition: None, stops: StopConditions::default() }
     }
 
     /// Reads only this partition.

@@ -83,13 +83,13 @@ pub(crate) fn can_be_restored(origin: &Origin, source: &SharedStream) -> bool {
         && flaw.is_none_or(|flaw| [KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED].contains(&flaw))
 }
 
-pub(crate) struct Letter<'a> {
+pub(crate) struct NewDeadLetter<'a> {
     pub(crate) origin: &'a Origin,
     pub(crate) error: &'a Error,
     pub(crate) identity: Identity,
 }
 
-impl Letter<'_> {
+impl NewDeadLetter<'_> {
     pub(crate) fn encode(&self, source: &SharedStream) -> Result<BatchBuilder> {
         let (origin, batch, index) = (self.origin, &self.origin.batch, self.origin.index());
         let (key, mut headers, body, mut error) = match fits(origin, source) {

@@ -15,12 +15,10 @@ use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
 
 use super::format::{Record, restore};
-use super::redriven_up_to;
-use super::scan::dealt_with_in_redrive;
-use crate::companion::Companion;
+use super::redrive::redriven_up_to;
+use super::scan::already_handled_in_redrive;
 use crate::event::Origin;
-use crate::fetcher::{Fetch, Fetcher};
-use crate::stream::SharedStream;
+use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
 use crate::{Event, Stream};
 
 /// An event that a group has set aside, and why.
@@ -186,9 +184,10 @@ impl LetterScan {
     }
 
     fn next_at_hand(&mut self) -> Option<DeadLetter> {
-        let ((letters, events, indexes), (_, dealt_with)) =
+        let ((letters, events, indexes), (_, already_handled)) =
             self.current.as_mut().zip(self.reading.as_ref())?;
-        let index = indexes.find(|&index| !dealt_with.contains(&letters.spans()[index].offset))?;
+        let index =
+            indexes.find(|&index| !already_handled.contains(&letters.spans()[index].offset))?;
         let record = Record::parse(letters.headers(index));
         Some(DeadLetter {
             event: Origin::new(events, index).with(events.data().slice_ref(events.body(index))),
@@ -209,11 +208,12 @@ async fn begin(
     let generation = letters.backend.note(group, partition, Note::Generation).await;
     let generation = generation.map_err(letters.locate(partition))?;
     let bounds = letters.bounds(partition).await?;
-    let dealt_with =
-        dealt_with_in_redrive(letters, partition, generation.unwrap_or(u64::MAX), from).await?;
+    let already_handled =
+        already_handled_in_redrive(letters, partition, generation.unwrap_or(u64::MAX), from)
+            .await?;
     Ok((
         Fetcher::between(letters, partition, from.max(bounds.first)..bounds.end).await?,
-        dealt_with,
+        already_handled,
     ))
 }
 

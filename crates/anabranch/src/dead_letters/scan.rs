@@ -7,8 +7,7 @@ use std::sync::Arc;
 use anabranch_core::{Result, Span, Timestamp};
 
 use super::format::{Identity, Record};
-use crate::fetcher::{Fetch, Fetcher};
-use crate::stream::SharedStream;
+use crate::stream::{Fetch, Fetcher, SharedStream};
 
 const FIRST_WINDOW: u64 = 256;
 
@@ -20,9 +19,9 @@ const COPY_DISTANCE: u64 = 100_000;
 /// A source that was put back from a copy gives its offsets to other events. So a dead letter stands
 /// only for an event with its timestamp, where that is given.
 #[derive(Default)]
-pub(crate) struct DealtWith(BTreeMap<u64, Option<Timestamp>>);
+pub(crate) struct AlreadyHandled(BTreeMap<u64, Option<Timestamp>>);
 
-impl DealtWith {
+impl AlreadyHandled {
     pub(crate) fn last(&self) -> Option<u64> {
         self.0.last_key_value().map(|(&position, _)| position)
     }
@@ -34,7 +33,7 @@ impl DealtWith {
     }
 }
 
-impl From<BTreeSet<u64>> for DealtWith {
+impl From<BTreeSet<u64>> for AlreadyHandled {
     fn from(positions: BTreeSet<u64>) -> Self {
         Self(positions.into_iter().map(|position| (position, None)).collect())
     }
@@ -69,7 +68,7 @@ pub(crate) async fn set_aside_since(
     partition: u32,
     generation: u64,
     commit: u64,
-) -> Result<DealtWith> {
+) -> Result<AlreadyHandled> {
     let bounds = letters.bounds(partition).await?;
     let (mut found, mut end, mut window, mut is_far_enough) =
         (BTreeMap::new(), bounds.end, FIRST_WINDOW, false);
@@ -86,18 +85,18 @@ pub(crate) async fn set_aside_since(
         scan(letters, partition, start..end, visit).await?;
         (end, window) = (start, window.saturating_mul(4));
     }
-    Ok(DealtWith(found))
+    Ok(AlreadyHandled(found))
 }
 
 /// The dead letters from `from` on that are copies, or that have failed again.
-pub(crate) async fn dealt_with_in_redrive(
+pub(crate) async fn already_handled_in_redrive(
     letters: &Arc<SharedStream>,
     partition: u32,
     generation: u64,
     from: u64,
 ) -> Result<BTreeSet<u64>> {
     let bounds = letters.bounds(partition).await?;
-    let (mut seen, mut dealt_with) = (HashMap::new(), BTreeSet::new());
+    let (mut seen, mut already_handled) = (HashMap::new(), BTreeSet::new());
     let visit = |offset: u64, letter: Identity, time: Timestamp| {
         let is_copy = seen.insert((letter.generation, letter.position, time.0), offset).is_some();
         if seen.len() as u64 > 2 * COPY_DISTANCE {
@@ -105,7 +104,7 @@ pub(crate) async fn dealt_with_in_redrive(
         }
         let has_failed_again = letter.is_redrive && letter.generation == generation;
         let found = [is_copy.then_some(offset), has_failed_again.then_some(letter.position)];
-        dealt_with.extend(found.into_iter().flatten().filter(|&offset| offset >= from));
+        already_handled.extend(found.into_iter().flatten().filter(|&offset| offset >= from));
     };
     scan(
         letters,
@@ -114,5 +113,5 @@ pub(crate) async fn dealt_with_in_redrive(
         visit,
     )
     .await?;
-    Ok(dealt_with)
+    Ok(already_handled)
 }

@@ -1,32 +1,27 @@
 //! Building a pipeline. Stages compose by generics; the sink erases the type, once.
 
-mod attempt;
-mod concurrent;
-mod drive;
-mod end;
-mod flow;
 mod options;
-mod ordered;
-mod pace;
-mod parallel;
-mod sinks;
 mod source;
-mod stages;
 mod stateful;
+mod timed;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::flow::Stages;
-use self::parallel::Parallel;
-use self::sinks::{BatchSink, Batching, NoSink, PublishSink, Sink};
+use anabranch_core::Result;
+
 pub use self::source::Source;
-use self::stages::{Chain, Filter, FlatMap, ForEach, Stage, Then, TryMap};
-pub use self::stateful::{Stateful, Timed, Window, Windowed, Windowing};
-use crate::member::Feed;
-use crate::track::{Settings, Track};
-use crate::{Consumer, Event, Failure, Relay, Router, Stream};
+pub(crate) use self::stateful::Plan;
+pub use self::stateful::Stateful;
+pub use self::timed::{Timed, Windowing};
+use crate::context::Options;
+use crate::operators::{
+    BatchSink, Batching, Chain, Filter, FlatMap, ForEach, NoSink, Parallel, PublishSink, Sink,
+    Then, Transform, TryMap,
+};
+use crate::runtime::{TaskContext, TaskInput};
+use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 
 /// What one member of a consumer group does with events: options and stages, in any order, and
 /// then a sink. Only [state and windows](Self::stateful) have to follow all options.
@@ -72,15 +67,15 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stream};
 /// ```
 #[must_use = "a pipeline needs a sink, such as for_each, and then a call that runs it"]
 pub struct Pipeline<S> {
-    settings: Settings,
-    stages: S,
+    pub(crate) options: Options,
+    pub(crate) stages: S,
 }
 
 impl<T: Send + 'static> Stream<T> {
     /// Begins the pipeline of one member of the consumer group `name`.
     pub fn group(&self, name: impl Into<String>) -> Pipeline<Source<T>> {
-        let settings = Settings::new(Arc::clone(&self.shared), name.into());
-        Pipeline { settings, stages: Source(self.codec.clone()) }
+        let options = Options::new(Arc::clone(&self.shared), name.into());
+        Pipeline { options, stages: Source(self.codec.clone()) }
     }
 }
 
@@ -196,12 +191,12 @@ impl<S: Stages> Pipeline<S> {
         self.wrap(|upstream| Parallel::new(upstream, "try_par_map", map))
     }
 
-    fn stage<P: Stage<S::Item>>(self, stage: P) -> Pipeline<Chain<S, P>> {
+    fn stage<P: Transform<S::Item>>(self, stage: P) -> Pipeline<Chain<S, P>> {
         self.wrap(|upstream| Chain { upstream, stage })
     }
 
     fn wrap<W>(self, wrap: impl FnOnce(S) -> W) -> Pipeline<W> {
-        Pipeline { settings: self.settings, stages: wrap(self.stages) }
+        Pipeline { options: self.options, stages: wrap(self.stages) }
     }
 }
 
@@ -262,7 +257,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Vec<Event<S::Item>>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send,
     {
-        let batching = Batching::new(&mut self.settings, max_events, max_wait, handler);
+        let batching = Batching::new(&mut self.options, max_events, max_wait, handler);
         self.finish(move |track, stages| BatchSink::new(Arc::clone(&batching), track, stages))
     }
 
@@ -283,16 +278,16 @@ impl<S: Stages> Pipeline<S> {
 
     /// As [`publish`](Self::publish), to the streams that `router` chooses.
     pub fn route(mut self, router: Router<S::Item>) -> Relay {
-        let new_sink = PublishSink::prepare(&mut self.settings, router);
+        let new_sink = PublishSink::prepare(&mut self.options, router);
         Relay(self.finish(move |track, _| new_sink(track)))
     }
 
     fn finish<K: Sink<S::Item>>(
         self,
-        new_sink: impl Fn(Arc<Track>, Arc<S>) -> K + Send + Sync + 'static,
+        new_sink: impl Fn(Arc<TaskContext>, Arc<S>) -> K + Send + Sync + 'static,
     ) -> Consumer {
         let stages = Arc::new(self.stages);
-        Consumer::new(self.settings, move |feed: Feed| {
+        Consumer::new(self.options, move |feed: TaskInput| {
             let sink = new_sink(Arc::clone(&feed.track), Arc::clone(&stages));
             Box::pin(feed.run(Arc::clone(&stages), sink))
         })
@@ -301,6 +296,6 @@ impl<S: Stages> Pipeline<S> {
 
 impl<S> fmt::Debug for Pipeline<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Pipeline").field(&self.settings).finish()
+        f.debug_tuple("Pipeline").field(&self.options).finish()
     }
 }

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use anabranch_core::{Error, Start};
+use anabranch_core::{ByteSize, Error, Result, Start};
 
-use super::{Pipeline, Stages};
-use crate::rate::RateLimit;
-use crate::track::Hook;
-use crate::{ByteSize, Concurrency, Failure, Handover, Pattern, Retry};
+use super::Pipeline;
+use crate::context::{Hook, RateLimit};
+use crate::{Concurrency, Failure, Handover, Pattern, Retry, Stages};
 
 const DEFAULT_DEAD_LETTERS_IN_A_ROW: u32 = 1000;
 
@@ -16,13 +15,13 @@ impl<S: Stages> Pipeline<S> {
     /// Where the group starts on a partition that has no commit; [`Start::First`] by default. A
     /// commit always wins.
     pub fn start(mut self, start: Start) -> Self {
-        self.settings.start = start;
+        self.options.start = start;
         self
     }
 
     /// Stops once the group has committed all that the stream holds when this member starts.
     pub fn until_end(mut self) -> Self {
-        self.settings.stops.at_end = true;
+        self.options.stops.at_end = true;
         self
     }
 
@@ -36,13 +35,13 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn until(mut self, time: SystemTime) -> Self {
-        self.settings.stops.set_time(time);
+        self.options.stops.set_time(time);
         self
     }
 
     /// Stops once this member has taken so many events from the stream, and finished them.
     pub fn limit(mut self, events: u64) -> Self {
-        self.settings.limit = Some(events);
+        self.options.limit = Some(events);
         self
     }
 
@@ -50,7 +49,7 @@ impl<S: Stages> Pipeline<S> {
     /// events that the group had not finished. By default the member warns, counts them, and goes
     /// on with the oldest that is left.
     pub fn stop_if_overtaken(mut self) -> Self {
-        self.settings.stops.if_overtaken = true;
+        self.options.stops.if_overtaken = true;
         self
     }
 
@@ -67,14 +66,14 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn matching(mut self, pattern: Pattern) -> Self {
-        self.settings.patterns.push(pattern);
+        self.options.patterns.push(pattern);
         self
     }
 
     /// Passes over events that were stored more than `age` ago, and counts them as expired. One that
     /// is being retried expires too.
     pub fn expire_after(mut self, age: Duration) -> Self {
-        self.settings.max_age = Some(age);
+        self.options.max_age = Some(age);
         self
     }
 
@@ -103,7 +102,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Handover) -> R + Send + Sync + 'static,
         R: Future<Output = Result<Start, Failure>> + Send + 'static,
     {
-        self.settings.resume_from = Some(Hook::new("resume_from", hook));
+        self.options.resume_from = Some(Hook::new("resume_from", hook));
         self
     }
 }
@@ -112,16 +111,16 @@ impl<S: Stages> Pipeline<S> {
 impl<S: Stages> Pipeline<S> {
     /// How many events of each partition are worked on at once; one by default.
     pub fn concurrency(mut self, concurrency: Concurrency) -> Self {
-        self.settings.concurrency = concurrency;
+        self.options.concurrency = concurrency;
         self
     }
 
     /// Starts at most `attempts` in each `period`, evenly spaced, over all this member's partitions.
     /// Retries count too.
     pub fn rate_limit(mut self, attempts: u32, period: Duration) -> Self {
-        self.settings.rate = period.checked_div(attempts).map(RateLimit::new);
+        self.options.rate = period.checked_div(attempts).map(RateLimit::new);
         if attempts == 0 {
-            self.settings.misuse = Some(Error::invalid("rate_limit needs attempts above 0"));
+            self.options.misuse = Some(Error::invalid("rate_limit needs attempts above 0"));
         }
         self
     }
@@ -133,7 +132,7 @@ impl<S: Stages> Pipeline<S> {
     /// What a value owns on the heap is not measured. With concurrency, lower this if stages make
     /// values much larger than their events.
     pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
-        self.settings.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
+        self.options.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
         self
     }
 }
@@ -143,14 +142,14 @@ impl<S: Stages> Pipeline<S> {
     /// When and how often a failed event is tried again. **A retry decodes the event again and runs
     /// every stage again**, also those that had succeeded.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.settings.retry = retry;
+        self.options.retry = retry;
         self
     }
 
     /// Fails an attempt when the call of an async stage or handler takes longer than `limit`. The
     /// call's future is dropped. There is no limit by default.
     pub fn attempt_time_limit(mut self, limit: Duration) -> Self {
-        self.settings.time_limit = Some(limit);
+        self.options.time_limit = Some(limit);
         self
     }
 
@@ -173,14 +172,14 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn dead_letters_in_a_row(mut self, most: u32) -> Self {
-        self.settings.dead_letters = Some(most);
+        self.options.dead_letters = Some(most);
         self
     }
 
     /// [`Handle::health`](crate::Handle::health) calls a partition stuck once its oldest unfinished
     /// event has stayed the same for this long; 30 s by default.
     pub fn stuck_after(mut self, time: Duration) -> Self {
-        self.settings.stuck_after = time;
+        self.options.stuck_after = time;
         self
     }
 }
@@ -190,7 +189,7 @@ impl<S: Stages> Pipeline<S> {
     /// How often finished events are committed; every second by default. A crash repeats up to this
     /// much work. Every stop and hand-over commits too.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.settings.commit_interval = interval;
+        self.options.commit_interval = interval;
         self
     }
 
@@ -211,7 +210,7 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn drain_time_limit(mut self, limit: Duration) -> Self {
-        self.settings.drain_time_limit = limit;
+        self.options.drain_time_limit = limit;
         self
     }
 
@@ -222,7 +221,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Handover) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.settings.on_gain = Some(Hook::new("on_gain", hook));
+        self.options.on_gain = Some(Hook::new("on_gain", hook));
         self
     }
 
@@ -233,7 +232,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(Handover) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send + 'static,
     {
-        self.settings.on_loss = Some(Hook::new("on_loss", hook));
+        self.options.on_loss = Some(Hook::new("on_loss", hook));
         self
     }
 }

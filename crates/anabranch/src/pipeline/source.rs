@@ -5,13 +5,12 @@ use std::fmt;
 use anabranch_core::Batch;
 
 use super::Pipeline;
-use super::flow::{Downstream, Flow, Stages};
-use super::stages::{Link, Stage};
-use crate::Event;
 use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED, StreamCodec};
 use crate::event::Origin;
 use crate::failure::{Fault, guard, unless_failed};
-use crate::track::Track;
+use crate::operators::{Stateless, Transform};
+use crate::runtime::{Flow, Operator, TaskContext};
+use crate::{Event, Stages};
 
 /// The start of a [`Pipeline`]: a stream's events, with no stage yet.
 ///
@@ -22,28 +21,28 @@ use crate::track::Track;
 ///     orders.group("billing").key_by(|order| order.0.clone())
 /// }
 /// ```
-pub struct Source<T>(pub(super) StreamCodec<T>);
+pub struct Source<T>(pub(crate) StreamCodec<T>);
 
 impl<T: Send + 'static> Stages for Source<T> {
     type Item = T;
 
-    fn link<'a, N: Downstream<T> + 'a>(
+    fn link<'a, N: Operator<T> + 'a>(
         &'a self,
-        track: &'a Track,
+        track: &'a TaskContext,
         next: N,
-    ) -> impl Downstream<()> + 'a {
-        Link { stage: self, track, next }
+    ) -> impl Operator<()> + 'a {
+        Stateless { stage: self, track, next }
     }
 }
 
-impl<T: Send + 'static> Stage<()> for Source<T> {
+impl<T: Send + 'static> Transform<()> for Source<T> {
     type Output = T;
 
     #[inline]
-    fn apply<N: Downstream<T>>(
+    fn apply<N: Operator<T>>(
         &self,
         event: Event<()>,
-        _: &Track,
+        _: &TaskContext,
         next: &mut N,
     ) -> impl Future<Output = Flow> + Send {
         unless_failed(
@@ -77,7 +76,7 @@ impl<T: Send + 'static> Pipeline<Source<T>> {
                 writing.err().map(|_| KEY_BY_PANICKED)
             })
         };
-        self.settings.rekey = Some(Box::new(rekey));
+        self.options.rekey = Some(Box::new(rekey));
         self
     }
 }

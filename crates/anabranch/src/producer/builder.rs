@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 
 use super::Producer;
 use super::flusher::Flusher;
-use super::lane::Lane;
-use super::shared::SharedProducer;
+use super::queue::PartitionQueue;
+use super::shared::{SharedProducer, timed_out};
 use crate::Stream;
 
 impl<T: Send + 'static> Stream<T> {
@@ -41,11 +41,11 @@ impl<T: Send + 'static> Stream<T> {
 #[must_use = "await it to get the producer"]
 pub struct ProducerBuilder<T> {
     stream: Stream<T>,
-    settings: Settings,
+    options: ProducerOptions,
 }
 
 #[derive(Debug)]
-pub(super) struct Settings {
+pub(super) struct ProducerOptions {
     pub(super) name: Option<String>,
     pub(super) buffer_bytes: usize,
     pub(super) time_limit: Duration,
@@ -53,56 +53,58 @@ pub(super) struct Settings {
 
 impl<T: Send + 'static> ProducerBuilder<T> {
     fn new(stream: Stream<T>) -> Self {
-        let settings =
-            Settings { name: None, buffer_bytes: 16 << 20, time_limit: Duration::from_secs(30) };
-        Self { stream, settings }
+        let options = ProducerOptions {
+            name: None,
+            buffer_bytes: 16 << 20,
+            time_limit: Duration::from_secs(30),
+        };
+        Self { stream, options }
     }
 
     /// Names the producer, so that events with a [`sequence`](super::Draft::sequence) are stored
     /// once however often they are sent. Use each name in one place at a time.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.settings.name = Some(name.into());
+        self.options.name = Some(name.into());
         self
     }
 
     /// Sends wait while unconfirmed events take this much; 16 MiB by default.
     pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
-        self.settings.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
+        self.options.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
         self
     }
 
     /// The longest that a queued event waits for its confirm, and that a send waits for room in the
     /// buffer; 30 s by default.
     pub fn delivery_time_limit(mut self, limit: Duration) -> Self {
-        self.settings.time_limit = limit;
+        self.options.time_limit = limit;
         self
     }
 
     async fn start(self) -> Result<Producer<T>> {
-        let (stream, settings) = (self.stream.shared, self.settings);
-        settings.name.iter().try_for_each(|name| NameKind::Producer.check(name))?;
-        if settings.buffer_bytes == 0 || settings.time_limit.is_zero() {
+        let (stream, options) = (self.stream.shared, self.options);
+        options.name.iter().try_for_each(|name| NameKind::Producer.check(name))?;
+        if options.buffer_bytes == 0 || options.time_limit.is_zero() {
             return Err(Error::invalid(
                 "a producer's buffer_bytes and delivery_time_limit must be above zero",
             ));
         }
-        let mut lanes = Vec::new();
+        let mut queues = Vec::new();
         for partition in 0..stream.partitions() {
             let last_sequence = async {
-                let Some(name) = &settings.name else { return Ok(None) };
+                let Some(name) = &options.name else { return Ok(None) };
                 let reading = async {
                     stream.backend.writer(partition, Some(name)).await?.last_sequence().await
                 };
-                let late = |_| {
-                    super::shared::timed_out("the last sequence was not read", &stream, &settings)
-                };
-                tokio::time::timeout(settings.time_limit, reading).await.map_err(late)?
+                let late = |_| timed_out("the last sequence was not read", &stream, &options);
+                tokio::time::timeout(options.time_limit, reading).await.map_err(late)?
             };
-            lanes.push(Lane::new(last_sequence.await.map_err(stream.locate(partition))?));
+            queues
+                .push(PartitionQueue::new(last_sequence.await.map_err(stream.locate(partition))?));
         }
         stream.backend.start_retention();
         stream.report_storage();
-        let shared = Arc::new(SharedProducer::new(stream, settings, lanes));
+        let shared = Arc::new(SharedProducer::new(stream, options, queues));
         for partition in 0..shared.stream.partitions() {
             tokio::spawn(Flusher::new(Arc::clone(&shared), partition).run());
         }
@@ -121,6 +123,6 @@ impl<T: Send + 'static> IntoFuture for ProducerBuilder<T> {
 
 impl<T> fmt::Debug for ProducerBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ProducerBuilder").field(&self.stream).field(&self.settings).finish()
+        f.debug_tuple("ProducerBuilder").field(&self.stream).field(&self.options).finish()
     }
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use anabranch_core::{Result, encode_header};
 
+use super::Producer;
+use super::receipt::Receipt;
 use super::shared::Envelope;
-use super::{Producer, Receipt};
 use crate::Payload;
 
 /// An event that is being put together; see [`Producer::event`].

@@ -7,10 +7,11 @@ use anabranch_core::backend::Writer;
 use anabranch_core::{Error, ErrorKind, OutgoingBatch, Result};
 use tokio::time::Instant;
 
-use super::lane::{Lane, Queue, Waiting};
+use super::metrics::PublishMetrics;
+use super::queue::{PartitionQueue, Queue, QueuedBatch};
+use super::receipt::Receipt;
 use super::shared::SharedProducer;
-use super::{PublishMetrics, Receipt};
-use crate::deadline;
+use crate::time::deadline;
 
 pub(super) struct Flusher {
     producer: Arc<SharedProducer>,
@@ -31,7 +32,7 @@ struct Stub {
 }
 
 impl Stub {
-    fn of(batch: &Waiting) -> Self {
+    fn of(batch: &QueuedBatch) -> Self {
         Self {
             receipt: batch.receipt.clone(),
             opened_at: batch.opened_at,
@@ -53,8 +54,8 @@ impl Flusher {
         }
     }
 
-    fn lane(&self) -> &Lane {
-        &self.producer.lanes[self.partition as usize]
+    fn lane(&self) -> &PartitionQueue {
+        &self.producer.queues[self.partition as usize]
     }
 
     pub(super) async fn run(mut self) {
@@ -109,7 +110,7 @@ impl Flusher {
             let writer = match writer {
                 Some(writer) => writer,
                 none => {
-                    let name = producer.settings.name.as_deref();
+                    let name = producer.options.name.as_deref();
                     none.insert(producer.stream.backend.writer(partition, name).await?)
                 }
             };
@@ -142,7 +143,7 @@ impl Flusher {
     }
 
     fn deadline_of(&self, opened_at: Instant) -> Instant {
-        deadline::from(opened_at, self.producer.settings.time_limit)
+        deadline::from(opened_at, self.producer.options.time_limit)
     }
 
     fn expire_waiting(&self) {
@@ -170,7 +171,7 @@ impl Flusher {
         self.settle(stubs, &Ok(()));
     }
 
-    fn fail_queued(&self, queue: &mut Queue, removed: &[Waiting], error: &Error) {
+    fn fail_queued(&self, queue: &mut Queue, removed: &[QueuedBatch], error: &Error) {
         let stubs: Vec<_> = removed.iter().map(Stub::of).collect();
         self.producer.budget.refund(paid_bytes(&stubs));
         self.fail(queue, &stubs, error);
@@ -190,7 +191,7 @@ impl Flusher {
     fn settle(&self, stubs: &[Stub], outcome: &Result<()>) {
         if !stubs.is_empty() {
             // Counted first, so that a flush that the receipts wake sees it.
-            self.producer.ledger.count(stubs.iter().map(|stub| stub.events).sum(), outcome);
+            self.producer.counts.count(stubs.iter().map(|stub| stub.events).sum(), outcome);
             stubs.iter().for_each(|stub| stub.receipt.settle(outcome.clone()));
         }
     }

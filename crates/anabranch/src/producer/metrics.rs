@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use metrics::{Counter, Histogram};
 
-use crate::metrics::catalog;
+use crate::observe::metrics::catalog;
 use crate::stream::SharedStream;
 
 pub(crate) struct PublishMetrics {

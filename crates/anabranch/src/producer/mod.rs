@@ -5,11 +5,11 @@ mod budget;
 mod builder;
 mod draft;
 mod flusher;
-mod lane;
-mod ledger;
 mod metrics;
+mod queue;
 mod receipt;
 mod shared;
+mod totals;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,12 +19,12 @@ use parking_lot::Mutex;
 
 pub use self::builder::ProducerBuilder;
 pub use self::draft::Draft;
-use self::ledger::Failures;
-pub use self::ledger::ProducerTotals;
 pub(crate) use self::metrics::PublishMetrics;
 pub use self::receipt::Receipt;
-pub(crate) use self::shared::unfit;
+pub(crate) use self::shared::encoding_error;
 use self::shared::{Envelope, SharedProducer};
+use self::totals::Failures;
+pub use self::totals::ProducerTotals;
 use crate::codec::StreamCodec;
 use crate::{Health, Payload};
 
@@ -121,7 +121,7 @@ impl<T: 'static> Producer<T> {
         // Read first, so that flushes that wait together all report the failure.
         let before = *self.reported.lock();
         self.shared.settled().await;
-        let (now, outcome) = self.shared.ledger.report_since(before);
+        let (now, outcome) = self.shared.counts.report_since(before);
         *self.reported.lock() = now;
         outcome
     }
@@ -134,13 +134,13 @@ impl<T: 'static> Producer<T> {
     pub async fn close(&self) -> Result<()> {
         self.shared.refuse_sends();
         self.shared.settled().await;
-        let (_, stored) = self.shared.ledger.report_since(Failures::default());
+        let (_, stored) = self.shared.counts.report_since(Failures::default());
         stored.and(self.shared.closed().await)
     }
 
     /// Whether sends can go through now.
     pub fn health(&self) -> Health {
-        match self.shared.lanes.iter().any(|lane| lane.queue.lock().is_closed) {
+        match self.shared.queues.iter().any(|lane| lane.queue.lock().is_closed) {
             true => Health::Stopped,
             false => Health::of(&self.shared.stream),
         }
@@ -148,7 +148,7 @@ impl<T: 'static> Producer<T> {
 
     /// What has become of the queued events so far, over all clones.
     pub fn totals(&self) -> ProducerTotals {
-        self.shared.ledger.totals()
+        self.shared.counts.totals()
     }
 
     /// For each partition, the last [`sequence`](Draft::sequence) that was stored under this
@@ -172,7 +172,7 @@ impl<T: 'static> Producer<T> {
     /// # }
     /// ```
     pub fn initial_sequences(&self) -> Vec<Option<u64>> {
-        self.shared.lanes.iter().map(|lane| lane.initial_sequence).collect()
+        self.shared.queues.iter().map(|lane| lane.initial_sequence).collect()
     }
 }
 
@@ -181,7 +181,7 @@ impl<T> Clone for Producer<T> {
         Self {
             shared: Arc::clone(&self.shared),
             codec: self.codec.clone(),
-            reported: Mutex::new(self.shared.ledger.failures()),
+            reported: Mutex::new(self.shared.counts.failures()),
             _closer: Arc::clone(&self._closer),
         }
     }
@@ -191,7 +191,7 @@ impl<T> fmt::Debug for Producer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Producer")
             .field("stream", &self.shared.stream.name())
-            .field("name", &self.shared.settings.name)
+            .field("name", &self.shared.options.name)
             .finish_non_exhaustive()
     }
 }

@@ -8,14 +8,15 @@ use anabranch_core::{
     partition_of_sequence,
 };
 
-use super::Receipt;
 use super::budget::Budget;
-use super::builder::Settings;
-use super::lane::{Lane, Queue, Waiting};
-use super::ledger::Ledger;
-use crate::deadline;
-use crate::metrics::catalog;
+use super::builder::ProducerOptions;
+use super::queue::{PartitionQueue, Queue, QueuedBatch};
+use super::receipt::Receipt;
+use super::totals::DeliveryCounts;
+use crate::failure::guard;
+use crate::observe::metrics::catalog;
 use crate::stream::SharedStream;
+use crate::time::deadline;
 
 /// All of an event but its body.
 #[derive(Debug, Default)]
@@ -28,27 +29,31 @@ pub(super) struct Envelope<'a> {
 
 pub(super) struct SharedProducer {
     pub(super) stream: Arc<SharedStream>,
-    pub(super) settings: Settings,
-    pub(super) lanes: Vec<Lane>,
+    pub(super) options: ProducerOptions,
+    pub(super) queues: Vec<PartitionQueue>,
     pub(super) budget: Budget,
     pub(super) buffers: BufferPool,
-    pub(super) ledger: Ledger,
+    pub(super) counts: DeliveryCounts,
     keyless_partition: AtomicU32,
     is_routed_by_broker: bool,
 }
 
 impl SharedProducer {
-    pub(super) fn new(stream: Arc<SharedStream>, settings: Settings, lanes: Vec<Lane>) -> Self {
+    pub(super) fn new(
+        stream: Arc<SharedStream>,
+        options: ProducerOptions,
+        queues: Vec<PartitionQueue>,
+    ) -> Self {
         Self {
             // Short-lived producers would otherwise all fill the first partition.
             keyless_partition: AtomicU32::new(fastrand::u32(..stream.partitions())),
             is_routed_by_broker: *stream.partitioner.id() == PartitionerId::BindingKey,
-            budget: Budget::new(settings.buffer_bytes),
-            buffers: BufferPool::new(settings.buffer_bytes.saturating_mul(2).min(64 << 20)),
-            ledger: Ledger::default(),
+            budget: Budget::new(options.buffer_bytes),
+            buffers: BufferPool::new(options.buffer_bytes.saturating_mul(2).min(64 << 20)),
+            counts: DeliveryCounts::default(),
             stream,
-            settings,
-            lanes,
+            options,
+            queues,
         }
     }
 
@@ -68,7 +73,7 @@ impl SharedProducer {
     }
 
     async fn wait_for_room(&self) -> bool {
-        let deadline = deadline::after(self.settings.time_limit);
+        let deadline = deadline::after(self.options.time_limit);
         tokio::time::timeout_at(deadline, self.budget.wait_for_room()).await.is_ok()
     }
 
@@ -79,7 +84,7 @@ impl SharedProducer {
                 Err(Error::invalid("it is routed by binding key, so events need a key"))
             }
             (None, Some(key)) => {
-                let deadline = deadline::after(self.settings.time_limit);
+                let deadline = deadline::after(self.options.time_limit);
                 let routing = tokio::time::timeout_at(deadline, self.stream.backend.route(key));
                 routing.await.unwrap_or_else(|_| Err(self.timed_out("the key was not routed")))
             }
@@ -94,7 +99,7 @@ impl SharedProducer {
             false => envelope.partition,
         };
         let routed = Envelope { partition, headers: Vec::new(), ..*envelope };
-        let queue = self.lanes[self.choose_partition(&routed)? as usize].queue.lock();
+        let queue = self.queues[self.choose_partition(&routed)? as usize].queue.lock();
         Ok(queue.covering(sequence).is_some())
     }
 
@@ -103,7 +108,7 @@ impl SharedProducer {
     }
 
     pub(super) fn timed_out(&self, what: &str) -> Error {
-        timed_out(what, &self.stream, &self.settings)
+        timed_out(what, &self.stream, &self.options)
     }
 
     #[inline(always)]
@@ -115,7 +120,7 @@ impl SharedProducer {
     ) -> Result<Receipt> {
         let partition =
             self.choose_partition(envelope).inspect_err(|error| self.unplaced(envelope, error))?;
-        let lane = &self.lanes[partition as usize];
+        let lane = &self.queues[partition as usize];
         let mut queue = lane.queue.lock();
         let was_empty = queue.batches.is_empty();
         let queued = match has_room {
@@ -137,8 +142,8 @@ impl SharedProducer {
 
     #[inline(always)]
     fn choose_partition(&self, envelope: &Envelope<'_>) -> Result<u32> {
-        let partitions = self.lanes.len() as u32;
-        let name = self.settings.name.as_deref();
+        let partitions = self.queues.len() as u32;
+        let name = self.options.name.as_deref();
         match (envelope.partition, envelope.key, envelope.sequence.map(|number| (name, number))) {
             (.., Some((None, _))) => {
                 Err(Error::invalid("an event with a sequence needs a producer with a name"))
@@ -168,7 +173,7 @@ impl SharedProducer {
         if let Some(sequence) = envelope.sequence {
             queue.sequence_failure.clone().map_or(Ok(()), Err)?;
             if let Some(receipt) = queue.covering(sequence) {
-                self.ledger.count_duplicate();
+                self.counts.count_duplicate();
                 return Ok(receipt.clone());
             }
         }
@@ -178,14 +183,14 @@ impl SharedProducer {
         };
         // The lane must learn of every failure, so a codec's panic becomes one.
         let encode = |body: &mut BodyWriter<'_>| {
-            crate::failure::guard(|| Ok(encode(body)))
+            guard(|| Ok(encode(body)))
                 .unwrap_or_else(|panic| Err(format!("the codec panicked: {panic}").into()))
         };
         if let Err(error) =
             batch.builder.push(envelope.key, &envelope.headers, envelope.sequence, encode)
         {
             queue.batches.pop_if(|batch| batch.builder.count() == 0);
-            return Err(unfit(error, self.max_event_bytes()));
+            return Err(encoding_error(error, self.max_event_bytes()));
         }
         self.budget.cover(batch.builder.bytes(), &mut batch.paid_bytes);
         if batch.is_full() {
@@ -199,15 +204,15 @@ impl SharedProducer {
     }
 
     #[cold]
-    fn open_batch<'a>(&self, queue: &'a mut Queue) -> &'a mut Waiting {
-        queue.batches.push_mut(Waiting::open(&self.buffers, self.max_event_bytes()))
+    fn open_batch<'a>(&self, queue: &'a mut Queue) -> &'a mut QueuedBatch {
+        queue.batches.push_mut(QueuedBatch::open(&self.buffers, self.max_event_bytes()))
     }
 
     /// A second try could go to any partition, so a sequence stops them all.
     #[cold]
     fn unplaced(&self, envelope: &Envelope<'_>, error: &Error) {
         if envelope.sequence.is_some() {
-            self.lanes.iter().for_each(|lane| drop(lane.queue.lock().stop_sequences(error)));
+            self.queues.iter().for_each(|lane| drop(lane.queue.lock().stop_sequences(error)));
         }
     }
 
@@ -219,14 +224,14 @@ impl SharedProducer {
 
     /// Called when a partition's batch is complete, so that keyless events spread a batch at a time.
     pub(super) fn move_keyless_past(&self, partition: u32) {
-        let (next, order) = ((partition + 1) % self.lanes.len() as u32, Ordering::Relaxed);
+        let (next, order) = ((partition + 1) % self.queues.len() as u32, Ordering::Relaxed);
         let _ = self.keyless_partition.compare_exchange(partition, next, order, order);
     }
 
     /// Waits until all that is queued now has ended, well or badly.
     pub(super) async fn settled(&self) {
         let mut receipts = Vec::new();
-        for lane in &self.lanes {
+        for lane in &self.queues {
             let queue = lane.queue.lock();
             receipts.extend(queue.in_flight.clone());
             receipts.extend(queue.batches.iter().map(|batch| batch.receipt.clone()));
@@ -238,7 +243,7 @@ impl SharedProducer {
     }
 
     pub(super) fn refuse_sends(&self) {
-        for lane in &self.lanes {
+        for lane in &self.queues {
             lane.queue.lock().is_closed = true;
             lane.wake.notify_one();
         }
@@ -246,9 +251,9 @@ impl SharedProducer {
 
     /// Waits for the flushers to sync and end.
     pub(super) async fn closed(&self) -> Result<()> {
-        let deadline = deadline::after(self.settings.time_limit);
+        let deadline = deadline::after(self.options.time_limit);
         let mut outcome = Ok(());
-        for (partition, lane) in (0..).zip(&self.lanes) {
+        for (partition, lane) in (0..).zip(&self.queues) {
             let closed = match tokio::time::timeout_at(deadline, lane.closed.wait()).await {
                 Ok(closed) => closed.clone(),
                 Err(_) => Err(self.timed_out("the last sync did not end")),
@@ -259,8 +264,8 @@ impl SharedProducer {
     }
 }
 
-pub(super) fn timed_out(what: &str, stream: &SharedStream, settings: &Settings) -> Error {
-    let limit = Age::from(settings.time_limit);
+pub(super) fn timed_out(what: &str, stream: &SharedStream, options: &ProducerOptions) -> Error {
+    let limit = Age::from(options.time_limit);
     let message = format!("{what} within the delivery time limit of {limit}");
     stream
         .backend
@@ -270,7 +275,7 @@ pub(super) fn timed_out(what: &str, stream: &SharedStream, settings: &Settings) 
 }
 
 #[cold]
-pub(crate) fn unfit(error: PushError, limit: usize) -> Error {
+pub(crate) fn encoding_error(error: PushError, limit: usize) -> Error {
     match error {
         PushError::Encode(cause) => {
             Error::new(ErrorKind::Encode, "cannot encode the event").caused_by(cause)

@@ -1,17 +1,17 @@
 //! Which records count. Fed a state stream from any point, this keeps the last whole snapshot and
 //! the whole checkpoints that build on it.
 
-use super::format::{Place, Record, Stamp, Summary};
+use super::format::{CheckpointSummary, FencingToken, Record, RecordAddress};
 
 /// A record's place, and how much of its stream had been read before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Spot {
-    pub(super) place: Place,
+pub(super) struct RecordStart {
+    pub(super) place: RecordAddress,
     pub(super) bytes_before: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Chain {
+pub(super) struct CheckpointChain {
     /// The offset of the latest claim that is known of.
     claim: u64,
     /// `None` if that claim lies before what has been read.
@@ -20,13 +20,13 @@ pub(super) struct Chain {
     /// How much of `entries` is of whole checkpoints.
     whole: usize,
     /// The first record of the checkpoint that is under way.
-    open: Option<Spot>,
+    open: Option<RecordStart>,
     /// The snapshot's first record, and the last checkpoint.
-    last: Option<(Spot, Summary)>,
+    last: Option<(RecordStart, CheckpointSummary)>,
 }
 
-impl Chain {
-    pub(super) fn last(&self) -> Option<(Spot, Summary)> {
+impl CheckpointChain {
+    pub(super) fn last(&self) -> Option<(RecordStart, CheckpointSummary)> {
         self.last
     }
 
@@ -37,31 +37,35 @@ impl Chain {
     }
 
     /// Says where to read on, if not here.
-    pub(super) fn take(&mut self, spot: Spot, record: &Record<'_>) -> Option<Place> {
+    pub(super) fn take(
+        &mut self,
+        start: RecordStart,
+        record: &Record<'_>,
+    ) -> Option<RecordAddress> {
         match *record {
-            Record::Claim(_) => self.change_owner(spot.place.offset, Some(0)),
-            Record::Part { stamp, index, summary, entries } if self.admit(stamp) => {
+            Record::Claim(_) => self.change_owner(start.place.offset, Some(0)),
+            Record::Part { token, index, summary, entries } if self.admit(token) => {
                 if index == 0 {
-                    self.begin(Some(spot));
+                    self.begin(Some(start));
                 }
                 let first = self.open?;
                 self.entries.extend_from_slice(entries);
                 summary.into_iter().for_each(|summary| self.end(first, summary));
             }
-            Record::Move { stamp, to }
-                if self.admit(stamp) && self.last.is_some() && to.tier > spot.place.tier =>
+            Record::Move { token, to }
+                if self.admit(token) && self.last.is_some() && to.tier > start.place.tier =>
             {
                 self.change_owner(to.offset, None);
                 return Some(to);
             }
-            Record::Probe { stamp } => _ = self.admit(stamp),
+            Record::Probe { token } => _ = self.admit(token),
             _ => {}
         }
         None
     }
 
     /// It turns away an older owner's records, and the copies that a second try has left.
-    fn admit(&mut self, Stamp { claim, serial }: Stamp) -> bool {
+    fn admit(&mut self, FencingToken { claim, serial }: FencingToken) -> bool {
         if claim > self.claim {
             self.change_owner(claim, None);
         }
@@ -80,12 +84,12 @@ impl Chain {
         self.begin(None);
     }
 
-    fn begin(&mut self, first: Option<Spot>) {
+    fn begin(&mut self, first: Option<RecordStart>) {
         self.entries.truncate(self.whole);
         self.open = first;
     }
 
-    fn end(&mut self, first: Spot, summary: Summary) {
+    fn end(&mut self, first: RecordStart, summary: CheckpointSummary) {
         let snapshot = match (summary.base, self.last) {
             (None, _) => {
                 self.entries.drain(..self.whole);
@@ -107,14 +111,14 @@ impl Chain {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::schema::{Encoding, Kind, Schema};
-    use crate::state::Standing;
+    use crate::state::CheckpointPosition;
+    use crate::state::schema::{Encoding, Kind, Schema};
 
     const CLAIM: Record<'_> = Record::Claim(0);
 
     fn part(claim: u64, serial: u64, index: u32, text: &str) -> Record<'_> {
         Record::Part {
-            stamp: Stamp { claim, serial },
+            token: FencingToken { claim, serial },
             index,
             summary: None,
             entries: text.as_bytes(),
@@ -123,21 +127,29 @@ mod tests {
 
     /// The last part of a snapshot, or of a checkpoint on the snapshot at `base`.
     fn end(claim: u64, serial: u64, index: u32, base: Option<u64>, text: &str) -> Record<'_> {
-        let summary = Some(Summary {
-            base: base.map(|offset| Place { tier: 0, offset }),
+        let summary = Some(CheckpointSummary {
+            base: base.map(|offset| RecordAddress { tier: 0, offset }),
             schema: Schema { version: 1, encoding: Encoding::MessagePack, kind: Kind::Keyed },
             has_human_readable_values: false,
             keys: 0,
-            standing: Standing::at(0),
+            position: CheckpointPosition::at(0),
         });
-        Record::Part { stamp: Stamp { claim, serial }, index, summary, entries: text.as_bytes() }
+        Record::Part {
+            token: FencingToken { claim, serial },
+            index,
+            summary,
+            entries: text.as_bytes(),
+        }
     }
 
     /// A record's offset is its index.
     fn read(records: &[Record<'_>], from: usize) -> Option<String> {
-        let mut chain = Chain::default();
+        let mut chain = CheckpointChain::default();
         for (offset, record) in (0..).zip(records).skip(from) {
-            chain.take(Spot { place: Place { tier: 0, offset }, bytes_before: 0 }, record);
+            chain.take(
+                RecordStart { place: RecordAddress { tier: 0, offset }, bytes_before: 0 },
+                record,
+            );
         }
         chain.last().map(|_| String::from_utf8(chain.into_entries()).unwrap())
     }

@@ -21,8 +21,8 @@
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
-use crate::companion::LAST_TIER;
-use crate::schema::{Encoding, Kind, Schema};
+use super::schema::{Encoding, Kind, Schema};
+use crate::stream::LAST_TIER;
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
@@ -30,14 +30,14 @@ const NO_BASE: u8 = u8::MAX;
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct RecordAddress {
     pub(super) tier: u8,
     pub(super) offset: u64,
 }
 
 /// How far the partition had got when its state was as stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct CheckpointPosition {
     pub(crate) resume_at: u64,
     /// The same among the dead letters during a redrive, and otherwise 0.
     pub(crate) redriven: u64,
@@ -49,26 +49,26 @@ pub(crate) struct Standing {
     pub(crate) heard_at: Timestamp,
 }
 
-impl Standing {
+impl CheckpointPosition {
     pub(super) fn at(resume_at: u64) -> Self {
         Self { resume_at, redriven: 0, sequence: 0, time: i64::MIN, heard_at: Timestamp(0) }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Summary {
+pub(super) struct CheckpointSummary {
     /// The first record of the snapshot that this builds on; `None` if it is one.
-    pub(super) base: Option<Place>,
+    pub(super) base: Option<RecordAddress>,
     pub(super) schema: Schema,
     /// Of this checkpoint alone, and only in MessagePack.
     pub(super) has_human_readable_values: bool,
     pub(super) keys: u64,
-    pub(super) standing: Standing,
+    pub(super) position: CheckpointPosition,
 }
 
 /// Who wrote a record: the offset of its claim, and how many records it had written under that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(super) struct FencingToken {
     pub(super) claim: u64,
     pub(super) serial: u64,
 }
@@ -78,19 +78,19 @@ pub(super) enum Record<'a> {
     /// What earlier owners write after this does not count.
     Claim(u64),
     /// A checkpoint's entries are cut into parts at any byte. The last has the summary.
-    Part { stamp: Stamp, index: u32, summary: Option<Summary>, entries: &'a [u8] },
+    Part { token: FencingToken, index: u32, summary: Option<CheckpointSummary>, entries: &'a [u8] },
     /// The records go on in a larger stream.
-    Move { stamp: Stamp, to: Place },
+    Move { token: FencingToken, to: RecordAddress },
     /// Its writer wanted to know whether its claim still holds.
-    Probe { stamp: Stamp },
+    Probe { token: FencingToken },
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn stamp(&self) -> Option<Stamp> {
+    pub(super) fn token(&self) -> Option<FencingToken> {
         match *self {
             Self::Claim(_) => None,
-            Self::Part { stamp, .. } | Self::Move { stamp, .. } | Self::Probe { stamp } => {
-                Some(stamp)
+            Self::Part { token, .. } | Self::Move { token, .. } | Self::Probe { token } => {
+                Some(token)
             }
         }
     }
@@ -111,7 +111,7 @@ impl<'a> Record<'a> {
             _ => FIRST_VERSION,
         };
         let mut lead = vec![version, kind];
-        if let Some(Stamp { claim, serial }) = self.stamp() {
+        if let Some(FencingToken { claim, serial }) = self.token() {
             lead.put_u64_le(claim);
             lead.put_u64_le(serial);
         }
@@ -138,31 +138,32 @@ impl<'a> Record<'a> {
             kind @ 1..=4 => kind,
             kind => return Err(Unreadable::Newer("record type", kind)),
         };
-        let stamp = Stamp { claim: body.try_get_u64_le()?, serial: body.try_get_u64_le()? };
+        let token = FencingToken { claim: body.try_get_u64_le()?, serial: body.try_get_u64_le()? };
         if kind == 3 {
-            return Ok(Self::Move { stamp, to: get_place(&mut body)?.ok_or(Unreadable::Broken)? });
+            return Ok(Self::Move { token, to: get_place(&mut body)?.ok_or(Unreadable::Broken)? });
         }
         if kind == 4 {
-            return Ok(Self::Probe { stamp });
+            return Ok(Self::Probe { token });
         }
         let index = body.try_get_u32_le()?;
-        let summary = (kind == 2).then(|| Summary::decode(&mut body, version)).transpose()?;
-        Ok(Self::Part { stamp, index, summary, entries: body })
+        let summary =
+            (kind == 2).then(|| CheckpointSummary::decode(&mut body, version)).transpose()?;
+        Ok(Self::Part { token, index, summary, entries: body })
     }
 }
 
-impl Summary {
+impl CheckpointSummary {
     fn encode(&self, out: &mut Vec<u8>) {
-        let (Schema { version, encoding, kind }, standing) = (self.schema, self.standing);
+        let (Schema { version, encoding, kind }, position) = (self.schema, self.position);
         put_place(out, self.base);
         out.put_u32_le(version);
         out.put_u8(encoding as u8);
         out.put_u8(kind as u8);
-        for number in [self.keys, standing.resume_at, standing.redriven, standing.sequence] {
+        for number in [self.keys, position.resume_at, position.redriven, position.sequence] {
             out.put_u64_le(number);
         }
-        out.put_i64_le(standing.time);
-        out.put_u64_le(standing.heard_at.0);
+        out.put_i64_le(position.time);
+        out.put_u64_le(position.heard_at.0);
     }
 
     fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
@@ -182,7 +183,7 @@ impl Summary {
             },
         };
         let keys = body.try_get_u64_le()?;
-        let standing = Standing {
+        let position = CheckpointPosition {
             resume_at: body.try_get_u64_le()?,
             redriven: body.try_get_u64_le()?,
             sequence: body.try_get_u64_le()?,
@@ -190,19 +191,19 @@ impl Summary {
             heard_at: Timestamp(body.try_get_u64_le()?),
         };
         let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
-        Ok(Self { base, schema, has_human_readable_values, keys, standing })
+        Ok(Self { base, schema, has_human_readable_values, keys, position })
     }
 }
 
-fn put_place(out: &mut Vec<u8>, place: Option<Place>) {
+fn put_place(out: &mut Vec<u8>, place: Option<RecordAddress>) {
     out.put_u8(place.map_or(NO_BASE, |place| place.tier));
     out.put_u64_le(place.map_or(0, |place| place.offset));
 }
 
-fn get_place(body: &mut &[u8]) -> Result<Option<Place>, Unreadable> {
+fn get_place(body: &mut &[u8]) -> Result<Option<RecordAddress>, Unreadable> {
     match (body.try_get_u8()?, body.try_get_u64_le()?) {
         (NO_BASE, _) => Ok(None),
-        (tier @ ..=LAST_TIER, offset) => Ok(Some(Place { tier, offset })),
+        (tier @ ..=LAST_TIER, offset) => Ok(Some(RecordAddress { tier, offset })),
         (tier, _) => Err(Unreadable::Newer("tier", tier)),
     }
 }
@@ -284,13 +285,14 @@ mod tests {
 
     #[test]
     fn records_come_back_whole_and_are_refused_when_cut() {
-        let (stamp, to) = (Stamp { claim: 7, serial: 9 }, Place { tier: 2, offset: 11 });
-        let summary = Some(Summary {
+        let (token, to) =
+            (FencingToken { claim: 7, serial: 9 }, RecordAddress { tier: 2, offset: 11 });
+        let summary = Some(CheckpointSummary {
             base: Some(to),
             schema: Schema { version: 3, encoding: Encoding::Bincode, kind: Kind::Sessions },
             has_human_readable_values: false,
             keys: 4,
-            standing: Standing {
+            position: CheckpointPosition {
                 resume_at: 5,
                 redriven: 6,
                 sequence: 8,
@@ -298,14 +300,15 @@ mod tests {
                 heard_at: Timestamp(10),
             },
         });
-        let human_readable = summary.map(|all| Summary { has_human_readable_values: true, ..all });
+        let human_readable =
+            summary.map(|all| CheckpointSummary { has_human_readable_values: true, ..all });
         for record in [
             Record::Claim(5),
-            Record::Move { stamp, to },
-            Record::Probe { stamp },
-            Record::Part { stamp, index: 1, summary: None, entries: b"some" },
-            Record::Part { stamp, index: 2, summary, entries: b"more" },
-            Record::Part { stamp, index: 2, summary: human_readable, entries: b"more" },
+            Record::Move { token, to },
+            Record::Probe { token },
+            Record::Part { token, index: 1, summary: None, entries: b"some" },
+            Record::Part { token, index: 2, summary, entries: b"more" },
+            Record::Part { token, index: 2, summary: human_readable, entries: b"more" },
         ] {
             let bytes = bytes_of(&record);
             assert_eq!(Record::decode(&bytes), Ok(record));

@@ -8,7 +8,7 @@
 //! So a value is stored in the compact form if it comes back from that, and otherwise in the
 //! human-readable form behind a marker. A reader never has to guess which.
 
-use anabranch_core::BoxError;
+use anabranch_core::{BoxError, Result};
 use rmp_serde::{Deserializer, Serializer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -2,19 +2,21 @@
 //! that it follows the partition to any host.
 
 mod chain;
+mod changelog;
+mod changelog_partition;
 mod format;
-mod journal;
-mod keeper;
 mod message_pack;
 mod pointer;
 mod restore;
+mod schema;
+mod store;
 mod table;
 mod values;
-mod volume;
 
-pub(crate) use self::format::Standing;
-pub(crate) use self::keeper::Keeper;
-pub(crate) use self::pointer::Pointer;
+pub(crate) use self::format::CheckpointPosition;
+pub(crate) use self::pointer::SnapshotPointer;
 pub(crate) use self::restore::{Restored, restore};
+pub(crate) use self::schema::{Encoding, Kind, Schema};
+pub(crate) use self::store::StateStore;
 pub(crate) use self::table::{Cell, Cells};
-pub(crate) use self::values::Values;
+pub(crate) use self::values::StateCodec;

@@ -4,22 +4,21 @@
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 
-use super::format::Place;
-use crate::companion::LAST_TIER;
-use crate::stream::SharedStream;
+use super::format::RecordAddress;
+use crate::stream::{LAST_TIER, SharedStream};
 
 const TIER_SHIFT: u32 = 58;
 const IS_EXACTLY_ONCE: u64 = 1 << 61;
 const IS_SET: u64 = 1 << 62;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Pointer {
-    pub(super) snapshot: Place,
+pub(crate) struct SnapshotPointer {
+    pub(super) snapshot: RecordAddress,
     /// For operators' tools, which cannot redrive such a group.
     pub(crate) is_exactly_once: bool,
 }
 
-impl Pointer {
+impl SnapshotPointer {
     pub(crate) async fn read(
         source: &SharedStream,
         group: &str,
@@ -27,7 +26,7 @@ impl Pointer {
     ) -> Result<Option<Self>> {
         let note = source.backend.note(group, partition, Note::State).await?;
         Ok(note.filter(|note| note & IS_SET != 0).map(|note| Self {
-            snapshot: Place {
+            snapshot: RecordAddress {
                 tier: (note >> TIER_SHIFT) as u8 & LAST_TIER,
                 offset: note & ((1 << TIER_SHIFT) - 1),
             },
@@ -41,7 +40,7 @@ impl Pointer {
         group: &str,
         partition: u32,
     ) -> Result<()> {
-        let Place { tier, offset } = self.snapshot;
+        let RecordAddress { tier, offset } = self.snapshot;
         let flags = IS_SET | if self.is_exactly_once { IS_EXACTLY_ONCE } else { 0 };
         let note = flags | u64::from(tier) << TIER_SHIFT | offset;
         source.backend.set_note(group, partition, Note::State, note).await

@@ -6,16 +6,17 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result, random_u64};
 use tokio::time::Instant;
 
-use super::Pointer;
-use super::chain::Chain;
-use super::format::{Place, Record, Standing, Summary};
-use super::journal::Journal;
-use super::volume::Volume;
-use crate::companion::Companion;
-use crate::deadline;
-use crate::outage::outlast;
-use crate::schema::{Kind, Schema};
-use crate::track::{Condemned, Post, StateSettings, check_source_has};
+use super::chain::CheckpointChain;
+use super::changelog::Changelog;
+use super::changelog_partition::ChangelogPartition;
+use super::format::{CheckpointPosition, CheckpointSummary, Record, RecordAddress};
+use super::pointer::SnapshotPointer;
+use super::schema::{Kind, Schema};
+use crate::context::{PartitionContext, PoisonEvent, StateOptions};
+use crate::failure::until_available;
+use crate::output::check_source_has;
+use crate::stream::Companion;
+use crate::time::deadline;
 
 /// A replica that stands in for the leader may not have the snapshot yet.
 const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);
@@ -23,108 +24,116 @@ const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);
 /// A partition's state, still encoded.
 pub(crate) struct Restored {
     /// `None` in a rehearsal, which stores nothing.
-    pub(super) journal: Option<Journal>,
+    pub(super) changelog: Option<Changelog>,
     /// `None` if there is no state yet.
-    pub(super) last: Option<Summary>,
+    pub(super) last: Option<CheckpointSummary>,
     pub(super) entries: Vec<u8>,
     pub(super) began_at: Instant,
-    pub(crate) standing: Standing,
-    pub(crate) condemned: Option<Condemned>,
+    pub(crate) position: CheckpointPosition,
+    pub(crate) condemned: Option<PoisonEvent>,
 }
 
 /// A partition with no state starts at `start`. Nothing is written if the state is unfit.
-pub(crate) async fn restore(post: Post, start: u64) -> Result<Restored> {
+pub(crate) async fn restore(context: PartitionContext, start: u64) -> Result<Restored> {
     let mut restored = Restored {
-        journal: None,
+        changelog: None,
         last: None,
         entries: Vec::new(),
         began_at: Instant::now(),
-        standing: Standing::at(start),
+        position: CheckpointPosition::at(start),
         condemned: None,
     };
-    if post.settings.is_rehearsal() {
+    if context.options.is_rehearsal() {
         return Ok(restored);
     }
     let taking =
-        take_over(&post, start).await.map_err(|error| error.context("cannot restore its state"));
-    let (journal, chain) = taking?;
+        take_over(&context, start).await.map_err(|error| error.context("cannot restore its state"));
+    let (changelog, chain) = taking?;
     restored.last = chain.last().map(|(_, summary)| summary);
-    restored.standing = restored.last.map_or(restored.standing, |last| last.standing);
-    Ok(Restored { journal: Some(journal), entries: chain.into_entries(), ..restored })
+    restored.position = restored.last.map_or(restored.position, |last| last.position);
+    Ok(Restored { changelog: Some(changelog), entries: chain.into_entries(), ..restored })
 }
 
-async fn take_over(post: &Post, start: u64) -> Result<(Journal, Chain)> {
-    let settings = &post.settings;
-    let read_pointer =
-        || outlast(|| Pointer::read(&settings.stream, &settings.group, post.partition));
+async fn take_over(context: &PartitionContext, start: u64) -> Result<(Changelog, CheckpointChain)> {
+    let options = &context.options;
+    let read_pointer = || {
+        until_available(|| {
+            SnapshotPointer::read(&options.stream, &options.group, context.partition)
+        })
+    };
     loop {
         if let Some(pointer) = read_pointer().await? {
-            let (volume, claim, chain) = read_and_claim(post, pointer.snapshot).await?;
-            let resume_at = chain.last().map_or(0, |(_, last)| last.standing.resume_at);
-            check_source_has(post, start..resume_at, volume.checkpointed_at).await?;
-            return Ok((Journal::new(post, volume, claim, chain.last()), chain));
+            let (log, claim, chain) = read_and_claim(context, pointer.snapshot).await?;
+            let resume_at = chain.last().map_or(0, |(_, last)| last.position.resume_at);
+            check_source_has(context, start..resume_at, log.checkpointed_at).await?;
+            return Ok((Changelog::new(context, log, claim, chain.last()), chain));
         }
-        let mut volume = Volume::create(post, 0).await?;
+        let mut log = ChangelogPartition::create(context, 0).await?;
         // A rival may have been the first owner meanwhile. After the claim, it cannot be.
-        if let Some(claim) = claim_unopposed(&mut volume).await?
+        if let Some(claim) = claim_unopposed(&mut log).await?
             && read_pointer().await?.is_none()
         {
-            return Ok((Journal::new(post, volume, claim, None), Chain::default()));
+            return Ok((Changelog::new(context, log, claim, None), CheckpointChain::default()));
         }
     }
 }
 
 /// The claim's offset, or `None` if someone else has written to the volume since it was opened.
-pub(super) async fn claim_unopposed(volume: &mut Volume) -> Result<Option<u64>> {
+pub(super) async fn claim_unopposed(log: &mut ChangelogPartition) -> Result<Option<u64>> {
     let claim = Record::Claim(random_u64());
-    volume.append(&[claim]).await?;
-    let next = volume.next().await?;
-    Ok(next.filter(|(_, record)| *record == claim).map(|(spot, _)| spot.place.offset))
+    log.append(&[claim]).await?;
+    let next = log.next().await?;
+    Ok(next.filter(|(_, record)| *record == claim).map(|(start, _)| start.place.offset))
 }
 
-async fn read_and_claim(post: &Post, from: Place) -> Result<(Volume, u64, Chain)> {
-    let open =
-        async |from: Place| Volume::open(post, from).await?.ok_or_else(|| missing(post, from.tier));
-    let (mut volume, mut chain) = (open(from).await?, Chain::default());
+async fn read_and_claim(
+    context: &PartitionContext,
+    from: RecordAddress,
+) -> Result<(ChangelogPartition, u64, CheckpointChain)> {
+    let open = async |from: RecordAddress| {
+        ChangelogPartition::open(context, from).await?.ok_or_else(|| missing(context, from.tier))
+    };
+    let (mut log, mut chain) = (open(from).await?, CheckpointChain::default());
     let mut gives_up_at = deadline::after(WAIT_FOR_REPLICA);
-    'volume: loop {
-        let (end, mut claim) = (volume.end().await?, None);
-        let starts_past_the_end = volume.position().offset > end;
+    'log: loop {
+        let (end, mut claim) = (log.end().await?, None);
+        let starts_past_the_end = log.position().offset > end;
         loop {
-            post.controls.note_restore_step();
-            if claim.is_none() && volume.position().offset >= end {
+            context.controls.note_restore_step();
+            if claim.is_none() && log.position().offset >= end {
                 if chain.last().is_none() || starts_past_the_end {
                     if Instant::now() >= gives_up_at {
-                        return Err(missing(post, volume.tier));
+                        return Err(missing(context, log.tier));
                     }
                     tokio::time::sleep(WAIT_FOR_REPLICA / 10).await;
-                    continue 'volume;
+                    continue 'log;
                 }
-                check(post, &chain, volume.tier)?;
-                volume.append(&[*claim.insert(Record::Claim(random_u64()))]).await?;
+                check(context, &chain, log.tier)?;
+                log.append(&[*claim.insert(Record::Claim(random_u64()))]).await?;
             }
-            let Some((spot, record)) = volume.next().await? else {
-                chain = Chain::default();
-                continue 'volume;
+            let Some((start, record)) = log.next().await? else {
+                chain = CheckpointChain::default();
+                continue 'log;
             };
             if Some(record) == claim {
-                check(post, &chain, volume.tier)?;
-                return Ok((volume, spot.place.offset, chain));
+                check(context, &chain, log.tier)?;
+                return Ok((log, start.place.offset, chain));
             }
-            if let Some(to) = chain.take(spot, &record) {
-                (volume, gives_up_at) = (open(to).await?, deadline::after(WAIT_FOR_REPLICA));
-                continue 'volume;
+            if let Some(to) = chain.take(start, &record) {
+                (log, gives_up_at) = (open(to).await?, deadline::after(WAIT_FOR_REPLICA));
+                continue 'log;
             }
         }
     }
 }
 
-fn check(post: &Post, chain: &Chain, tier: u8) -> Result<()> {
-    let (_, Summary { schema, .. }) = chain.last().ok_or_else(|| missing(post, tier))?;
-    post.settings.state.iter().try_for_each(|wanted| check_schema(schema, wanted))
+fn check(context: &PartitionContext, chain: &CheckpointChain, tier: u8) -> Result<()> {
+    let (_, CheckpointSummary { schema, .. }) =
+        chain.last().ok_or_else(|| missing(context, tier))?;
+    context.options.state.iter().try_for_each(|wanted| check_schema(schema, wanted))
 }
 
-fn check_schema(stored: Schema, wanted: &StateSettings) -> Result<()> {
+fn check_schema(stored: Schema, wanted: &StateOptions) -> Result<()> {
     let (version, own) = (stored.version, wanted.schema.version);
     let (kind, fault) = match version.cmp(&own) {
         Ordering::Greater => (
@@ -161,8 +170,8 @@ fn describe(kind: Kind) -> &'static str {
     }
 }
 
-fn missing(post: &Post, tier: u8) -> Error {
-    let name = Companion::State { tier }.name(&post.settings.stream, &post.settings.group);
+fn missing(context: &PartitionContext, tier: u8) -> Error {
+    let name = Companion::State { tier }.name(&context.options.stream, &context.options.group);
     let message = format!(
         "stream {name:?} is gone, or no longer holds a whole snapshot; reset the group to build the \
          state anew"

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::BoxError;
+use anabranch_core::{BoxError, Result};
 use bincode::config::{Config, standard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::message_pack;
+use super::schema::{Encoding, Schema};
 use crate::codec::decode_all_as_bincode;
-use crate::schema::{Encoding, Schema};
 
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const SMALL_VALUE_BYTES: usize = 4 << 20;
@@ -17,14 +17,14 @@ const SMALL_VALUE_BYTES: usize = 4 << 20;
 type Encode<A> = fn(&A, Encoding, &mut Vec<u8>) -> Result<(), BoxError>;
 type Decode<A> = Box<dyn Fn(&[u8], Encoding) -> Result<A, BoxError> + Send + Sync>;
 
-pub(crate) struct Values<A> {
+pub(crate) struct StateCodec<A> {
     pub(crate) schema: Schema,
     encode: Encode<A>,
     decode: Decode<A>,
     migrations: BTreeMap<u32, Decode<A>>,
 }
 
-impl<A: 'static> Values<A> {
+impl<A: 'static> StateCodec<A> {
     pub(crate) fn new(schema: Schema) -> Self
     where
         A: Serialize + DeserializeOwned,

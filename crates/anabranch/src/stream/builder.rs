@@ -12,9 +12,10 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::shared::ForeignMessages;
-use super::{SharedClient, SharedStream, Stream};
-use crate::codec::{Bincode, Codec, Json, StreamCodec};
+use super::Stream;
+use super::shared::{ForeignMessages, SharedClient, SharedStream};
+use crate::Codec;
+use crate::codec::{Bincode, Json, StreamCodec};
 
 const DEFAULT_PARTITIONS: u32 = 8;
 

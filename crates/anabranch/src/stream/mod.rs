@@ -1,12 +1,16 @@
 //! An open stream. Producers, readers, pipelines and its administration each add their own methods.
 
 mod builder;
+pub(crate) mod companion;
+mod fetcher;
 mod shared;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use self::builder::StreamBuilder;
+pub(crate) use self::companion::{Companion, LAST_TIER};
+pub(crate) use self::fetcher::{Fetch, Fetcher, StopConditions};
 pub(crate) use self::shared::{SharedClient, SharedStream};
 use crate::codec::StreamCodec;
 

@@ -10,7 +10,9 @@ use anabranch_core::{
 };
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
-use crate::metrics::{Labels, Metrics, catalog};
+use crate::Metrics;
+use crate::observe::Labels;
+use crate::observe::metrics::catalog;
 
 const PARTITIONS_AT_ONCE: usize = 16;
 const STORAGE_METRICS_INTERVAL: Duration = Duration::from_secs(5);

@@ -1,0 +1,75 @@
+//! What an operator asks of a group. An order is only a note: the partition's owner carries it out,
+//! now or when there next is one.
+
+use std::sync::Arc;
+
+use anabranch_core::backend::Note;
+use anabranch_core::{Error, Result};
+
+use crate::dead_letters::{LetterScan, redrive_refusal};
+use crate::group::Skips;
+use crate::state::SnapshotPointer;
+use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
+
+/// Returns how many dead letters were waiting.
+pub(super) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
+    let (mut waiting, mut counts) =
+        (LetterScan::open(source, group).await?, vec![0; source.partitions() as usize]);
+    let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
+    for partition in 0..source.partitions() {
+        let state = SnapshotPointer::read(source, group, partition)
+            .await
+            .map_err(source.locate(partition))?;
+        if state.is_some_and(|state| state.is_exactly_once) {
+            return Err(redrive_refusal().context(format_args!("group {group:?}")));
+        }
+    }
+    while let Some(letter) = waiting.next().await? {
+        counts[letter.event().partition() as usize] += 1;
+    }
+    for (partition, _) in (0..).zip(&counts).filter(|&(_, &count)| count > 0) {
+        let end = letters.bounds(partition).await?.end;
+        let noting = letters.backend.set_note(group, partition, Note::RedriveEnd, end);
+        noting.await.map_err(letters.locate(partition))?;
+        call_owner(source, group, partition).await.map_err(source.locate(partition))?;
+    }
+    Ok(counts.iter().sum())
+}
+
+pub(super) async fn skip(
+    source: &Arc<SharedStream>,
+    group: &str,
+    partition: u32,
+    offset: u64,
+) -> Result<()> {
+    source.check_group(group).await?;
+    source.backend.layout().check_partition(partition)?;
+    let ordering = async {
+        if !has_event_at(source, partition, offset).await? {
+            return Err(Error::invalid(format!("there is no event at offset {offset}")));
+        }
+        let commit = source.backend.committed(group, partition).await?;
+        let commit = commit.map_or(0, |commit| commit.resume_at);
+        if commit > offset {
+            return Err(Error::invalid(format!("group {group:?} is past offset {offset} already")));
+        }
+        Companion::DeadLetters.create(source, group).await?;
+        Skips { stream: &*source.backend, group, partition }.add(offset, commit).await?;
+        call_owner(source, group, partition).await
+    };
+    ordering.await.map_err(source.locate(partition))
+}
+
+async fn has_event_at(source: &Arc<SharedStream>, partition: u32, offset: u64) -> Result<bool> {
+    let bounds = source.backend.bounds(partition).await?;
+    if !(bounds.first..bounds.end).contains(&offset) {
+        return Ok(false);
+    }
+    let fetched = Fetcher::between(source, partition, offset..offset + 1).await?.next().await?;
+    Ok(matches!(fetched, Fetch::Events { .. }))
+}
+
+/// Owners watch this one note, and look at the others when it changes.
+async fn call_owner(source: &SharedStream, group: &str, partition: u32) -> Result<()> {
+    source.backend.set_note(group, partition, Note::Call, Note::random_value()).await
+}

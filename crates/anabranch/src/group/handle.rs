@@ -1,0 +1,212 @@
+//! Watching and stopping a member that runs in the background.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio::sync::{SetOnce, watch};
+use tokio::task::AbortHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::catch_up::{CatchUp, LONGEST_PARKED};
+use super::member::{Status, Statuses};
+use super::{Consumer, member};
+use crate::Health;
+use crate::context::Options;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A member that runs in the background. Dropping the handle starts a drain that nobody waits for.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// # let client = anabranch::Client::connect("memory:").await?;
+/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
+/// let member = orders.group("billing").for_each(async |_| Ok(())).spawn();
+/// member.ready().await?;
+/// member.pause();
+/// assert_eq!(member.health().to_string(), "paused");
+/// member.resume();
+/// member.shutdown().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[must_use = "dropping the handle stops the member"]
+pub struct Handle {
+    milestones: Arc<Milestones>,
+    stop: DropGuard,
+    pub(crate) options: Arc<Options>,
+    task: AbortHandle,
+    statuses: watch::Receiver<Statuses>,
+}
+
+#[derive(Debug, Default)]
+struct Milestones {
+    ready: SetOnce<Result<()>>,
+    ended: SetOnce<Result<()>>,
+}
+
+/// The member's side of the milestones. It reaches both even if its task is dropped.
+struct Reporter(Arc<Milestones>);
+
+impl Reporter {
+    fn end(&self, outcome: Result<()>) {
+        let _ = self.0.ready.set(outcome.clone());
+        let _ = self.0.ended.set(outcome);
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.end(Err(Error::new(ErrorKind::Closed, "the member's task was cut off")));
+    }
+}
+
+impl Handle {
+    pub(super) fn spawn(consumer: Consumer) -> Self {
+        let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
+        let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
+        let Consumer { options, work } = consumer;
+        let options = Arc::new(options);
+        let shared = Arc::clone(&options);
+        let (reported, statuses) = watch::channel(Statuses::new());
+        let task = tokio::spawn(async move {
+            let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
+            reporter.end(member::run(shared, work, stopping, reported, on_ready).await);
+        });
+        Self { milestones, stop: stop.drop_guard(), options, task: task.abort_handle(), statuses }
+    }
+
+    /// Waits until the member has joined its group, with or without a partition. A group that
+    /// starts at [`Next`](crate::Start::Next) gets every event that is sent after this.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad group name or option, or whatever kept
+    /// the member from joining or from fixing its start.
+    pub async fn ready(&self) -> Result<()> {
+        self.milestones.ready.wait().await.clone()
+    }
+
+    /// Waits until the group has committed all that its stream holds now, and has handled the dead
+    /// letters that were redriven. The member runs on.
+    ///
+    /// It goes by the commits, so it does not wait for what
+    /// [`resume_from`](crate::Pipeline::resume_from) repeats from before those.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>, member: Handle) -> Result<()> {
+    /// orders.redrive("billing").await?;
+    /// member.caught_up().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The failure of one of this member's partitions that stays parked, or
+    /// [`Closed`](ErrorKind::Closed) if the member ends first. Also as for [`wait`](Self::wait).
+    pub async fn caught_up(&self) -> Result<()> {
+        self.ready().await?;
+        let (mut catch_up, mut parked_for) =
+            (CatchUp::with_now(&self.options).await?, Duration::ZERO);
+        loop {
+            // Read first, since a member commits as it ends.
+            let ended = self.milestones.ended.get().cloned();
+            if catch_up.is_done(&self.options).await? {
+                return Ok(());
+            }
+            if let Some(outcome) = ended {
+                let early = Error::new(ErrorKind::Closed, "the member ended before it caught up");
+                return outcome.and(Err(self.options.name_group(early)));
+            }
+            match self.health() {
+                Health::Parked(error) if parked_for > LONGEST_PARKED => return Err(error),
+                Health::Parked(_) => parked_for += POLL_INTERVAL,
+                _ => parked_for = Duration::ZERO,
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Whether the member can do its work now. Of its partitions' states, this is the worst.
+    pub fn health(&self) -> Health {
+        let statuses = self.statuses.borrow();
+        let stuck = |status: &Status| {
+            if let Status::Stuck(error) = status { Some(error.clone()) } else { None }
+        };
+        if self.milestones.ended.initialized() {
+            Health::Stopped
+        } else if let Some(error) = statuses.values().find_map(Status::failure) {
+            Health::Parked(error)
+        } else if let Some(error) = self.options.outage() {
+            Health::Disconnected(error)
+        } else if self.options.paused.is_on() {
+            Health::Paused
+        } else if let Some(error) = statuses.values().find_map(stuck) {
+            Health::Stuck(error)
+        } else if statuses.values().all(|status| matches!(status, Status::Idle | Status::Done)) {
+            Health::Idle
+        } else {
+            Health::Up
+        }
+    }
+
+    /// Starts no more events or retries until [`resume`](Self::resume). Those under way finish and
+    /// are committed. The member keeps its partitions, and hands them over as usual.
+    pub fn pause(&self) {
+        self.options.paused.set(true);
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.options.paused.set(false);
+    }
+
+    /// Drops the member's tasks where they stand, and waits until they are gone.
+    pub(crate) async fn kill(mut self) {
+        self.task.abort();
+        while self.statuses.changed().await.is_ok() {}
+        // The owners have gone, and their pipelines' tasks follow.
+        tokio::task::yield_now().await;
+    }
+
+    /// Waits until the member stops by itself: at an end that it was given, or because its stream
+    /// was deleted. It is cancel-safe.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let sampling = orders.group("sample").limit(100).for_each(async |_| Ok(())).spawn();
+    /// sampling.wait().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`ready`](Self::ready). Also the failure of a partition that was parked at the stop,
+    /// a last commit that failed, or [`TimedOut`](ErrorKind::TimedOut) if the drain cut work off.
+    pub async fn wait(&self) -> Result<()> {
+        self.milestones.ended.wait().await.clone()
+    }
+
+    /// Finishes the events that have started, commits, and leaves the group.
+    ///
+    /// # Errors
+    ///
+    /// As for [`wait`](Self::wait).
+    pub async fn shutdown(self) -> Result<()> {
+        self.stop.token().cancel();
+        self.wait().await
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("health", &self.health()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,90 @@
+//! Folding an event into its key's open windows.
+
+use super::keyed_function::{Emit, KeyedFunction, Moment};
+use crate::state::{Cell, Cells};
+use crate::time::{Shape, to_system_time};
+use crate::{Event, Windowed};
+
+pub(crate) type Merge<A> = Box<dyn Fn(&mut A, A) + Send + Sync>;
+
+pub(crate) struct WindowFold<A, F> {
+    pub(crate) shape: Shape,
+    pub(crate) initial: A,
+    pub(crate) add: F,
+    /// Only sessions with a grace period need it: with none, a key has one open session at most.
+    pub(crate) merge: Option<Merge<A>>,
+}
+
+impl<A: Clone, F> WindowFold<A, F> {
+    /// The window from `start` to `end`, which is opened if need be.
+    #[inline]
+    fn window<'a>(&self, cells: &'a mut Cells<A>, start: i64, end: i64) -> &'a mut A {
+        let found = cells.binary_search_by_key(&(end, start), |cell| (cell.end, cell.start));
+        let index = found.unwrap_or_else(|index| {
+            cells.insert(index, Cell { start, end, value: self.initial.clone() });
+            index
+        });
+        &mut cells[index].value
+    }
+
+    /// The open session that an event extends, joins or begins, unless that would be closed.
+    fn session<'a>(&self, cells: &'a mut Cells<A>, gap: i64, moment: Moment) -> Option<&'a mut A> {
+        let (start, end) = (moment.time, moment.time + gap);
+        let first = cells.partition_point(|cell| cell.end <= start.max(moment.ended_by));
+        let is_reached = |cells: &Cells<A>, index| {
+            cells.get(index).is_some_and(|cell: &Cell<A>| cell.start < end)
+        };
+        if !is_reached(cells, first) {
+            return (end > moment.ended_by).then(|| self.window(cells, start, end));
+        }
+        while let Some(merge) = self.merge.as_ref().filter(|_| is_reached(cells, first + 1)) {
+            let later = cells.remove(first + 1);
+            cells[first].end = later.end;
+            merge(&mut cells[first].value, later.value);
+        }
+        let session = &mut cells[first];
+        (session.start, session.end) = (session.start.min(start), session.end.max(end));
+        Some(&mut session.value)
+    }
+}
+
+impl<T, A, F> KeyedFunction<T, A, Windowed<A>> for WindowFold<A, F>
+where
+    A: Clone + Send + Sync + 'static,
+    F: Fn(&mut A, &Event<T>) + Send + Sync + 'static,
+{
+    fn apply(
+        &self,
+        cells: &mut Cells<A>,
+        event: Event<T>,
+        moment: Moment,
+        _: Emit<'_, Windowed<A>>,
+    ) -> Option<Event<T>> {
+        let mut is_late = true;
+        let mut add_to = |value: &mut A| {
+            (self.add)(value, &event);
+            is_late = false;
+        };
+        match self.shape {
+            Shape::Session { gap } => self.session(cells, gap, moment).into_iter().for_each(add_to),
+            Shape::Fixed { size, hop, shift } => {
+                let mut start = moment.time - (moment.time - shift).rem_euclid(hop);
+                while start + size > moment.time.max(moment.ended_by) {
+                    add_to(self.window(cells, start, start + size));
+                    start -= hop;
+                }
+            }
+        }
+        is_late.then_some(event)
+    }
+
+    fn close(&self, cell: Event<Cell<A>>, emit: Emit<'_, Windowed<A>>) {
+        let origin = cell.origin.clone();
+        let Cell { start, end, value } = cell.into_inner();
+        emit(origin.with(Windowed {
+            start: to_system_time(start),
+            end: to_system_time(end),
+            value,
+        }));
+    }
+}

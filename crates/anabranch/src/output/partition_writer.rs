@@ -1,0 +1,155 @@
+//! An owner's writer to one partition. A failed append is tried again for as long as it takes,
+//! since the commit waits for it anyway.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use anabranch_core::backend::Writer;
+use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result, Timestamp};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::outbox::Destination;
+use crate::context::PartitionContext;
+use crate::producer::PublishMetrics;
+use crate::runtime::TaskContext;
+use crate::stream::SharedStream;
+use crate::time::deadline;
+
+/// Long, because a backend's own tries make no duplicates, and a new append may.
+const APPEND_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) struct PartitionWriter {
+    context: PartitionContext,
+    stream: Arc<SharedStream>,
+    partition: u32,
+    writer: Mutex<Box<dyn Writer>>,
+    needs_sync: AtomicBool,
+    /// The highest that it has found or stored, or 0.
+    known_sequence: AtomicU64,
+    metrics: PublishMetrics,
+}
+
+impl PartitionWriter {
+    pub(crate) async fn of_track(track: &TaskContext, id: Destination) -> Result<Self> {
+        let (stream, partition, name) = match id {
+            Destination::DeadLetters => {
+                (track.options.dead_letter_stream().await?, track.partition, None)
+            }
+            Destination::Output { target, partition } => (
+                &track.options.outputs.streams[target],
+                partition,
+                producer_name(track, target).await?,
+            ),
+        };
+        Self::open(track.context(), stream, partition, name.as_deref()).await
+    }
+
+    pub(crate) async fn open(
+        context: PartitionContext,
+        stream: &Arc<SharedStream>,
+        partition: u32,
+        producer: Option<&str>,
+    ) -> Result<Self> {
+        let writer = stream.backend.writer(partition, producer).await;
+        Ok(Self {
+            context,
+            stream: Arc::clone(stream),
+            partition,
+            writer: Mutex::new(writer.map_err(|error| locate(stream, partition, error))?),
+            needs_sync: AtomicBool::new(false),
+            known_sequence: AtomicU64::new(0),
+            metrics: PublishMetrics::new(stream, partition),
+        })
+    }
+
+    pub(crate) async fn last_sequence(&self) -> Result<Option<u64>> {
+        let last = self.writer.lock().await.last_sequence().await;
+        last.map_err(|error| self.locate(error)).inspect(|&last| self.note_sequence(last))
+    }
+
+    /// Between which times the last sequence was stored. `None` if that is unknown, or if `source` has another clock.
+    pub(crate) async fn last_sequence_time(
+        &self,
+        source: &SharedStream,
+    ) -> Result<Option<RangeInclusive<Timestamp>>> {
+        let (before, now, after) = (self.stream.now(), source.now(), self.stream.now());
+        if !(before..=after).contains(&now) {
+            return Ok(None);
+        }
+        self.writer.lock().await.last_sequence_time().await.map_err(|error| self.locate(error))
+    }
+
+    pub(crate) fn known_sequence(&self) -> u64 {
+        self.known_sequence.load(Ordering::Acquire)
+    }
+
+    fn note_sequence(&self, sequence: Option<u64>) {
+        self.known_sequence.fetch_max(sequence.unwrap_or(0), Ordering::AcqRel);
+    }
+
+    pub(crate) async fn store(&self, batches: Vec<BatchBuilder>) -> Result<()> {
+        let buffers = &self.context.options.buffers;
+        let last_sequence = batches.last().and_then(BatchBuilder::last_sequence);
+        let batches: Vec<_> = batches.into_iter().map(|batch| batch.finish(buffers)).collect();
+        let (began, events) =
+            (Instant::now(), batches.iter().map(|batch| u64::from(batch.count())).sum());
+        let appending = || async {
+            self.append(batches.clone())
+                .await
+                .inspect_err(|_| self.metrics.errors.increment(events))
+        };
+        self.context.keep_writing(appending).await?;
+        self.note_sequence(last_sequence);
+        let bytes = batches.iter().map(OutgoingBatch::event_bytes).sum();
+        self.metrics.confirm(events, bytes, began.elapsed());
+        Ok(())
+    }
+
+    pub(crate) fn needs_sync(&self) -> bool {
+        self.needs_sync.load(Ordering::Acquire)
+    }
+
+    pub(crate) async fn sync(&self) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        writer.sync().await.map_err(|error| self.locate(error))?;
+        self.needs_sync.store(false, Ordering::Release);
+        Ok(())
+    }
+
+    async fn append(&self, batches: Vec<OutgoingBatch>) -> Result<()> {
+        let mut writer = self.writer.lock().await;
+        writer
+            .append(batches, deadline::after(APPEND_TIME_LIMIT))
+            .await
+            .map_err(|error| self.locate(error))?;
+        self.needs_sync.store(writer.needs_sync(), Ordering::Release);
+        Ok(())
+    }
+
+    fn locate(&self, error: Error) -> Error {
+        locate(&self.stream, self.partition, error)
+    }
+}
+
+fn locate(stream: &SharedStream, partition: u32, error: Error) -> Error {
+    error.context(format_args!(
+        "cannot write to partition {partition} of stream {:?}",
+        stream.name()
+    ))
+}
+
+/// The generation is random, so it stands for the source stream too. The last part sets apart
+/// output streams of one name, which may be one stream reached through two clients.
+async fn producer_name(track: &TaskContext, target: usize) -> Result<Option<String>> {
+    let (group, outputs) = (&track.options.group, &track.options.outputs);
+    if !outputs.is_exactly_once {
+        return Ok(None);
+    }
+    let name = outputs.streams[target].name();
+    let namesakes =
+        outputs.streams[..target].iter().filter(|earlier| earlier.name() == name).count();
+    Ok(Some(format!("{group}~{:016x}~{}~{namesakes}", track.generation().await?, track.partition)))
+}

@@ -1,0 +1,290 @@
+//! Starting events as places, keys, the buffer and the rate limit allow.
+
+use std::collections::BTreeSet;
+use std::future::{Ready, ready};
+use std::ops::Range;
+
+use anabranch_core::{Batch, Result};
+use futures_util::future::{BoxFuture, Join, join};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::Instant;
+
+use super::in_flight::{Completion, Entry, EventId, InFlight};
+use super::{Finished, Released};
+use crate::Event;
+use crate::event::Origin;
+use crate::failure::Fault;
+use crate::runtime::admission::Admission;
+use crate::runtime::attempt::{Attempt, Outputs};
+use crate::runtime::input::TaskInput;
+use crate::runtime::operator::{Flow, sleep_until};
+use crate::runtime::task_context::TaskContext;
+use crate::stream::Fetch;
+use crate::time::ClockSampler;
+
+type Ticketed<'a, T> = FuturesUnordered<Join<Ready<EventId>, BoxFuture<'a, T>>>;
+
+pub(crate) struct Scheduler<'a, T> {
+    feed: TaskInput,
+    track: &'a TaskContext,
+    stages: &'a dyn Attempt<T>,
+    at_once: usize,
+    in_flight: InFlight<T>,
+    running: Ticketed<'a, Flow<Outputs<T>>>,
+    /// Each gives its event's last fault back when it is time for a retry, or else a halt.
+    resting: Ticketed<'a, Fault>,
+    /// The events that have failed and are not finished: resting, ready or running.
+    retrying: BTreeSet<EventId>,
+    /// Fetched events that have not joined the ring, and the bytes that each counts for.
+    fetched: Option<(Batch, Range<usize>, usize)>,
+    held_bytes: usize,
+    /// How many events the finisher has.
+    finishing: usize,
+    /// How many events the track had finished before.
+    finished_before: u64,
+    /// One above the highest ticket that has run.
+    started_end: EventId,
+    unstarted: usize,
+    /// A turn under the rate limit that is booked and not yet used.
+    turn: Option<Instant>,
+    pace: ClockSampler,
+    /// Why no more events are fetched.
+    ending: Option<Result<()>>,
+    is_cut_short: bool,
+    finished: UnboundedSender<Finished<T>>,
+    released: UnboundedReceiver<Released>,
+}
+
+impl<'a, T: Send + 'static> Scheduler<'a, T> {
+    pub(crate) fn new(
+        feed: TaskInput,
+        track: &'a TaskContext,
+        stages: &'a dyn Attempt<T>,
+        at_once: usize,
+        finished: UnboundedSender<Finished<T>>,
+        released: UnboundedReceiver<Released>,
+    ) -> Self {
+        Self {
+            feed,
+            track,
+            stages,
+            at_once,
+            in_flight: InFlight::new(),
+            running: FuturesUnordered::new(),
+            resting: FuturesUnordered::new(),
+            retrying: BTreeSet::new(),
+            fetched: None,
+            held_bytes: 0,
+            finishing: 0,
+            finished_before: track.progress.finished(),
+            started_end: 0,
+            unstarted: 0,
+            turn: None,
+            pace: ClockSampler::new(),
+            ending: None,
+            is_cut_short: false,
+            finished,
+            released,
+        }
+    }
+
+    pub(crate) async fn run(mut self) -> Result<()> {
+        let (track, controls) = (self.track, &*self.track.controls);
+        let mut parked = controls.parked.subscribe();
+        loop {
+            let (must_end, must_stop) = (controls.must_end.is_on(), controls.must_stop.is_on());
+            // Waiting for a redrive must not turn one blocked key into a blocked partition.
+            let can_wait = controls.must_redrive.is_on() && !must_stop && !self.retrying.is_empty();
+            if must_end && !can_wait && !self.is_cut_short {
+                self.cut_short();
+            }
+            let (is_paused, is_parked) = (track.is_paused(), parked.borrow_and_update().is_some());
+            let is_hungry = !is_paused && !is_parked && self.start_all();
+            while let Some(entry) = self.in_flight.pop_finished() {
+                self.finishing += 1;
+                let _ = self.finished.send(Finished::Event(entry));
+            }
+            let position = self.feed.position();
+            if self.in_flight.is_empty() && self.fetched.is_none() {
+                if !self.is_cut_short {
+                    let _ = self.finished.send(Finished::Move(position, None));
+                }
+                if let Some(outcome) = self.ending.take() {
+                    return outcome;
+                }
+            }
+            let may_fetch = is_hungry && self.ending.is_none() && self.has_room();
+            let may_start = !is_paused && !is_parked && self.running.len() < self.at_once;
+            let turn = self.turn.filter(|_| may_start && self.in_flight.next_ready().is_some());
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                released = self.released.recv() => match released {
+                    Some(released) => self.release(&released),
+                    None => break,
+                },
+                Some((id, fault)) = self.resting.next() => self.rested(id, fault),
+                Some(first) = self.running.next() => {
+                    // Calls tend to end in waves, and a turn of this loop costs more than one of them.
+                    let mut next = Some(first);
+                    while let Some((id, outcome)) = next {
+                        self.ran(id, outcome);
+                        next = self.running.next().now_or_never().flatten();
+                    }
+                }
+                fetch = self.feed.next(), if may_fetch => self.take(fetch, position),
+                () = controls.must_end.wait_until(true), if !must_end => {}
+                () = controls.must_stop.wait_until(true), if !must_stop => {}
+                () = track.wait_while_paused(), if is_paused => {}
+                _ = parked.changed(), if is_parked => {}
+                () = sleep_until(turn) => {}
+            }
+        }
+        // The finisher has halted. Calls that are under way still get to end.
+        while self.running.next().await.is_some() {}
+        Ok(())
+    }
+
+    fn has_room(&self) -> bool {
+        // After a stateful stage the sink takes events one by one, and a stop has to wait for it.
+        let is_sink_behind = self.track.options.state.is_some() && self.finishing > self.at_once;
+        self.held_bytes < self.track.options.buffer_bytes && !is_sink_behind
+    }
+
+    fn release(&mut self, &Released { events, bytes, key }: &Released) {
+        (self.finishing, self.held_bytes) = (self.finishing - events, self.held_bytes - bytes);
+        key.into_iter().for_each(|key| self.in_flight.free(key));
+    }
+
+    /// An event that was passed over by a later one has to finish, or that one would repeat. With a
+    /// limit on events, all that were taken do.
+    fn cut_short(&mut self) {
+        if self.track.controls.limit.is_none() {
+            self.in_flight.truncate(self.started_end);
+        }
+        self.track.progress.set_started(self.finished_before + self.in_flight.end());
+        (self.fetched, self.is_cut_short) = (None, true);
+        self.ending.get_or_insert(Ok(()));
+    }
+
+    /// Says whether there is a place left and no event for it.
+    fn start_all(&mut self) -> bool {
+        while self.running.len() < self.at_once {
+            match self.in_flight.next_ready() {
+                Some(id) if self.start(id) => {}
+                None if self.admit() => {}
+                ready => return ready.is_none() && self.fetched.is_none(),
+            }
+        }
+        false
+    }
+
+    fn admit(&mut self) -> bool {
+        let (controls, has_room) = (&self.track.controls, self.has_room());
+        let Some((batch, indexes, bytes)) = &mut self.fetched else { return false };
+        // Taking the last event of a limit starts the drain, so none is taken far ahead.
+        let is_ahead = controls.limit.is_some() && self.unstarted > 0;
+        if !has_room || is_ahead || !controls.is_allowed_one() {
+            return false;
+        }
+        self.in_flight.push(
+            Origin::new(batch, indexes.start),
+            self.track.options.concurrency.keeps_key_order(),
+            *bytes,
+        );
+        (self.held_bytes, self.unstarted) = (self.held_bytes + *bytes, self.unstarted + 1);
+        indexes.start += 1;
+        self.fetched.take_if(|(_, indexes, _)| indexes.start == indexes.end);
+        self.track.progress.set_started(self.finished_before + self.in_flight.end());
+        true
+    }
+
+    /// `false` if it has to wait for its turn.
+    fn start(&mut self, id: EventId) -> bool {
+        let (track, entry) = (self.track, self.in_flight.get(id));
+        let origin = &entry.origin;
+        let screen = if origin.attempt == 1 {
+            track.screen(&origin.batch, origin.index())
+        } else {
+            Admission::Run
+        };
+        if screen != Admission::Run {
+            self.unstarted -= 1;
+            self.in_flight.take_ready();
+            self.in_flight.finish(id, Completion::Screened(screen), true);
+            return true;
+        }
+        if let Some(rate) = &track.options.rate {
+            self.turn = self
+                .turn
+                .map_or_else(|| rate.book(), |turn| (turn > Instant::now()).then_some(turn));
+            if self.turn.is_some() {
+                return false;
+            }
+        }
+        self.unstarted -= usize::from(origin.attempt == 1);
+        entry.started_at = entry.started_at.or(self.pace.tick());
+        self.running.push(join(ready(id), self.stages.attempt(track, origin.clone())));
+        self.started_end = self.started_end.max(id + 1);
+        self.in_flight.take_ready();
+        true
+    }
+
+    fn ran(&mut self, id: EventId, outcome: Flow<Outputs<T>>) {
+        let fault = match outcome {
+            Ok(outputs) => {
+                let bytes = outputs.events.capacity() * size_of::<Event<T>>();
+                self.in_flight.get(id).bytes += bytes;
+                self.held_bytes += bytes;
+                self.retrying.remove(&id);
+                return self.in_flight.finish(id, Completion::Done(outputs), true);
+            }
+            Err(fault) => fault,
+        };
+        let (track, origin) = (self.track, &self.in_flight.get(id).origin);
+        let Some(retry_at) = track.retry_at(origin, &fault) else {
+            return self.give_up(id, fault);
+        };
+        let position = origin.position();
+        let resting = async move {
+            let rested =
+                track.wait_to_retry(retry_at, &fault.error, |skipped| skipped == position).await;
+            rested.map_or_else(Fault::from, |()| fault)
+        };
+        self.retrying.insert(id);
+        self.resting.push(join(ready(id), Box::pin(resting)));
+    }
+
+    fn rested(&mut self, id: EventId, fault: Fault) {
+        let origin = &mut self.in_flight.get(id).origin;
+        if !fault.may_pass() || self.track.gives_up_on(origin) {
+            return self.give_up(id, fault);
+        }
+        *origin = self.track.again(origin);
+        self.in_flight.make_ready(id);
+    }
+
+    /// An event that will park its partition keeps its key until it is skipped.
+    fn give_up(&mut self, id: EventId, fault: Fault) {
+        let frees_key = !fault.is_halt() && self.track.will_go_past(&self.in_flight.get(id).origin);
+        self.retrying.remove(&id);
+        self.in_flight.finish(id, Completion::Failed(fault), frees_key);
+    }
+
+    fn take(&mut self, fetch: Result<Fetch>, position: u64) {
+        match fetch {
+            Ok(Fetch::Events { batch, count }) => {
+                if let Some(first) = batch.spans().first().filter(|_| self.in_flight.is_empty()) {
+                    let _ = self.finished.send(Finished::Move(position, Some(first.timestamp)));
+                }
+                let bytes = batch.retained_bytes() / count + size_of::<Entry<T>>();
+                self.fetched = Some((batch, 0..count, bytes));
+                self.pace.read_next();
+            }
+            Ok(Fetch::Overtaken) => {}
+            ended => self.ending = Some(ended.map(drop)),
+        }
+    }
+}

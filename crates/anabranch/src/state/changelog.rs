@@ -1,0 +1,174 @@
+//! Writing checkpoints under a claim. No backend fences, so each append is read back: it counts only
+//! if no other claim lies before it.
+
+use anabranch_core::{ByteSize, Error, ErrorKind, Result};
+
+use super::chain::RecordStart;
+use super::changelog_partition::ChangelogPartition;
+use super::format::{CheckpointSummary, FencingToken, Record, RecordAddress};
+use super::pointer::SnapshotPointer;
+use super::restore::claim_unopposed;
+use super::schema::Schema;
+use crate::context::{PartitionContext, Rollback};
+use crate::stream::LAST_TIER;
+
+/// Spares a small state a snapshot every few checkpoints.
+const SLACK_BYTES: u64 = 256 << 10;
+
+/// Room for a snapshot, as much again in changes, and the next snapshot.
+const SNAPSHOTS_PER_BUDGET: u64 = 3;
+
+pub(super) struct Changelog {
+    context: PartitionContext,
+    log: ChangelogPartition,
+    /// Of the next record.
+    token: FencingToken,
+    snapshot: Option<(RecordAddress, Schema)>,
+    /// How much of the volume lies before what retention must not touch.
+    spare_bytes: u64,
+    /// As this owner has written it. The last may have been killed before its own was durable.
+    pointer: Option<SnapshotPointer>,
+}
+
+impl Changelog {
+    pub(super) fn new(
+        context: &PartitionContext,
+        log: ChangelogPartition,
+        claim: u64,
+        last: Option<(RecordStart, CheckpointSummary)>,
+    ) -> Self {
+        let snapshot = last.map(|(start, summary)| (start.place, summary.schema));
+        let here = last.filter(|(start, _)| start.place.tier == log.tier);
+        let (token, spare_bytes) =
+            (FencingToken { claim, serial: 0 }, here.map_or(0, |(start, _)| start.bytes_before));
+        Self { context: context.clone(), log, token, snapshot, spare_bytes, pointer: None }
+    }
+
+    /// A broker's policy wins over the limits that the stream was created with. While the state is
+    /// in memory, a new snapshot mends that.
+    pub(super) async fn check_snapshot(&mut self) -> Result<()> {
+        if let Some((RecordAddress { tier, offset }, _)) = self.snapshot
+            && tier == self.log.tier
+            && self.log.has_lost(offset).await?
+        {
+            let loss = "the last snapshot of the state was removed, perhaps by a policy on its \
+                        stream; a crash at such a moment loses the state";
+            let loss = Error::new(ErrorKind::Overtaken, loss);
+            tracing::error!("{}", self.context.options.locate(self.context.partition, loss));
+            (self.snapshot, self.spare_bytes) = (None, self.log.bytes_read);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn confirm_claim(&mut self) -> Result<()> {
+        let token = self.next_token();
+        self.append(&[Record::Probe { token }]).await.map(drop)
+    }
+
+    /// The snapshot that a checkpoint of this schema can build on.
+    pub(super) fn base_for(&self, schema: Schema) -> Option<RecordAddress> {
+        let (place, _) = self.snapshot.filter(|(_, stored)| *stored == schema)?;
+        (place.tier == self.log.tier).then_some(place)
+    }
+
+    /// Whether, after these changes, a restore would still read at most twice the state, and a
+    /// snapshot would still fit.
+    pub(super) fn has_room_for_changes(&self, changes: usize, state_bytes: u64) -> bool {
+        let (budget, snapshot) = (self.log.budget(), self.log.space_for(state_bytes));
+        let used = self.used() + self.log.space_for(changes as u64);
+        used <= 2 * snapshot + SLACK_BYTES.min(budget / 8) && used + snapshot <= budget
+    }
+
+    pub(super) async fn write(&mut self, entries: &[u8], summary: CheckpointSummary) -> Result<()> {
+        if summary.base.is_none() {
+            self.make_room(entries.len() as u64).await?;
+        }
+        let mut parts: Vec<_> = (0..).zip(entries.chunks(self.log.part_bytes())).collect();
+        parts.resize(parts.len().max(1), (0, &[]));
+        let (last, mut first) = (parts.len() as u32 - 1, None);
+        for append in parts.chunks(self.log.append_bytes() / self.log.part_bytes()) {
+            let record = |&(index, entries)| {
+                let summary = Some(summary).filter(|_| index == last);
+                Record::Part { token: self.next_token(), index, summary, entries }
+            };
+            let records: Vec<_> = append.iter().map(record).collect();
+            let start = self.append(&records).await?;
+            first.get_or_insert(start);
+        }
+        if let Some(first) = first.filter(|_| summary.base.is_none()) {
+            (self.snapshot, self.spare_bytes) =
+                (Some((first.place, summary.schema)), first.bytes_before);
+        }
+        self.update_pointer().await
+    }
+
+    pub(super) async fn update_pointer(&mut self) -> Result<()> {
+        let PartitionContext { options, partition, .. } = &self.context;
+        let is_exactly_once = options.outputs.is_exactly_once;
+        let wanted =
+            self.snapshot.map(|(snapshot, _)| SnapshotPointer { snapshot, is_exactly_once });
+        if let Some(pointer) = wanted.filter(|_| wanted != self.pointer) {
+            let writing = || pointer.write(&options.stream, &options.group, *partition);
+            self.context.keep_writing(writing).await?;
+        }
+        self.pointer = wanted;
+        Ok(())
+    }
+
+    fn used(&self) -> u64 {
+        self.log.bytes_read - self.spare_bytes
+    }
+
+    /// A broker's limit on a stream is fixed, so a state that outgrows one moves to a larger.
+    async fn make_room(&mut self, snapshot_bytes: u64) -> Result<()> {
+        let fits = |log: &ChangelogPartition, used: u64| {
+            let space = log.space_for(snapshot_bytes);
+            (used + space).max(SNAPSHOTS_PER_BUDGET * space) <= log.budget()
+        };
+        while !fits(&self.log, self.used()) {
+            if self.log.tier == LAST_TIER {
+                let size = ByteSize::from(snapshot_bytes);
+                let message = format!("a snapshot of {size} would push out the last whole one");
+                return Err(Error::new(ErrorKind::TooLarge, message));
+            }
+            let mut larger = ChangelogPartition::create(&self.context, self.log.tier + 1).await?;
+            let token = self.next_token();
+            self.append(&[Record::Move { token, to: larger.position() }]).await?;
+            let claim = claim_unopposed(&mut larger).await?.ok_or_else(|| self.fenced())?;
+            (self.log, self.token, self.spare_bytes) =
+                (larger, FencingToken { claim, serial: 0 }, 0);
+        }
+        Ok(())
+    }
+
+    fn next_token(&mut self) -> FencingToken {
+        let next = FencingToken { serial: self.token.serial + 1, ..self.token };
+        std::mem::replace(&mut self.token, next)
+    }
+
+    /// Returns where the first record lies.
+    async fn append(&mut self, records: &[Record<'_>]) -> Result<RecordStart> {
+        self.log.append(records).await?;
+        let first = self.read_back(&records[0]).await?;
+        for record in &records[1..] {
+            self.read_back(record).await?;
+        }
+        Ok(first)
+    }
+
+    async fn read_back(&mut self, written: &Record<'_>) -> Result<RecordStart> {
+        while let Some((start, record)) = self.log.next().await? {
+            match record.token() {
+                None => break,
+                token if token == written.token() => return Ok(start),
+                Some(_) => {}
+            }
+        }
+        Err(self.fenced())
+    }
+
+    fn fenced(&self) -> Error {
+        *self.context.controls.setback.lock() = Some(Rollback::Fenced);
+        Error::new(ErrorKind::Unavailable, "another member has claimed the state")
+    }
+}

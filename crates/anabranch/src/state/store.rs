@@ -1,0 +1,222 @@
+//! A partition's state while its pipeline runs: decoding it, and deciding what a checkpoint holds.
+
+use std::sync::Arc;
+
+use anabranch_core::{BoxError, ErrorKind, Result};
+use metrics::{Gauge, Histogram};
+use tokio::time::Instant;
+
+use super::changelog::Changelog;
+use super::format;
+use super::format::{CheckpointPosition, CheckpointSummary, ENTRY_OVERHEAD_BYTES};
+use super::restore::Restored;
+use super::table::{Cell, Cells, KeyId, Table};
+use super::values::StateCodec;
+use crate::event::describe_key;
+use crate::failure::guard;
+use crate::observe::metrics::catalog;
+use crate::runtime::TaskContext;
+
+/// How much is encoded or decoded before other tasks get the thread.
+const TURN_BYTES: usize = 256 << 10;
+
+pub(crate) struct StateStore<A> {
+    pub(crate) table: Table<A>,
+    /// As of the last checkpoint.
+    pub(crate) stored: CheckpointPosition,
+    values: Arc<StateCodec<A>>,
+    changelog: Option<Changelog>,
+    keys: Gauge,
+    bytes: Gauge,
+    checkpoint_bytes: Gauge,
+    checkpoint_seconds: Histogram,
+}
+
+impl<A: Send + 'static> StateStore<A> {
+    /// `None` if a stop came first. New or migrated state is stored before any event meets it, so
+    /// that no older program takes up what this one has begun.
+    pub(crate) async fn load(
+        restored: Restored,
+        values: &Arc<StateCodec<A>>,
+        do_cells_end: bool,
+        track: &TaskContext,
+    ) -> Result<Option<Self>> {
+        let Restored { changelog, last, entries, began_at, position, .. } = restored;
+        let keys =
+            last.map_or(0, |last| last.keys as usize).min(entries.len() / ENTRY_OVERHEAD_BYTES);
+        let (mut table, mut rest) = (Table::new(keys, do_cells_end), &entries[..]);
+        let stored_schema = last.map_or(values.schema, |last| last.schema);
+        while !rest.is_empty() {
+            if track.controls.must_stop.is_on() {
+                return Ok(None);
+            }
+            decode_some(&mut table, &mut rest, &values.decoder(stored_schema))
+                .map_err(|error| error.context("cannot restore its state"))?;
+            track.controls.note_restore_step();
+            tokio::task::yield_now().await;
+        }
+        drop(entries);
+
+        let group = track.options.labels();
+        let labels = group.partition(track.partition);
+        labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
+        let mut store = Self {
+            table,
+            stored: position,
+            values: Arc::clone(values),
+            changelog,
+            keys: labels.gauge(catalog::STATE_KEYS),
+            bytes: labels.gauge(catalog::STATE_BYTES),
+            checkpoint_bytes: labels.gauge(catalog::CHECKPOINT_BYTES),
+            checkpoint_seconds: group.histogram(catalog::CHECKPOINT_SECONDS),
+        };
+        match &mut store.changelog {
+            Some(changelog) if changelog.base_for(values.schema).is_some() => {
+                changelog.update_pointer().await?;
+            }
+            _ => store.checkpoint(position, Instant::now()).await?,
+        }
+        store.report_size();
+        Ok(Some(store))
+    }
+
+    /// After a failure, the table must not be stored again.
+    pub(crate) async fn checkpoint(
+        &mut self,
+        position: CheckpointPosition,
+        began_at: Instant,
+    ) -> Result<()> {
+        let storing = self.store(position).await;
+        storing.map_err(|error| error.context("cannot store a checkpoint"))?;
+        self.stored = position;
+        self.checkpoint_seconds.record(began_at.elapsed());
+        self.report_size();
+        Ok(())
+    }
+
+    /// Fails if another member has claimed the state. Says whether the next checkpoint can wait.
+    pub(crate) async fn confirm_claim(&mut self) -> Result<bool> {
+        let Some(changelog) = &mut self.changelog else { return Ok(true) };
+        changelog.confirm_claim().await?;
+        Ok(changelog.has_room_for_changes(0, self.table.stored_bytes()))
+    }
+
+    async fn store(&mut self, position: CheckpointPosition) -> Result<()> {
+        let Self { table, values, changelog, .. } = self;
+        let changed = table.take_changed();
+        let is_everything = changed.len() == table.keys();
+        let mut entries = encode(table, values, changed).await?;
+        let Some(changelog) = changelog else { return Ok(()) };
+        changelog.check_snapshot().await?;
+        let base = changelog
+            .base_for(values.schema)
+            .filter(|_| changelog.has_room_for_changes(entries.bytes.len(), table.stored_bytes()));
+        if base.is_none() && !is_everything {
+            drop(entries);
+            let all = table.all();
+            entries = encode(table, values, all).await?;
+        }
+        let Entries { bytes, has_human_readable_values } = entries;
+        self.checkpoint_bytes.set(bytes.len() as f64);
+        let (schema, keys) = (values.schema, table.keys() as u64);
+        let summary = CheckpointSummary { base, schema, has_human_readable_values, keys, position };
+        changelog.write(&bytes, summary).await
+    }
+
+    fn report_size(&self) {
+        self.keys.set(self.table.keys() as f64);
+        self.bytes.set(self.table.stored_bytes() as f64);
+    }
+}
+
+impl<A> Drop for StateStore<A> {
+    /// The next owner reports from here on, perhaps from another process.
+    fn drop(&mut self) {
+        for gauge in [&self.keys, &self.bytes, &self.checkpoint_bytes] {
+            gauge.set(0);
+        }
+    }
+}
+
+/// What a checkpoint holds.
+#[derive(Default)]
+struct Entries {
+    bytes: Vec<u8>,
+    has_human_readable_values: bool,
+}
+
+async fn encode<A: 'static>(
+    table: &mut Table<A>,
+    values: &StateCodec<A>,
+    ids: Vec<KeyId>,
+) -> Result<Entries> {
+    let (mut entries, mut turn_ends_at) = (Entries::default(), TURN_BYTES);
+    let decode = values.decoder(values.schema);
+    for id in ids {
+        let before = entries.bytes.len();
+        if table.is_worth_storing(id) {
+            encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
+            // Some values encode and never decode. That must show before the bytes are all there is.
+            decode_entry(&mut &entries.bytes[before..], &decode)?;
+        }
+        table.note_stored(id, entries.bytes.len() - before);
+        if entries.bytes.len() >= turn_ends_at {
+            turn_ends_at = entries.bytes.len() + TURN_BYTES;
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(entries)
+}
+
+fn encode_entry<A: 'static>(
+    entries: &mut Entries,
+    key: &[u8],
+    cells: &[Cell<A>],
+    values: &StateCodec<A>,
+) -> Result<()> {
+    let Entries { bytes: out, has_human_readable_values } = entries;
+    format::put_entry(out, key, cells.len());
+    for Cell { start, end, value } in cells {
+        let write_value = |out: &mut Vec<u8>| {
+            let value_at = out.len();
+            guard(|| Ok(values.encode(value, out)?)).inspect(|()| {
+                *has_human_readable_values |= values.is_human_readable(&out[value_at..]);
+            })
+        };
+        format::put_cell(out, (*start, *end), write_value)
+            .map_err(|failure| failure.into_error(ErrorKind::Encode, "encoding", state_of(key)))?;
+    }
+    Ok(())
+}
+
+fn decode_some<A>(
+    table: &mut Table<A>,
+    rest: &mut &[u8],
+    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
+) -> Result<()> {
+    let turn_ends_at = rest.len().saturating_sub(TURN_BYTES);
+    while rest.len() > turn_ends_at {
+        let before = rest.len();
+        let (key, cells) = decode_entry(rest, decode)?;
+        table.restore(key, cells, before - rest.len());
+    }
+    Ok(())
+}
+
+fn decode_entry<'a, A>(
+    rest: &mut &'a [u8],
+    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
+) -> Result<(&'a [u8], Cells<A>)> {
+    let ((key, count), mut cells) = (format::get_entry(rest)?, Cells::new());
+    for _ in 0..count {
+        let (start, end, bytes) = format::get_cell(rest)?;
+        let value = guard(|| Ok(decode(bytes)?))
+            .map_err(|failure| failure.into_error(ErrorKind::Decode, "decoding", state_of(key)))?;
+        cells.push(Cell { start, end, value });
+    }
+    Ok((key, cells))
+}
+
+fn state_of(key: &[u8]) -> String {
+    format!("the state of {}", describe_key(key))
+}

@@ -1,0 +1,253 @@
+//! Testing a pipeline as it runs in production, with no server and no waiting.
+//!
+//! Connect to `memory:` in a test with tokio's paused clock. Retries, time limits and rate limits
+//! then take no time, and the pipeline is the real one. That needs tokio's feature `test-util`.
+//! [`Harness`] has an example.
+
+mod recorder;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Error, ErrorKind, Result, Start, random_u64};
+use futures_util::TryStreamExt;
+
+pub(crate) use self::recorder::Recorder;
+use crate::admin::delete_group;
+use crate::context::{Hook, Options};
+use crate::group::{CatchUp, LONGEST_PARKED};
+use crate::{Consumer, DeadLetter, DeadLetters, Event, Handle, Health, Payload, Stream};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Enough for the retries of the default policy.
+const LONGEST_STUCK: Duration = Duration::from_secs(600);
+
+/// Runs one member of a pipeline, and crashes and restarts it on request.
+///
+/// ```
+/// use anabranch::testing::Harness;
+/// use anabranch::{Client, Failure};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anabranch::Result<()> {
+/// // In a #[tokio::test(start_paused = true)]:
+/// let client = Client::connect("memory:").await?;
+/// let texts = client.stream("texts").json::<String>().create().await?;
+/// let numbers = client.stream("numbers").json::<u32>().create().await?;
+///
+/// let mut harness = Harness::start(|| {
+///     let parsing = texts.group("parser").dead_letters();
+///     let parsed = parsing.try_map(|text| text.parse().map_err(Failure::reject));
+///     parsed.publish(&numbers).exactly_once()
+/// })
+/// .await?;
+/// harness.push(&texts, "key", &"12".to_owned()).await?;
+/// harness.push(&texts, "key", &"twelve".to_owned()).await?;
+/// harness.crash().await;
+/// harness.restart().await?;
+/// harness.settle().await?;
+///
+/// assert_eq!(*harness.outputs(&numbers).await?[0], 12);
+/// assert_eq!(harness.dead_letters().await?[0].event()[..], *b"\"twelve\"");
+/// harness.check_replay().await
+/// # }
+/// ```
+pub struct Harness<'a> {
+    build: Box<dyn Fn() -> Consumer + 'a>,
+    /// Of the first member, for its stream and its group.
+    options: Arc<Options>,
+    member: Option<Handle>,
+    recorder: Arc<Recorder>,
+}
+
+impl<'a> Harness<'a> {
+    /// Starts the pipeline that `build` makes. It is called again for each restart and replay.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::ready`].
+    pub async fn start<C: Into<Consumer>>(build: impl Fn() -> C + 'a) -> Result<Self> {
+        let recorder = Arc::new(Recorder::new());
+        let member = spawn(build().into(), &recorder).await?;
+        let options = Arc::clone(&member.options);
+        Ok(Self {
+            build: Box::new(move || build().into()),
+            options,
+            member: Some(member),
+            recorder,
+        })
+    }
+
+    /// Stores one event. Use a [`Producer`](crate::Producer) for many, or for headers.
+    ///
+    /// # Errors
+    ///
+    /// If it was not stored.
+    pub async fn push<T, P>(
+        &self,
+        stream: &Stream<T>,
+        key: impl AsRef<[u8]>,
+        value: &P,
+    ) -> Result<()>
+    where
+        T: Send + 'static,
+        P: Payload<T> + ?Sized,
+    {
+        stream.producer().await?.send(key, value).await?.confirmed().await
+    }
+
+    /// Waits until the group has committed all that its stream holds, and all that was redriven.
+    /// That closes no window: push a later event, or with
+    /// [`close_when_idle`](crate::Windowing::close_when_idle), sleep on the paused clock.
+    ///
+    /// # Errors
+    ///
+    /// The cause, if a partition is parked, or has been [stuck](Health::Stuck) for ten minutes, or if the member is not running.
+    pub async fn settle(&self) -> Result<()> {
+        let mut stuck_for = Duration::ZERO;
+        // The end is looked up each time, since a pipeline may publish to its own stream.
+        while !CatchUp::with_now(&self.options).await?.is_done(&self.options).await? {
+            match self.member.as_ref().map_or(Health::Stopped, Handle::health) {
+                Health::Parked(error) if stuck_for > LONGEST_PARKED => return Err(error),
+                Health::Stuck(error) if stuck_for > LONGEST_STUCK => return Err(error),
+                Health::Parked(_) | Health::Stuck(_) => stuck_for += POLL_INTERVAL,
+                Health::Stopped | Health::Paused => {
+                    return Err(Error::new(
+                        ErrorKind::Closed,
+                        "the member is stopped or paused, with events left",
+                    ));
+                }
+                _ => stuck_for = Duration::ZERO,
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// All that `stream` holds, by partition and offset.
+    ///
+    /// # Errors
+    ///
+    /// If an event does not decode.
+    pub async fn outputs<T: Send + 'static>(&self, stream: &Stream<T>) -> Result<Vec<Event<T>>> {
+        let mut events: Vec<_> =
+            stream.reader(Start::First).until_end().await?.try_collect().await?;
+        events.sort_by_key(|event| (event.partition(), event.offset()));
+        Ok(events)
+    }
+
+    /// The group's dead letters that have not been redriven.
+    ///
+    /// # Errors
+    ///
+    /// If they cannot be read.
+    pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        DeadLetters::open(&self.options.stream, &self.options.group).await?.try_collect().await
+    }
+
+    /// The last committed offset of each partition.
+    ///
+    /// # Errors
+    ///
+    /// If the stream was deleted.
+    pub async fn commits(&self) -> Result<Vec<Option<u64>>> {
+        let (Options { stream, group, .. }, mut commits) = (&*self.options, Vec::new());
+        for partition in 0..stream.partitions() {
+            let commit = stream.backend.committed(group, partition).await?;
+            commits.push(commit.and_then(anabranch_core::Commit::last_finished));
+        }
+        Ok(commits)
+    }
+
+    /// The member, while it runs: for its health, and to pause it.
+    pub fn member(&self) -> Option<&Handle> {
+        self.member.as_ref()
+    }
+
+    /// Ends the member as a kill would: calls are dropped, and nothing more is stored or committed.
+    pub async fn crash(&mut self) {
+        if let Some(member) = self.member.take() {
+            member.kill().await;
+        }
+    }
+
+    /// Ends the member gracefully.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # async fn example(mut harness: testing::Harness<'_>) -> Result<()> {
+    /// harness.settle().await?;
+    /// harness.stop().await?;
+    /// assert!(harness.member().is_none());
+    /// assert_eq!(harness.commits().await?, [Some(2)]);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::shutdown`].
+    pub async fn stop(&mut self) -> Result<()> {
+        match self.member.take() {
+            Some(member) => member.shutdown().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Starts a new member, after it has [stopped](Self::stop) one that still runs.
+    ///
+    /// # Errors
+    ///
+    /// As for [`stop`](Self::stop) and [`start`](Self::start).
+    pub async fn restart(&mut self) -> Result<()> {
+        self.stop().await?;
+        self.member = Some(spawn((self.build)(), &self.recorder).await?);
+        Ok(())
+    }
+
+    /// Checks what [`exactly_once`](crate::Relay::exactly_once) needs. It settles, runs every event
+    /// through a new pipeline that stores nothing, and compares each event's outputs with those of
+    /// its first run. Events that failed for good in either run are left out. Stages and hooks
+    /// run as ever, with whatever else they do. State starts empty, so the group must be new.
+    ///
+    /// # Errors
+    ///
+    /// [`Mismatch`](ErrorKind::Mismatch), naming the first event whose outputs differ in number,
+    /// order, destination or bytes. [`InvalidInput`](ErrorKind::InvalidInput) with
+    /// [`close_when_idle`](crate::Windowing::close_when_idle). Also as for [`settle`](Self::settle).
+    pub async fn check_replay(&self) -> Result<()> {
+        if self.options.state.as_ref().is_some_and(|state| state.closes_when_idle) {
+            return Err(Error::invalid("close_when_idle follows the clock; check without it"));
+        }
+        self.settle().await?;
+        let (mut rehearsal, replayed) = ((self.build)(), Arc::new(self.recorder.rehearsal()));
+        let (options, recorder) = (&mut rehearsal.options, Arc::clone(&self.recorder));
+        let from_first_run = move |gain: crate::Handover| {
+            std::future::ready(Ok(Start::Offset(recorder.start_of(gain.partition()))))
+        };
+        options.group = format!("replay-{:016x}", random_u64());
+        options.resume_from = Some(Hook::new("resume_from", from_first_run));
+        options.outputs.is_exactly_once = false;
+        options.retry = options.retry.bounded();
+        options.dead_letters = Some(u32::MAX);
+        options.recorder = Some(Arc::clone(&replayed));
+        let group = options.group.clone();
+        let rehearsed = rehearsal.run_to_end().await;
+        rehearsed.and(delete_group(&self.options.stream, &group).await)?;
+        self.recorder.compare(&replayed, &self.options)
+    }
+}
+
+async fn spawn(mut consumer: Consumer, recorder: &Arc<Recorder>) -> Result<Handle> {
+    consumer.options.recorder = Some(Arc::clone(recorder));
+    let member = consumer.spawn();
+    member.ready().await.map(|()| member)
+}
+
+impl fmt::Debug for Harness<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Harness").field("member", &self.member).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,163 @@
+//! The shapes of windows, and what a closed one gives.
+
+use std::time::{Duration, SystemTime};
+
+use anabranch_core::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::event_time::millis;
+
+/// Each event is folded into this many hopping windows at most.
+const MOST_OVERLAP: i64 = 10_000;
+
+/// How a key's events are grouped by their time; see [`Pipeline::window`](crate::Pipeline::window).
+///
+/// Lengths are whole milliseconds. A window includes its start, and not its end.
+///
+/// ```
+/// # use std::time::Duration;
+/// use anabranch::Window;
+///
+/// let new_york_winter_days = Window::tumbling(Duration::from_hours(24)).shifted_by(Duration::from_hours(5));
+/// let last_hour = Window::hopping(Duration::from_hours(1), Duration::from_mins(5));
+/// let visits = Window::session(Duration::from_mins(30)).grace(Duration::from_secs(10));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Window {
+    /// A session's gap.
+    size: Duration,
+    /// `None` for sessions.
+    hop: Option<Duration>,
+    shift: Duration,
+    grace: Duration,
+}
+
+/// In milliseconds.
+#[derive(Clone, Copy)]
+pub(crate) enum Shape {
+    Fixed { size: i64, hop: i64, shift: i64 },
+    Session { gap: i64 },
+}
+
+impl Window {
+    /// One window after the other, counted from the Unix epoch. So days begin at midnight UTC.
+    pub const fn tumbling(size: Duration) -> Self {
+        Self::hopping(size, size)
+    }
+
+    /// A window of `size` begins at every `hop`, so an event is in several: up to 10,000.
+    pub const fn hopping(size: Duration, hop: Duration) -> Self {
+        Self { hop: Some(hop), ..Self::session(size) }
+    }
+
+    /// A window for each run of a key's events that are less than `gap` apart. It starts with the
+    /// first, and ends `gap` after the last.
+    pub const fn session(gap: Duration) -> Self {
+        Self { size: gap, hop: None, shift: Duration::ZERO, grace: Duration::ZERO }
+    }
+
+    /// Keeps a window open until the partition's event time is this far past its end, for events
+    /// that come out of order. There is no grace by default.
+    pub const fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// Makes tumbling or hopping windows begin this much later: 5 hours for the days of UTC-5, or 4
+    /// days for weeks that begin on Monday.
+    pub const fn shifted_by(self, shift: Duration) -> Self {
+        Self { shift, ..self }
+    }
+
+    pub(crate) fn grace_millis(&self) -> i64 {
+        millis(self.grace)
+    }
+
+    pub(crate) fn shape(&self) -> Shape {
+        let size = millis(self.size);
+        match self.hop {
+            Some(hop) => Shape::Fixed { size, hop: millis(hop), shift: millis(self.shift) },
+            None => Shape::Session { gap: size },
+        }
+    }
+
+    pub(crate) fn check(&self, can_merge: bool) -> Result<()> {
+        let lengths = [self.size, self.hop.unwrap_or(self.size), self.shift];
+        let is_whole = |length: &Duration| length.subsec_nanos().is_multiple_of(1_000_000);
+        let fault = match self.shape() {
+            _ if !lengths.iter().all(is_whole) || lengths[..2].contains(&Duration::ZERO) => {
+                "a window's lengths must be whole milliseconds, and its size and hop above zero"
+            }
+            Shape::Fixed { size, hop, .. } if hop > size => {
+                "a window's hop must not be longer than its size, or some events would be in none"
+            }
+            Shape::Fixed { size, hop, .. } if (size - 1) / hop >= MOST_OVERLAP => {
+                "a window's size may be at most 10,000 hops"
+            }
+            Shape::Session { .. } if !self.shift.is_zero() => "sessions cannot be shifted",
+            Shape::Session { .. } if self.grace_millis() > 0 && !can_merge => {
+                "with a grace period an event can join two sessions, so use fold_with_merge"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(fault))
+    }
+}
+
+/// A closed window. Its key is that of the [`Event`](crate::Event) around it.
+///
+/// Its times are written as RFC 3339 in JSON, and as milliseconds since the Unix epoch in binary
+/// formats.
+///
+/// ```
+/// # use std::time::{Duration, UNIX_EPOCH};
+/// let total = anabranch::Windowed::new(UNIX_EPOCH, UNIX_EPOCH + Duration::from_mins(1), 7);
+/// let json = r#"{"start":"1970-01-01T00:00:00Z","end":"1970-01-01T00:01:00Z","value":7}"#;
+/// assert_eq!(serde_json::to_string(&total)?, json);
+/// # serde_json::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Windowed<A> {
+    /// No event in it is earlier.
+    #[serde(with = "portable_time")]
+    pub start: SystemTime,
+    /// Every event in it is earlier.
+    #[serde(with = "portable_time")]
+    pub end: SystemTime,
+    /// What its events were folded into.
+    pub value: A,
+}
+
+impl<A> Windowed<A> {
+    /// One to compare an output with, or to send yourself.
+    pub fn new(start: SystemTime, end: SystemTime, value: A) -> Self {
+        Self { start, end, value }
+    }
+}
+
+mod portable_time {
+    use std::time::SystemTime;
+
+    use serde::{Deserialize, Deserializer, Serializer, ser};
+    use time::OffsetDateTime;
+    use time::serde::rfc3339;
+
+    use super::super::event_time::{from_system_time, to_system_time};
+
+    pub(crate) fn serialize<S: Serializer>(time: &SystemTime, out: S) -> Result<S::Ok, S::Error> {
+        let millis = from_system_time(*time);
+        if !out.is_human_readable() {
+            return out.serialize_i64(millis);
+        }
+        let time = OffsetDateTime::from_unix_timestamp_nanos(i128::from(millis) * 1_000_000);
+        rfc3339::serialize(&time.map_err(ser::Error::custom)?, out)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<SystemTime, D::Error> {
+        match input.is_human_readable() {
+            true => rfc3339::deserialize(input).map(SystemTime::from),
+            false => i64::deserialize(input).map(to_system_time),
+        }
+    }
+}
