@@ -6,14 +6,15 @@
 #[cfg(not(unix))]
 compile_error!("the embedded log needs a Unix file system");
 
-mod backlog;
+mod backend;
 mod backup;
+mod backup_dir;
 mod clock;
+mod env;
 mod file;
 mod format;
 pub mod fs;
 mod group;
-mod host;
 mod job;
 mod lock_check;
 mod log;
@@ -22,6 +23,7 @@ mod partition;
 mod settings;
 mod stream;
 mod stream_dir;
+mod work_queue;
 
 pub use clock::Clock;
 pub use log::Log;

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anabranch_core::Result;
 
-use crate::host::Host;
+use crate::env::Env;
 
 /// `file` is one that is never locked for another reason. A single process is safe without locks, so
 /// this refuses nothing.
-pub(crate) fn warn_unless_locks_exclude(host: &Host, file: &Path) {
+pub(crate) fn warn_unless_locks_exclude(env: &Env, file: &Path) {
     // Whoever needs a file that cannot be opened or locked gets that error.
-    if grants_two_locks(host, file).unwrap_or(false) {
+    if grants_two_locks(env, file).unwrap_or(false) {
         tracing::warn!(
             "file locks do not exclude each other on the file system of {file:?}; two processes \
              that write there, or two clients in one, will damage the log. Move it to a local \
@@ -19,8 +19,8 @@ pub(crate) fn warn_unless_locks_exclude(host: &Host, file: &Path) {
     }
 }
 
-fn grants_two_locks(host: &Host, file: &Path) -> Result<bool> {
-    let handles = [host.open(file)?, host.open(file)?];
+fn grants_two_locks(env: &Env, file: &Path) -> Result<bool> {
+    let handles = [env.open(file)?, env.open(file)?];
     let granted = handles.each_ref().map(|handle| handle.try_lock().unwrap_or(false));
     handles.iter().zip(granted).filter(|&(_, is_held)| is_held).for_each(|(held, _)| held.unlock());
     Ok(granted == [true, true])

@@ -102,7 +102,7 @@ impl LogStream {
     /// A log that was opened as read-only hides nothing, since that is how an old copy is read.
     pub(crate) async fn first_unexpired(&self, number: u32) -> Result<u64> {
         let dir = self.dir();
-        let Some(max_age) = dir.settings().max_age.filter(|_| !dir.host.is_read_only) else {
+        let Some(max_age) = dir.settings().max_age.filter(|_| !dir.env.is_read_only) else {
             return Ok(0);
         };
         let partition = self.partition(number).await?;
@@ -139,10 +139,10 @@ impl LogStream {
         Ok(Arc::clone(partition))
     }
 
-    async fn apply_retention(&self, partition: &Arc<Partition>, patience: Duration) {
+    async fn apply_retention(&self, partition: &Arc<Partition>, time_limit: Duration) {
         if self.dir().settings().has_retention()
             && !partition.is_read_only()
-            && let Err(error) = partition.apply_retention(patience).await
+            && let Err(error) = partition.apply_retention(time_limit).await
         {
             partition.warn_of_failed_retention(&error);
         }

@@ -4,47 +4,68 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use anabranch_core::{Error, ErrorKind, NewLimits, Result};
+use anabranch_core::{Error, ErrorKind, NewLimits, Result, is_stream_or_companion_name};
 use parking_lot::Mutex;
 
+use crate::env::Env;
 use crate::format::manifest::{self, Manifest};
-use crate::host::Host;
 use crate::job::Job;
 use crate::settings::Settings;
 
 /// Its path holds the stream's random id. So whoever still has a deleted stream open can never
 /// reach the files, or the locks, of a new stream with the same name.
 pub(crate) struct StreamDir {
-    pub(crate) host: Arc<Host>,
+    pub(crate) env: Arc<Env>,
     pub(crate) name: String,
     pub(crate) path: PathBuf,
     /// Where the manifest is.
-    home: PathBuf,
+    manifest_dir: PathBuf,
     pub(crate) id: u64,
     settings: Mutex<Settings>,
     /// Whether this process removes what is past the limits. One that only looks does not.
     pub(crate) applies_retention: AtomicBool,
 }
 
+pub(crate) const STREAMS_DIR: &str = "streams";
 pub(crate) const MANIFEST_FILE: &str = "manifest";
 const MANIFEST_LOCK_FILE: &str = "manifest-lock";
 pub(crate) const GROUPS_DIR: &str = "groups";
 
-pub(crate) fn data_path(home: &Path, id: u64) -> PathBuf {
-    home.join(format!("{id:016x}"))
+pub(crate) fn list_streams(env: &Env, streams_dir: &Path) -> Result<Vec<String>> {
+    let mut names = env.list(streams_dir)?;
+    names.retain(|name| is_stream_or_companion_name(name));
+    Ok(names)
 }
 
-pub(crate) fn load_manifest(host: &Host, home: &Path) -> Result<Manifest> {
-    let file = host.open(&home.join(MANIFEST_FILE))?;
+pub(crate) fn data_path(manifest_dir: &Path, id: u64) -> PathBuf {
+    manifest_dir.join(format!("{id:016x}"))
+}
+
+pub(crate) fn load_manifest(env: &Env, manifest_dir: &Path) -> Result<Manifest> {
+    let file = env.open(&manifest_dir.join(MANIFEST_FILE))?;
     let manifest = Manifest::decode(&file.read_vec(0, manifest::MAX_BYTES)?);
     manifest.map_err(|fault| file.faulty("the manifest", fault))
 }
 
 impl StreamDir {
-    pub(crate) fn new(host: Arc<Host>, name: &str, home: PathBuf, manifest: &Manifest) -> Self {
-        let (path, settings) = (data_path(&home, manifest.id), Mutex::new(manifest.settings));
+    pub(crate) fn new(
+        env: Arc<Env>,
+        name: &str,
+        manifest_dir: PathBuf,
+        manifest: &Manifest,
+    ) -> Self {
+        let (path, settings) =
+            (data_path(&manifest_dir, manifest.id), Mutex::new(manifest.settings));
         let applies_retention = AtomicBool::new(false);
-        Self { host, name: name.into(), path, home, id: manifest.id, settings, applies_retention }
+        Self {
+            env,
+            name: name.into(),
+            path,
+            manifest_dir,
+            id: manifest.id,
+            settings,
+            applies_retention,
+        }
     }
 
     /// As they were last read.
@@ -60,18 +81,18 @@ impl StreamDir {
 
     /// Returns the settings that it has replaced.
     pub(crate) fn change_limits(&self, limits: NewLimits) -> Result<Settings> {
-        let turn = self.host.open_or_create(&self.path.join(MANIFEST_LOCK_FILE))?;
-        turn.lock()?;
+        let lock_file = self.env.open_or_create(&self.path.join(MANIFEST_LOCK_FILE))?;
+        lock_file.lock()?;
         let mut manifest = self.manifest()?;
         let before = manifest.settings;
         manifest.settings = Settings::resolve(limits.applied_to(before.into()))?;
         // Drafted among the stream's data, so that it cannot land in a later stream of this name.
-        self.host.replace(&self.path, &self.home.join(MANIFEST_FILE), &manifest.encode())?;
+        self.env.replace(&self.path, &self.manifest_dir.join(MANIFEST_FILE), &manifest.encode())?;
         self.reload_settings().map(|_| before)
     }
 
     pub(crate) fn manifest(&self) -> Result<Manifest> {
-        Some(load_manifest(&self.host, &self.home)?)
+        Some(load_manifest(&self.env, &self.manifest_dir)?)
             .filter(|found| found.id == self.id)
             .ok_or_else(deleted)
     }
@@ -82,21 +103,21 @@ impl StreamDir {
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let dir = Arc::clone(self);
-        self.host.run(move |_| work(&dir).map_err(|error| dir.explain(error)))
+        self.env.run(move |_| work(&dir).map_err(|error| dir.explain(error)))
     }
 
     pub(crate) fn explain(&self, error: Error) -> Error {
-        if matches!(self.host.exists(&self.path), Ok(false)) { deleted() } else { error }
+        if matches!(self.env.exists(&self.path), Ok(false)) { deleted() } else { error }
     }
 
     /// Open files outlive their deletion, so success on them proves nothing without this.
     pub(crate) fn check_not_deleted(&self) -> Result<()> {
-        if self.host.exists(&self.path)? { Ok(()) } else { Err(deleted()) }
+        if self.env.exists(&self.path)? { Ok(()) } else { Err(deleted()) }
     }
 
     /// It never blocks, so `false` proves nothing.
     pub(crate) fn is_known_to_exist(&self) -> bool {
-        self.host.fs.exists_cached(&self.path).unwrap_or(false)
+        self.env.fs.exists_cached(&self.path).unwrap_or(false)
     }
 
     pub(crate) fn partition_path(&self, partition: u32) -> PathBuf {

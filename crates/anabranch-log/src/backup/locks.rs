@@ -13,8 +13,8 @@ use crate::partition::{LockedCopy, PartitionCopy};
 
 /// How long some locks are held while the others are waited for. A slow disk makes each append hold
 /// its lock longer, so this doubles with each try.
-const FIRST_PATIENCE: Duration = Duration::from_millis(20);
-const LONGEST_PATIENCE: Duration = Duration::from_secs(2);
+const FIRST_TIME_LIMIT: Duration = Duration::from_millis(20);
+const LONGEST_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 
@@ -23,17 +23,17 @@ const WARN_AFTER: Duration = Duration::from_secs(5);
 /// They are asked for all at once, so the waits overlap. No order is needed against deadlock, since
 /// a try that runs out of patience gives up all that it has.
 pub(super) async fn lock_all(partitions: &[Arc<PartitionCopy>]) -> Result<Vec<LockedCopy>> {
-    let mut patience = FIRST_PATIENCE;
+    let mut time_limit = FIRST_TIME_LIMIT;
     loop {
         // Two backups that each hold some of the locks must not give up together.
-        let jitter = patience * (random_u64() % 100) as u32 / 400;
-        let locks = lock_until(partitions, Instant::now() + patience + jitter).await?;
+        let jitter = time_limit * (random_u64() % 100) as u32 / 400;
+        let locks = lock_until(partitions, Instant::now() + time_limit + jitter).await?;
         let Some(late) = locks.iter().position(Option::is_none) else {
             return Ok(locks.into_iter().flatten().collect());
         };
         drop(locks);
         wait_until_free(&partitions[late]).await?;
-        patience = LONGEST_PATIENCE.min(2 * patience);
+        time_limit = LONGEST_TIME_LIMIT.min(2 * time_limit);
     }
 }
 

@@ -5,55 +5,57 @@
 //! 2. All partitions are locked for a moment, to take a [`Snapshot`].
 //! 3. The segments that were still open are copied, up to the snapshot's ends.
 
-mod destination;
 mod locks;
 mod snapshot;
+mod stream_copy;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_core::backend::{Backend, OnProgress};
+use anabranch_core::backend::OnProgress;
 use anabranch_core::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::destination::{Destination, check_not_incomplete};
 use self::snapshot::Snapshot;
+use self::stream_copy::StreamCopy;
+use crate::backup_dir::BackupDir;
+use crate::env::Env;
 use crate::log::Log;
-use crate::partition::PartitionCopy;
 use crate::stream::LogStream;
-use crate::stream_dir::data_path;
 
 /// A stream that is created or deleted, or a partition that is recovered, calls for another attempt.
 /// That keeps what was copied, so it is short.
-const MOST_ATTEMPTS: usize = 50;
+const MAX_ATTEMPTS: usize = 50;
 
 /// Each round copies what was sealed during the last. The snapshot has to keep the rest open.
-const MOST_ROUNDS: usize = 4;
-
-struct StreamCopy {
-    source: LogStream,
-    /// The stream's directory in the backup.
-    home: PathBuf,
-    partitions: Vec<Arc<PartitionCopy>>,
-}
+const MAX_ROUNDS: usize = 4;
 
 struct Backup<'a> {
     log: &'a Log,
-    destination: Arc<Destination>,
+    destination: Arc<BackupDir>,
     streams: BTreeMap<String, Arc<StreamCopy>>,
 }
 
 pub(crate) async fn write(log: &Log, dir: &Path, on_progress: OnProgress) -> Result<()> {
     let dropped = CancellationToken::new();
     let _stops_copying = dropped.clone().drop_guard();
-    let destination = Destination::begin(log, dir, on_progress, dropped).await?;
+    let streams_dir = log.streams_dir.clone();
+    // A mistyped URL must not give backups that succeed and hold nothing.
+    if !log.env.run(move |env| env.exists(&streams_dir)).await? {
+        let message = format!("there is no log in {:?}", log.root);
+        return Err(Error::new(ErrorKind::NotFound, message));
+    }
+    let fs = Arc::clone(&log.backup_fs.fs);
+    let env = Env::new(fs, log.env.clock, log.env.min_free_bytes)?;
+    let source = log.backup_fs.holds_log.then(|| log.streams_dir.clone());
+    let destination = BackupDir::begin(env, dir, source, on_progress, dropped).await?;
     let mut backup =
         Backup { log, destination: Arc::clone(&destination), streams: BTreeMap::new() };
     match backup.copy().await {
-        Ok(()) => destination.run(Destination::finish).await,
+        Ok(()) => destination.run(BackupDir::finish).await,
         Err(error) => {
-            let _ = destination.run(Destination::free_space).await;
+            let _ = destination.run(BackupDir::free_space).await;
             Err(error)
         }
     }
@@ -61,7 +63,7 @@ pub(crate) async fn write(log: &Log, dir: &Path, on_progress: OnProgress) -> Res
 
 impl Backup<'_> {
     async fn copy(&mut self) -> Result<()> {
-        for _ in 0..MOST_ATTEMPTS {
+        for _ in 0..MAX_ATTEMPTS {
             match self.attempt().await {
                 Ok(true) => return Ok(()),
                 Ok(false) => {}
@@ -70,7 +72,7 @@ impl Backup<'_> {
             }
         }
         let message = format!(
-            "streams were created, deleted or recovered during each of {MOST_ATTEMPTS} attempts"
+            "streams were created, deleted or recovered during each of {MAX_ATTEMPTS} attempts"
         );
         Err(Error::new(ErrorKind::TimedOut, message))
     }
@@ -86,7 +88,7 @@ impl Backup<'_> {
         }
         self.destination.run(move |destination| destination.expect(expected_bytes)).await?;
 
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let mut has_copied = false;
             for partition in &partitions {
                 has_copied |= partition.copy_sealed(&self.destination).await?;
@@ -99,7 +101,7 @@ impl Backup<'_> {
         let (streams, streams_dir) = (self.streams.clone(), self.log.streams_dir.clone());
         // The locks end with this job.
         let taking =
-            self.log.host.run(move |host| Snapshot::take(host, &streams_dir, &streams, &locked));
+            self.log.env.run(move |env| Snapshot::take(env, &streams_dir, &streams, &locked));
         match taking.await? {
             Some(snapshot) => snapshot.store(&self.destination).await,
             None => Ok(false),
@@ -108,14 +110,14 @@ impl Backup<'_> {
 
     async fn find_streams(&mut self) -> Result<()> {
         let mut found = BTreeMap::new();
-        for name in self.log.list().await? {
+        for name in self.log.stream_names().await? {
             found.insert(name.clone(), self.log.open_stream(&name).await?);
         }
         let is_gone = |name: &String, copy: &mut Arc<StreamCopy>| {
             found.get(name).is_none_or(|stream| stream.dir().id != copy.source.dir().id)
         };
         for (_, gone) in Vec::from_iter(self.streams.extract_if(.., is_gone)) {
-            self.destination.run(move |to| to.host.remove_dir_all(&gone.home)).await?;
+            self.destination.run(move |to| to.env.remove_dir_all(&gone.path)).await?;
         }
         for (name, source) in found {
             if !self.streams.contains_key(&name) {
@@ -130,23 +132,11 @@ impl Backup<'_> {
     /// A deletion takes the manifest along with the data. If only the data is gone, trying again is futile.
     async fn check_has_data(&self, name: &str, stream: &LogStream) -> Result<()> {
         let dir = Arc::clone(stream.dir());
-        let checking = self.log.host.run(move |host| {
-            let is_damaged = !host.exists(&dir.path)? && dir.manifest().is_ok();
+        let checking = self.log.env.run(move |env| {
+            let is_damaged = !env.exists(&dir.path)? && dir.manifest().is_ok();
             Ok(is_damaged.then(|| dir.path.clone()))
         });
         let Some(path) = checking.await? else { return Ok(()) };
         Err(Error::new(ErrorKind::Damaged, format!("stream {name:?} has lost its folder {path:?}")))
-    }
-}
-
-impl StreamCopy {
-    async fn new(source: LogStream, home: PathBuf) -> Result<Self> {
-        let (data, mut partitions) = (data_path(&home, source.dir().id), Vec::new());
-        for number in 0..source.layout().partitions {
-            let (partition, path) =
-                (source.partition(number).await?, data.join(number.to_string()));
-            partitions.push(Arc::new(PartitionCopy::new(partition, path)));
-        }
-        Ok(Self { source, home, partitions })
     }
 }

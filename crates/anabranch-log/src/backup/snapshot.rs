@@ -9,13 +9,13 @@ use std::sync::Arc;
 
 use anabranch_core::Result;
 
-use super::{Destination, StreamCopy};
+use super::stream_copy::StreamCopy;
+use crate::backup_dir::BackupDir;
+use crate::env::Env;
 use crate::format::manifest::Manifest;
 use crate::group::{CommitsSnapshot, NotesSnapshot};
-use crate::host::Host;
-use crate::log::list_streams;
 use crate::partition::{LockedCopy, PartitionSnapshot};
-use crate::stream_dir::{MANIFEST_FILE, StreamDir, data_path};
+use crate::stream_dir::{MANIFEST_FILE, StreamDir, data_path, list_streams};
 
 pub(super) struct Snapshot {
     /// Those of each stream in turn.
@@ -33,7 +33,7 @@ struct StreamSnapshot {
 impl Snapshot {
     /// `None` if the log is no longer what the backup has prepared for.
     pub(super) fn take(
-        host: &Host,
+        env: &Env,
         streams_dir: &Path,
         copies: &BTreeMap<String, Arc<StreamCopy>>,
         locked: &[LockedCopy],
@@ -53,14 +53,14 @@ impl Snapshot {
             streams.push(StreamSnapshot { copy: Arc::clone(copy), manifest, commits, notes });
         }
         let is_unchanged = read_notes()?.iter().eq(streams.iter().map(|stream| &stream.notes))
-            && list_streams(host, streams_dir)?.iter().eq(copies.keys());
+            && list_streams(env, streams_dir)?.iter().eq(copies.keys());
         // A stream of the same name may have taken the place of one, and its partitions are not locked.
         copies.values().try_for_each(|copy| copy.read(StreamDir::check_not_deleted))?;
         Ok(is_unchanged.then_some(Self { partitions, streams }))
     }
 
     /// `false` if a recovery has changed a partition before it was copied.
-    pub(super) async fn store(self, destination: &Arc<Destination>) -> Result<bool> {
+    pub(super) async fn store(self, destination: &Arc<BackupDir>) -> Result<bool> {
         let next_offsets =
             Vec::from_iter(self.partitions.iter().map(PartitionSnapshot::next_offset));
         for partition in self.partitions {
@@ -73,26 +73,19 @@ impl Snapshot {
             let own;
             (own, rest) = rest.split_at(stream.copy.partitions.len());
             stream.notes.note_ends(own);
-            destination.run(move |destination| stream.store(&destination.host)).await?;
+            destination.run(move |destination| stream.store(&destination.env)).await?;
         }
         Ok(true)
     }
 }
 
 impl StreamSnapshot {
-    fn store(&self, host: &Host) -> Result<()> {
-        let home = &self.copy.home;
-        let data = data_path(home, self.manifest.id);
-        self.commits.store(host, &data)?;
-        self.notes.store(host, &data)?;
-        host.write_new(&home.join(MANIFEST_FILE), &self.manifest.encode())?;
-        host.sync_dir(home)
-    }
-}
-
-impl StreamCopy {
-    fn read<T>(&self, read: impl FnOnce(&StreamDir) -> Result<T>) -> Result<T> {
-        let dir = self.source.dir();
-        read(dir).map_err(|error| dir.explain(error))
+    fn store(&self, env: &Env) -> Result<()> {
+        let path = &self.copy.path;
+        let data = data_path(path, self.manifest.id);
+        self.commits.store(env, &data)?;
+        self.notes.store(env, &data)?;
+        env.write_new(&path.join(MANIFEST_FILE), &self.manifest.encode())?;
+        env.sync_dir(path)
     }
 }

@@ -49,10 +49,10 @@ impl Header {
     }
 }
 
-/// A chunk that is ready to write: `lead`, then `payload`.
+/// A chunk that is ready to write: `prefix`, then `payload`.
 pub(crate) struct Encoded<'a> {
     pub(crate) header: Header,
-    pub(crate) lead: Vec<u8>,
+    pub(crate) prefix: Vec<u8>,
     pub(crate) payload: Cow<'a, [u8]>,
 }
 
@@ -68,22 +68,22 @@ pub(crate) fn encode<'a>(
         Some(compressed) => (wanted, Cow::Owned(compressed)),
         None => (Compression::None, Cow::Borrowed(records)),
     };
-    let mut lead = vec![0; HEADER_BYTES];
+    let mut prefix = vec![0; HEADER_BYTES];
     if let Some((name, &last)) = producer.zip(batch.sequences().last()) {
-        lead.put_u64_le(last);
-        put_name(&mut lead, name);
+        prefix.put_u64_le(last);
+        put_name(&mut prefix, name);
     }
     let header = Header {
-        size: (lead.len() + payload.len()) as u32,
+        size: (prefix.len() + payload.len()) as u32,
         first_offset,
         timestamp,
         count: batch.count(),
         record_bytes: records.len() as u32,
         compression,
-        is_sequenced: lead.len() > HEADER_BYTES,
+        is_sequenced: prefix.len() > HEADER_BYTES,
     };
-    seal(&header, &mut lead, &payload);
-    Encoded { header, lead, payload }
+    write_header(&header, &mut prefix, &payload);
+    Encoded { header, prefix, payload }
 }
 
 /// `size` is at least [`HEADER_BYTES`].
@@ -98,13 +98,13 @@ pub(crate) fn filler(size: u32, end_offset: u64, timestamp: Timestamp) -> Vec<u8
         is_sequenced: false,
     };
     let mut bytes = vec![0; size as usize];
-    seal(&header, &mut bytes, &[]);
+    write_header(&header, &mut bytes, &[]);
     bytes
 }
 
-/// Writes the header, and the checksum of `lead` and `payload`, over the start of `lead`.
-fn seal(header: &Header, lead: &mut [u8], payload: &[u8]) {
-    let mut fields = &mut lead[4..];
+/// Writes the header, and the checksum of `prefix` and `payload`, over the start of `prefix`.
+fn write_header(header: &Header, prefix: &mut [u8], payload: &[u8]) {
+    let mut fields = &mut prefix[4..];
     fields.put_u32_le(header.size);
     fields.put_u64_le(header.first_offset);
     fields.put_u64_le(header.timestamp.0);
@@ -118,9 +118,9 @@ fn seal(header: &Header, lead: &mut [u8], payload: &[u8]) {
     });
 
     let mut crc = crc32fast::Hasher::new();
-    crc.update(&lead[4..]);
+    crc.update(&prefix[4..]);
     crc.update(payload);
-    lead[..4].copy_from_slice(&crc.finalize().to_le_bytes());
+    prefix[..4].copy_from_slice(&crc.finalize().to_le_bytes());
 }
 
 /// The size that the chunk at the start of `bytes` claims to have.
@@ -134,7 +134,7 @@ pub(crate) fn claimed_size(bytes: &[u8]) -> Result<usize, Fault> {
 }
 
 /// The first offset and the timestamp, if `bytes` may be the start of a chunk.
-pub(crate) fn claimed_place(bytes: &[u8]) -> Option<(u64, Timestamp)> {
+pub(crate) fn claimed_offset_and_time(bytes: &[u8]) -> Option<(u64, Timestamp)> {
     claimed_size(bytes).ok()?;
     let mut fields = bytes.get(8..)?;
     Some((fields.try_get_u64_le().ok()?, Timestamp(fields.try_get_u64_le().ok()?)))
@@ -232,7 +232,7 @@ mod tests {
         builder.push(Some(b"k"), &[], Some(9), write_body).unwrap();
         let batch = builder.finish(&BufferPool::new(0));
         let chunk = encode(&batch, Some("p"), 5, Timestamp(6), compression);
-        [&chunk.lead[..], &chunk.payload].concat()
+        [&chunk.prefix[..], &chunk.payload].concat()
     }
 
     #[test]
@@ -283,7 +283,7 @@ mod tests {
                 let header =
                     Header { size, record_bytes, compression, is_sequenced: false, ..small };
                 let mut chunk = [&[0; HEADER_BYTES], &payload[..]].concat();
-                seal(&header, &mut chunk, &[]);
+                write_header(&header, &mut chunk, &[]);
                 let outcome = decode(&chunk).map(|decoded| decoded.header).and_then(|header| {
                     unpack(&header, HEADER_BYTES..chunk.len(), &mut chunk, &mut Vec::new())
                 });

@@ -79,7 +79,7 @@ impl Tail {
     }
 
     /// Moves past a chunk that lies at this end.
-    pub(crate) fn pass(&mut self, chunk: &chunk::Header) {
+    pub(crate) fn advance_past(&mut self, chunk: &chunk::Header) {
         if self.segment_bytes == 0 {
             self.segment_since = chunk.timestamp;
         }
@@ -109,6 +109,17 @@ impl Tail {
             &mut self.segment_since.0,
             &mut self.sequenced_to,
         ]
+    }
+}
+
+impl From<&Tail> for segment::PreviousEnd {
+    fn from(tail: &Tail) -> Self {
+        Self {
+            length: tail.position,
+            end_offset: tail.end_offset,
+            last_timestamp: tail.last_timestamp,
+            total_bytes: tail.total_bytes,
+        }
     }
 }
 

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use anabranch_core::Timestamp;
 use bytes::{Buf, BufMut};
 
-use super::head::Tail;
 use super::{Fault, MAX_POSITION, frame, get_count, get_name, put_name};
 
 const HEADER_MAGIC: frame::Magic = b"ANBRsegm";
@@ -29,39 +28,32 @@ pub(crate) type Sequences = BTreeMap<String, u64>;
 pub(crate) struct Header {
     pub(crate) number: u64,
     pub(crate) first_chunk_at: u64,
-    pub(crate) previous: Previous,
+    pub(crate) previous: PreviousEnd,
 }
 
 /// Where the log stood when a segment began. It chains segments, so that a cut one is noticed, and
 /// lets a seek bisect them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Previous {
+pub(crate) struct PreviousEnd {
     pub(crate) length: u64,
     pub(crate) end_offset: u64,
     pub(crate) last_timestamp: Timestamp,
     pub(crate) total_bytes: u64,
 }
 
-impl From<&Tail> for Previous {
-    fn from(tail: &Tail) -> Self {
-        Self {
-            length: tail.position,
-            end_offset: tail.end_offset,
-            last_timestamp: tail.last_timestamp,
-            total_bytes: tail.total_bytes,
-        }
-    }
-}
-
 /// A new segment's header, and all its bytes.
-pub(crate) fn encode(number: u64, previous: Previous, sequences: &Sequences) -> (Header, Vec<u8>) {
+pub(crate) fn encode(
+    number: u64,
+    previous: PreviousEnd,
+    sequences: &Sequences,
+) -> (Header, Vec<u8>) {
     encode_from(number, previous, sequences, 0)
 }
 
 /// The same, with padding if that is needed for the chunks to begin at `first_chunk_at`.
 pub(crate) fn encode_from(
     number: u64,
-    previous: Previous,
+    previous: PreviousEnd,
     sequences: &Sequences,
     first_chunk_at: u64,
 ) -> (Header, Vec<u8>) {
@@ -90,7 +82,7 @@ pub(crate) fn decode_header(bytes: &[u8]) -> Result<Header, Fault> {
     let header = Header {
         number: get_count(&mut body)?,
         first_chunk_at: get_count(&mut body)?,
-        previous: Previous {
+        previous: PreviousEnd {
             length: get_count(&mut body)?,
             end_offset: get_count(&mut body)?,
             last_timestamp: Timestamp(get_count(&mut body)?),

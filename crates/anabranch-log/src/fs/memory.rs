@@ -14,7 +14,7 @@ use super::{File, FileSystem, OnChange, OpenMode, Watch};
 #[derive(Clone)]
 pub struct MemoryFs {
     tree: Arc<Mutex<Tree>>,
-    most_file_bytes: u64,
+    max_file_bytes: u64,
 }
 
 struct Tree(BTreeMap<PathBuf, Node>);
@@ -40,9 +40,9 @@ impl Default for MemoryFs {
 
 impl MemoryFs {
     /// One on which no file can grow past this size.
-    pub fn with_files_up_to(most_file_bytes: u64) -> Self {
+    pub fn with_files_up_to(max_file_bytes: u64) -> Self {
         let tree = Tree(BTreeMap::from([("/".into(), Node::Dir)]));
-        Self { tree: Arc::new(Mutex::new(tree)), most_file_bytes }
+        Self { tree: Arc::new(Mutex::new(tree)), max_file_bytes }
     }
 }
 
@@ -85,8 +85,8 @@ impl FileSystem for MemoryFs {
             tree.require_dir(path.parent())?;
             tree.0.entry(path.into()).or_insert_with(|| Node::File(Arc::default()));
         }
-        let (inode, most_bytes) = (tree.inode(path)?, self.most_file_bytes);
-        Ok(Box::new(MemoryFile { inode, most_bytes, holds_lock: AtomicBool::new(false) }))
+        let (inode, max_bytes) = (tree.inode(path)?, self.max_file_bytes);
+        Ok(Box::new(MemoryFile { inode, max_bytes, holds_lock: AtomicBool::new(false) }))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -164,13 +164,13 @@ impl FileSystem for MemoryFs {
 
 struct MemoryFile {
     inode: Arc<Inode>,
-    most_bytes: u64,
+    max_bytes: u64,
     holds_lock: AtomicBool,
 }
 
 impl MemoryFile {
     fn check_size(&self, size: u64) -> io::Result<()> {
-        if size > self.most_bytes { Err(ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+        if size > self.max_bytes { Err(ErrorKind::FileTooLarge.into()) } else { Ok(()) }
     }
 }
 

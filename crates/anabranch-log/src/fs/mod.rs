@@ -13,6 +13,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anabranch_core::random_u64;
 pub(crate) use disk::DiskFs;
 pub use memory::MemoryFs;
 pub(crate) use read_only::ReadOnlyFs;
@@ -32,6 +33,11 @@ pub enum OpenMode {
     Existing,
     /// An empty file is created if there is none.
     Create,
+}
+
+/// A name for an entry that is not whole yet. Every listing leaves it out.
+pub(crate) fn draft_name() -> String {
+    format!(".draft-{:016x}", random_u64())
 }
 
 /// A file system with POSIX's behaviour.

@@ -13,7 +13,7 @@ use std::sync::{LazyLock, Once};
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{getegid, geteuid};
 
-use crate::host::draft_name;
+use super::draft_name;
 
 const GROUP_MAY_WRITE: u32 = 0o020;
 /// It marks a directory that is nobody's in particular, such as `/tmp`.
@@ -34,7 +34,8 @@ pub(super) fn prepare_file(path: &Path) {
     // If this fails, creating the file itself does too, and says why.
     let Ok(file) = File::create_new(&draft) else { return };
     // Unlike a rename, a link never replaces a file that another process has just made.
-    let linked = give(&file, &parent, FILE_BITS).and_then(|()| fs::hard_link(&draft, path));
+    let linked =
+        set_owner_and_mode(&file, &parent, FILE_BITS).and_then(|()| fs::hard_link(&draft, path));
     let _ = fs::remove_file(&draft);
     if let Some(error) = linked.err().filter(|error| error.kind() != io::ErrorKind::AlreadyExists) {
         warn(path, &error);
@@ -48,7 +49,7 @@ pub(super) fn create_dir(path: &Path) -> io::Result<()> {
     };
     let draft = path.with_file_name(draft_name());
     fs::create_dir(&draft)?;
-    let placed = open_dir(&draft).and_then(|dir| give(&dir, &parent, DIR_BITS));
+    let placed = open_dir(&draft).and_then(|dir| set_owner_and_mode(&dir, &parent, DIR_BITS));
     let placed = placed.and_then(|()| rename_unless_taken(&draft, path));
     placed.or_else(|error| {
         let _ = fs::remove_dir(&draft);
@@ -70,7 +71,7 @@ fn foreign_parent(path: &Path) -> Option<Metadata> {
 }
 
 /// The mode follows the directory's too, since root's umask may shut its group out.
-fn give(entry: &File, parent: &Metadata, bits: u32) -> io::Result<()> {
+fn set_owner_and_mode(entry: &File, parent: &Metadata, bits: u32) -> io::Result<()> {
     entry.set_permissions(Permissions::from_mode((parent.mode() | OWNER_BITS) & bits))?;
     fchown(entry, Some(parent.uid()), Some(parent.gid()))
 }

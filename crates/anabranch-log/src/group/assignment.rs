@@ -2,12 +2,12 @@
 
 /// A member's place among those that get a share, by the order in which they joined.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Standing {
+pub(super) struct MemberRank {
     pub(super) rank: usize,
     pub(super) members: usize,
 }
 
-impl Standing {
+impl MemberRank {
     /// Members give up only what is over this, and take only what is free. So assignment is even,
     /// and no partition moves without need.
     pub(super) fn quota(self, partitions: u32) -> usize {
@@ -21,7 +21,7 @@ mod tests {
     use super::*;
 
     fn quotas(partitions: u32, members: usize) -> Vec<usize> {
-        (0..members).map(|rank| Standing { rank, members }.quota(partitions)).collect()
+        (0..members).map(|rank| MemberRank { rank, members }.quota(partitions)).collect()
     }
 
     #[test]

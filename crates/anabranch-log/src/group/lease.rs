@@ -17,45 +17,45 @@ use crate::job::Job;
 use crate::stream::LogStream;
 
 /// The lock itself. A commit that is under way shares it, so it cannot land after a hand-over.
-pub(super) struct Hold {
+pub(super) struct LeaseLock {
     group: Arc<GroupDir>,
     pub(super) partition: u32,
-    lock: NamedFile,
+    file: NamedFile,
     pub(super) state: watch::Sender<LeaseState>,
     /// The stored commit, once it has been read. Commits and the release take turns on this.
     record: Mutex<Option<Record>>,
     is_released: AtomicBool,
 }
 
-impl Hold {
+impl LeaseLock {
     /// Takes the partition if nobody holds it. Lease files are never removed: that would let two
     /// members lock two files of one name.
     pub(super) fn try_take(group: &Arc<GroupDir>, partition: u32) -> Result<Option<Arc<Self>>> {
         let path = group.path.join(LEASES_DIR).join(partition.to_string());
-        let lock = group.stream.host.open_or_create(&path)?;
-        if !lock.try_lock()? {
+        let file = group.stream.env.open_or_create(&path)?;
+        if !file.try_lock()? {
             return Ok(None);
         }
-        let hold = Self {
+        let lock = Self {
             group: Arc::clone(group),
             partition,
-            lock,
+            file,
             state: watch::Sender::new(LeaseState::Held),
             record: Mutex::new(None),
             is_released: AtomicBool::new(false),
         };
         // Only the lock matters, so a full disk must not keep the group from reading.
-        if hold.lock.size()? == 0 {
-            let _ = hold.lock.write_at(&[&member::encode_lease()], 0);
+        if lock.file.size()? == 0 {
+            let _ = lock.file.write_at(&[&member::encode_lease()], 0);
         }
-        Ok(Some(Arc::new(hold)))
+        Ok(Some(Arc::new(lock)))
     }
 
     pub(super) fn is_released(&self) -> bool {
         self.is_released.load(Ordering::Acquire)
     }
 
-    pub(super) fn lower_to(&self, state: LeaseState) {
+    pub(super) fn advance_to(&self, state: LeaseState) {
         self.state.send_modify(|current| *current = state.max(*current));
     }
 
@@ -63,11 +63,11 @@ impl Hold {
         self: &Arc<Self>,
         work: impl FnOnce(&Self, &mut Record) -> Result<T> + Send + 'static,
     ) -> Job<T> {
-        let hold = Arc::clone(self);
+        let lock = Arc::clone(self);
         self.group.stream.run(move |stream| {
-            let mut record = hold.record.lock();
+            let mut record = lock.record.lock();
             stream.check_not_deleted()?;
-            if *hold.state.borrow() == LeaseState::Lost {
+            if *lock.state.borrow() == LeaseState::Lost {
                 return Err(Error::new(
                     ErrorKind::Closed,
                     "the member no longer holds the partition",
@@ -75,40 +75,40 @@ impl Hold {
             }
             let record = match &mut *record {
                 Some(record) => record,
-                unread => unread.insert(hold.group.commits()?.take_over(hold.partition)?),
+                unread => unread.insert(lock.group.commits()?.take_over(lock.partition)?),
             };
-            work(&hold, record)
+            work(&lock, record)
         })
     }
 }
 
-impl Drop for Hold {
+impl Drop for LeaseLock {
     fn drop(&mut self) {
-        self.lock.unlock();
+        self.file.unlock();
     }
 }
 
 pub(super) struct LogLease {
-    pub(super) hold: Arc<Hold>,
+    pub(super) lock: Arc<LeaseLock>,
     pub(super) stream: LogStream,
 }
 
 #[async_trait]
 impl Lease for LogLease {
     fn partition(&self) -> u32 {
-        self.hold.partition
+        self.lock.partition
     }
 
     fn state(&self) -> watch::Receiver<LeaseState> {
-        self.hold.state.subscribe()
+        self.lock.state.subscribe()
     }
 
     async fn committed(&self) -> Result<Option<Commit>> {
-        self.hold.with_record(|_, record| Ok(record.commit)).await
+        self.lock.with_record(|_, record| Ok(record.commit)).await
     }
 
     async fn reader(&self, from: u64) -> Result<Box<dyn Reader>> {
-        let (stream, partition) = (&self.stream.dir().name, self.hold.partition);
+        let (stream, partition) = (&self.stream.dir().name, self.lock.partition);
         if from > self.stream.next_offset(partition).await? {
             let past_the_end = "past the end, and will leave out the events up to there";
             tracing::warn!(stream, partition, "a group resumes at offset {from}, {past_the_end}");
@@ -117,30 +117,30 @@ impl Lease for LogLease {
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {
-        let store = move |hold: &Hold, record: &mut Record| {
+        let store = move |lock: &LeaseLock, record: &mut Record| {
             if record.commit >= Some(commit) {
                 return Ok(());
             }
-            hold.group.commits()?.store(hold.partition, record, commit)
+            lock.group.commits()?.store(lock.partition, record, commit)
         };
-        self.hold.with_record(store).await
+        self.lock.with_record(store).await
     }
 
     async fn reset(&self, commit: Commit) -> Result<()> {
         // Both slots, or damage to the newer would bring back a commit that skips events.
-        let store = move |hold: &Hold, record: &mut Record| {
-            (0..2).try_for_each(|_| hold.group.commits()?.store(hold.partition, record, commit))
+        let store = move |lock: &LeaseLock, record: &mut Record| {
+            (0..2).try_for_each(|_| lock.group.commits()?.store(lock.partition, record, commit))
         };
-        self.hold.with_record(store).await
+        self.lock.with_record(store).await
     }
 
     async fn release(&self) {
-        let hold = Arc::clone(&self.hold);
-        let released = self.hold.group.stream.run(move |_| {
-            let _no_commit_under_way = hold.record.lock();
-            hold.lower_to(LeaseState::Lost);
-            hold.lock.unlock();
-            hold.is_released.store(true, Ordering::Release);
+        let lock = Arc::clone(&self.lock);
+        let released = self.lock.group.stream.run(move |_| {
+            let _no_commit_under_way = lock.record.lock();
+            lock.advance_to(LeaseState::Lost);
+            lock.file.unlock();
+            lock.is_released.store(true, Ordering::Release);
             Ok(())
         });
         // If the runtime is going down, dropping the lease unlocks it.

@@ -12,19 +12,19 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::GroupDir;
-use super::lease::{Hold, LogLease};
-use super::roster::Seat;
+use super::lease::{LeaseLock, LogLease};
+use super::member_file::MemberFile;
 use crate::stream::LogStream;
 
 /// Nothing announces that a process has died, so this bounds the time to a take-over.
-const ROUND_INTERVAL: Duration = Duration::from_millis(100);
+const REBALANCE_INTERVAL: Duration = Duration::from_millis(100);
 
 type Leases = Vec<Box<dyn Lease>>;
 
 pub(crate) struct LogMembership {
     initial: Leases,
     granted: mpsc::UnboundedReceiver<Result<Box<dyn Lease>>>,
-    _rounds: AbortOnDropHandle<()>,
+    _rebalancing: AbortOnDropHandle<()>,
 }
 
 impl LogMembership {
@@ -32,15 +32,15 @@ impl LogMembership {
         let (dir, name) = (Arc::clone(stream.dir()), name.to_owned());
         let joining = dir.run(move |dir| {
             let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
-            let seat = Seat::take(Arc::clone(&group))?;
-            let mut member = Member { stream, group, seat, holds: BTreeMap::new() };
-            Ok((member.round()?, member))
+            let file = MemberFile::create(Arc::clone(&group))?;
+            let mut member = Member { stream, group, file, locks: BTreeMap::new() };
+            Ok((member.rebalance()?, member))
         });
         let (initial, member) = joining.await?;
         // At most one lease per partition can be waiting, so the channel needs no bound.
         let (grant, granted) = mpsc::unbounded_channel();
-        let rounds = AbortOnDropHandle::new(tokio::spawn(member.keep_up(grant)));
-        Ok(Self { initial, granted, _rounds: rounds })
+        let rebalancing = AbortOnDropHandle::new(tokio::spawn(member.keep_rebalancing(grant)));
+        Ok(Self { initial, granted, _rebalancing: rebalancing })
     }
 }
 
@@ -59,29 +59,29 @@ impl Membership for LogMembership {
 struct Member {
     stream: LogStream,
     group: Arc<GroupDir>,
-    seat: Seat,
-    holds: BTreeMap<u32, Weak<Hold>>,
+    file: MemberFile,
+    locks: BTreeMap<u32, Weak<LeaseLock>>,
 }
 
 impl Member {
-    async fn keep_up(self, grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>) {
+    async fn keep_rebalancing(self, grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>) {
         let dir = Arc::clone(&self.group.stream);
         let member = Arc::new(Mutex::new(self));
         let mut was_failing = false;
         loop {
-            tokio::time::sleep(ROUND_INTERVAL).await;
-            let in_round = Arc::clone(&member);
-            let round = dir.run(move |_| in_round.lock().round()).await;
-            let is_failing = round.is_err();
-            match round {
+            tokio::time::sleep(REBALANCE_INTERVAL).await;
+            let shared = Arc::clone(&member);
+            let outcome = dir.run(move |_| shared.lock().rebalance()).await;
+            let is_failing = outcome.is_err();
+            match outcome {
                 Ok(leases) => leases.into_iter().for_each(|lease| drop(grant.send(Ok(lease)))),
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {
                     let _ = grant.send(Err(error));
                     return member
                         .lock()
-                        .live_holds()
+                        .live_locks()
                         .iter()
-                        .for_each(|hold| hold.lower_to(LeaseState::Lost));
+                        .for_each(|lock| lock.advance_to(LeaseState::Lost));
                 }
                 // The partitions that are held stay held, so work goes on while this is retried.
                 Err(error) if !was_failing => {
@@ -93,31 +93,31 @@ impl Member {
         }
     }
 
-    fn round(&mut self) -> Result<Leases> {
+    fn rebalance(&mut self) -> Result<Leases> {
         let partitions = self.stream.layout().partitions;
-        let quota = self.seat.standing()?.quota(partitions);
-        let mut kept = self.live_holds();
-        kept.retain(|hold| *hold.state.borrow() == LeaseState::Held);
-        kept.iter().skip(quota).for_each(|hold| hold.lower_to(LeaseState::Revoked));
+        let quota = self.file.heartbeat_and_rank()?.quota(partitions);
+        let mut kept = self.live_locks();
+        kept.retain(|lock| *lock.state.borrow() == LeaseState::Held);
+        kept.iter().skip(quota).for_each(|lock| lock.advance_to(LeaseState::Revoked));
 
         let mut gained = Leases::new();
         for partition in 0..partitions {
             if kept.len() + gained.len() >= quota {
                 break;
             }
-            if !self.holds.contains_key(&partition)
-                && let Some(hold) = Hold::try_take(&self.group, partition)?
+            if !self.locks.contains_key(&partition)
+                && let Some(lock) = LeaseLock::try_take(&self.group, partition)?
             {
-                self.holds.insert(partition, Arc::downgrade(&hold));
-                gained.push(Box::new(LogLease { hold, stream: self.stream.clone() }));
+                self.locks.insert(partition, Arc::downgrade(&lock));
+                gained.push(Box::new(LogLease { lock, stream: self.stream.clone() }));
             }
         }
         Ok(gained)
     }
 
     /// Forgets the leases that have ended, and returns the rest by partition.
-    fn live_holds(&mut self) -> Vec<Arc<Hold>> {
-        self.holds.retain(|_, hold| hold.upgrade().is_some_and(|hold| !hold.is_released()));
-        self.holds.values().filter_map(Weak::upgrade).collect()
+    fn live_locks(&mut self) -> Vec<Arc<LeaseLock>> {
+        self.locks.retain(|_, lock| lock.upgrade().is_some_and(|lock| !lock.is_released()));
+        self.locks.values().filter_map(Weak::upgrade).collect()
     }
 }

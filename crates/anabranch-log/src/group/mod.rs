@@ -4,9 +4,9 @@
 mod assignment;
 mod commits;
 mod lease;
+mod member_file;
 mod membership;
 pub(crate) mod notes;
-mod roster;
 mod snapshot;
 
 use std::path::PathBuf;
@@ -33,28 +33,28 @@ struct GroupDir {
 impl GroupDir {
     /// Backups tend to leave out empty directories, so those are made again on every join.
     fn open_or_create(stream: &Arc<StreamDir>, name: &str, partitions: u32) -> Result<Self> {
-        let (host, groups) = (&stream.host, stream.groups_path());
-        host.create_dir_if_absent(&groups)?;
-        host.sync_dir(&stream.path)?;
-        host.create_dir_whole(&groups, name, |draft| {
-            host.write_new(&draft.join(COMMITS_FILE), &commit::empty_file(partitions))
+        let (env, groups) = (&stream.env, stream.groups_path());
+        env.create_dir_if_absent(&groups)?;
+        env.sync_dir(&stream.path)?;
+        env.create_dir_whole(&groups, name, |draft| {
+            env.write_new(&draft.join(COMMITS_FILE), &commit::empty_file(partitions))
         })?;
         let path = groups.join(name);
-        host.create_dir_if_absent(&path.join(MEMBERS_DIR))?;
-        host.create_dir_if_absent(&path.join(LEASES_DIR))?;
+        env.create_dir_if_absent(&path.join(MEMBERS_DIR))?;
+        env.create_dir_if_absent(&path.join(LEASES_DIR))?;
         Ok(Self { stream: Arc::clone(stream), path })
     }
 
     /// Each use opens it anew, because the kernel reports a failed write once per descriptor, and
     /// partitions commit at the same time.
     fn commits(&self) -> Result<CommitsFile> {
-        self.stream.host.open(&self.path.join(COMMITS_FILE)).map(CommitsFile::new)
+        self.stream.env.open(&self.path.join(COMMITS_FILE)).map(CommitsFile::new)
     }
 }
 
 /// The names of a stream's groups.
 pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
-    let mut names = stream.host.list(&stream.groups_path())?;
+    let mut names = stream.env.list(&stream.groups_path())?;
     names.retain(|name| NameKind::Group.check(name).is_ok());
     stream.check_not_deleted()?;
     Ok(names)
@@ -63,14 +63,14 @@ pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
 /// The notes go first. With the old generation, a new group's outputs would be dropped as duplicates.
 pub(crate) fn delete(stream: &StreamDir, group: &str) -> Result<()> {
     notes::remove_all(stream, group)?;
-    stream.host.remove_dir_whole(&stream.groups_path(), group)
+    stream.env.remove_dir_whole(&stream.groups_path(), group)
 }
 
 /// A suspended member counts too, since it keeps its partitions.
 pub(crate) fn has_members(stream: &StreamDir, group: &str) -> Result<bool> {
     let dir = stream.groups_path().join(group).join(MEMBERS_DIR);
-    for name in stream.host.list(&dir)? {
-        if let Some(file) = stream.host.open_if_present(&dir.join(name))?
+    for name in stream.env.list(&dir)? {
+        if let Some(file) = stream.env.open_if_present(&dir.join(name))?
             && file.is_locked()?
         {
             return Ok(true);
@@ -82,9 +82,9 @@ pub(crate) fn has_members(stream: &StreamDir, group: &str) -> Result<bool> {
 /// A group's commit on a partition, as seen from outside the group.
 pub(crate) fn committed(stream: &StreamDir, group: &str, partition: u32) -> Result<Option<Commit>> {
     let path = stream.groups_path().join(group);
-    if !stream.host.exists(&path)? {
+    if !stream.env.exists(&path)? {
         stream.check_not_deleted()?;
         return Ok(None);
     }
-    Ok(CommitsFile::new(stream.host.open(&path.join(COMMITS_FILE))?).load(partition)?.commit)
+    Ok(CommitsFile::new(stream.env.open(&path.join(COMMITS_FILE))?).load(partition)?.commit)
 }

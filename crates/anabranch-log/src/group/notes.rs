@@ -13,13 +13,13 @@ use crate::format::{RECORD_READ_BYTES, note};
 use crate::stream_dir::StreamDir;
 
 pub(super) const NOTES_DIR: &str = "notes";
-pub(super) const WITNESSES_DIR: &str = "noted";
+pub(super) const MARKERS_DIR: &str = "noted";
 const LOCK_FILE: &str = "notes-lock";
 
 /// The note's file, and its witness.
 fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBuf; 2] {
     let name = file_name(group, partition, note);
-    [NOTES_DIR, WITNESSES_DIR].map(|dir| stream.path.join(dir).join(&name))
+    [NOTES_DIR, MARKERS_DIR].map(|dir| stream.path.join(dir).join(&name))
 }
 
 pub(super) fn file_name(group: &str, partition: u32, note: Note) -> String {
@@ -33,7 +33,7 @@ pub(crate) fn is_known_unwritten(
     partition: u32,
     note: Note,
 ) -> bool {
-    let is_absent = |path: &PathBuf| matches!(stream.host.fs.exists_cached(path), Ok(false));
+    let is_absent = |path: &PathBuf| matches!(stream.env.fs.exists_cached(path), Ok(false));
     paths(stream, group, partition, note).iter().all(is_absent) && stream.is_known_to_exist()
 }
 
@@ -43,11 +43,11 @@ pub(crate) fn read(
     partition: u32,
     note: Note,
 ) -> Result<Option<u64>> {
-    let (host, [path, witness]) = (&stream.host, paths(stream, group, partition, note));
-    let file = match host.open_if_present(&path)? {
+    let (env, [path, marker]) = (&stream.env, paths(stream, group, partition, note));
+    let file = match env.open_if_present(&path)? {
         Some(file) => file,
         // It may have been written since the first look.
-        None if host.exists(&witness)? => host.open(&path)?,
+        None if env.exists(&marker)? => env.open(&path)?,
         None => return stream.check_not_deleted().map(|()| None),
     };
     let value = note::decode(&file.read_vec(0, RECORD_READ_BYTES)?);
@@ -61,33 +61,33 @@ pub(crate) fn write(
     note: Note,
     value: u64,
 ) -> Result<()> {
-    let (host, [path, witness]) = (&stream.host, paths(stream, group, partition, note));
+    let (env, [path, marker]) = (&stream.env, paths(stream, group, partition, note));
     let dir = stream.path.join(NOTES_DIR);
-    host.create_dir_if_absent(&dir)?;
-    host.create_dir_if_absent(&stream.path.join(WITNESSES_DIR))?;
-    host.sync_dir(&stream.path)?;
-    host.replace(&dir, &path, &note::encode(value))?;
+    env.create_dir_if_absent(&dir)?;
+    env.create_dir_if_absent(&stream.path.join(MARKERS_DIR))?;
+    env.sync_dir(&stream.path)?;
+    env.replace(&dir, &path, &note::encode(value))?;
     // Not synced: the note stands without it, and the next write makes it again.
-    host.open_or_create(&witness)?;
+    env.open_or_create(&marker)?;
     // The group may have been deleted meanwhile.
-    if host.exists(&path)? { Ok(()) } else { host.remove_file(&witness) }
+    if env.exists(&path)? { Ok(()) } else { env.remove_file(&marker) }
 }
 
 /// The lock ends with the handle. It is tried and not waited for, since its holder may be suspended.
 pub(crate) fn try_lock(stream: &StreamDir) -> Result<Option<NamedFile>> {
-    let file = stream.host.open_or_create(&stream.path.join(LOCK_FILE))?;
+    let file = stream.env.open_or_create(&stream.path.join(LOCK_FILE))?;
     Ok(file.try_lock()?.then_some(file))
 }
 
 /// No witness may be left without its note, by a crash or by a write that is under way.
 pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
     let remove_in = |dir: &Path| {
-        let (host, prefix) = (&stream.host, format!("{group}~"));
-        let mut names = host.list(dir)?;
+        let (env, prefix) = (&stream.env, format!("{group}~"));
+        let mut names = env.list(dir)?;
         names.retain(|name| name.starts_with(&prefix));
-        names.iter().try_for_each(|name| host.remove_file(&dir.join(name)))?;
-        if host.exists(dir)? { host.sync_dir(dir) } else { Ok(()) }
+        names.iter().try_for_each(|name| env.remove_file(&dir.join(name)))?;
+        if env.exists(dir)? { env.sync_dir(dir) } else { Ok(()) }
     };
-    let dirs = [WITNESSES_DIR, NOTES_DIR, WITNESSES_DIR];
+    let dirs = [MARKERS_DIR, NOTES_DIR, MARKERS_DIR];
     dirs.iter().try_for_each(|dir| remove_in(&stream.path.join(dir)))
 }

@@ -20,7 +20,7 @@ impl Locked {
     ) -> Result<()> {
         self.partition().stream.check_not_deleted()?;
         let batches = match producer {
-            Some(producer) => self.drop_repeats(producer, batches)?,
+            Some(producer) => self.drop_duplicates(producer, batches)?,
             None => batches,
         };
         if batches.is_empty() {
@@ -32,7 +32,7 @@ impl Locked {
         let before = self.head;
         if let Err(error) = self.write(producer, &batches) {
             self.head = before;
-            self.forget();
+            self.clear_cache();
             // What cannot be taken back now will be adopted by the next holder.
             let is_undone = self.cut_at_tail().is_ok();
             return Err(error.with_may_be_stored(!is_undone));
@@ -41,13 +41,13 @@ impl Locked {
 
         // The events are stored whatever becomes of this, and the next append tries again.
         if let Err(error) = self.remove_excess() {
-            self.forget();
+            self.clear_cache();
             self.partition().warn_of_failed_retention(&error);
         }
         Ok(())
     }
 
-    fn drop_repeats(
+    fn drop_duplicates(
         &mut self,
         producer: &str,
         batches: Vec<OutgoingBatch>,
@@ -72,16 +72,16 @@ impl Locked {
                 format!("a batch of {size} bytes is over the limit of {}", chunk::MAX_BYTES / 2);
             return Err(Error::new(ErrorKind::TooLarge, message));
         }
-        let host = self.partition().host();
-        let needed = host.min_free_bytes.saturating_add(sizes.sum::<usize>() as u64);
-        match host.free_bytes(&self.partition().path)? {
+        let env = self.partition().env();
+        let needed = env.min_free_bytes.saturating_add(sizes.sum::<usize>() as u64);
+        match env.free_bytes(&self.partition().path)? {
             Some(free) if free < needed => Err(Error::new(
                 ErrorKind::DiskFull,
                 format!(
                     "the disk has {} free, and appends stop at a floor of {}; free some space, or \
                      lower the floor with min_free in the URL",
                     ByteSize::from(free),
-                    ByteSize::from(host.min_free_bytes)
+                    ByteSize::from(env.min_free_bytes)
                 ),
             )),
             _ => Ok(()),
@@ -103,7 +103,7 @@ impl Locked {
         let partition = Arc::clone(&self.lock.partition);
         let settings = partition.stream.settings();
         // Never earlier than the last, so that times stay sorted when the clock steps back.
-        let timestamp = partition.host().clock.now().max(self.head.tail.last_timestamp);
+        let timestamp = partition.env().clock.now().max(self.head.tail.last_timestamp);
         for batch in batches {
             let chunk = chunk::encode(
                 batch,
@@ -122,9 +122,9 @@ impl Locked {
                 known.position += u64::from(chunk.header.size);
             }
             let (segment, position) = (self.tail_segment()?, self.head.tail.position);
-            segment.file.write_at(&[&chunk.lead, &chunk.payload], position)?;
-            segment.index_chunk(partition.host(), position, &chunk.header)?;
-            self.head.tail.pass(&chunk.header);
+            segment.file.write_at(&[&chunk.prefix, &chunk.payload], position)?;
+            segment.index_chunk(partition.env(), position, &chunk.header)?;
+            self.head.tail.advance_past(&chunk.header);
             self.head.next_offset = self.head.tail.end_offset;
         }
         if settings.is_buffered() { Ok(()) } else { self.sync_tail() }
@@ -137,7 +137,7 @@ impl Locked {
         let (number, previous) = (self.head.tail.segment + 1, (&self.head.tail).into());
         let known = self.sequences()?;
         let segment =
-            Segment::create(partition.host(), &partition.path, number, previous, &known.last)?;
+            Segment::create(partition.env(), &partition.path, number, previous, &known.last)?;
         (known.segment, known.position) = (number, segment.header.first_chunk_at);
         self.head.tail = Tail::start_of(&segment.header);
         self.lock.cache.segment = Some(Arc::new(segment));

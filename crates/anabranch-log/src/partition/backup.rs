@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::lock::Lock;
 use super::segment::{index_path_of, keep_only_segments, segment_path};
 use super::{HEAD_FILE, Partition};
-use crate::backup::Destination;
+use crate::backup_dir::BackupDir;
 use crate::file::NamedFile;
 use crate::format::head::Head;
 
@@ -57,16 +57,16 @@ impl PartitionCopy {
     }
 
     /// Says whether there was a sealed segment still to copy.
-    pub(crate) async fn copy_sealed(self: &Arc<Self>, to: &Arc<Destination>) -> Result<bool> {
+    pub(crate) async fn copy_sealed(self: &Arc<Self>, to: &Arc<BackupDir>) -> Result<bool> {
         let (head, copy) = (self.source.head().await?, Arc::clone(self));
         to.run(move |to| copy.copy_below_tail(&head, to)).await
     }
 
-    fn copy_below_tail(&self, head: &Head, to: &Destination) -> Result<bool> {
+    fn copy_below_tail(&self, head: &Head, to: &BackupDir) -> Result<bool> {
         let copied = self.copied.lock().take().filter(|copied| copied.epoch == head.epoch);
         if copied.is_none() {
-            to.host.remove_dir_all(&self.path)?;
-            to.host.ensure_dir(&self.path)?;
+            to.env.remove_dir_all(&self.path)?;
+            to.env.ensure_dir(&self.path)?;
         }
         let first = copied.map_or(0, |copied| copied.next_segment).max(head.first_segment);
         if first < head.tail.segment {
@@ -83,7 +83,7 @@ impl PartitionCopy {
 
     /// A damaged segment is copied as it is, and a missing one stays missing.
     fn open_segment(&self, number: u64) -> Result<Option<NamedFile>> {
-        self.source.host().open_if_present(&self.source.segment_path(number))
+        self.source.env().open_if_present(&self.source.segment_path(number))
     }
 
     /// An index is never trusted, so it may be missing, or be ahead of its segment.
@@ -92,11 +92,11 @@ impl PartitionCopy {
         number: u64,
         file: &NamedFile,
         length: u64,
-        to: &Destination,
+        to: &BackupDir,
     ) -> Result<()> {
         let path = segment_path(&self.path, number);
         to.copy_file(file, length, &path)?;
-        match self.source.host().open_if_present(&index_path_of(file.path()))? {
+        match self.source.env().open_if_present(&index_path_of(file.path()))? {
             Some(index) => to.copy_file(&index, u64::MAX, &index_path_of(&path)),
             None => Ok(()),
         }
@@ -130,28 +130,28 @@ impl PartitionSnapshot {
     }
 
     /// `false` if a recovery may have changed the bytes before they were copied.
-    pub(crate) async fn store(self, to: &Arc<Destination>) -> Result<bool> {
+    pub(crate) async fn store(self, to: &Arc<BackupDir>) -> Result<bool> {
         let (source, epoch) = (Arc::clone(&self.copy.source), self.head.epoch);
         to.run(move |to| self.write(to)).await?;
         Ok(source.head().await?.epoch == epoch)
     }
 
-    fn write(&self, to: &Destination) -> Result<()> {
+    fn write(&self, to: &BackupDir) -> Result<()> {
         let Self { copy, head, segments } = self;
         for (number, file) in segments {
             let length = if *number == head.tail.segment { head.tail.position } else { u64::MAX };
             copy.copy_segment(*number, file, length, to)?;
         }
-        keep_only_segments(&to.host, &copy.path, head.first_segment..=head.tail.segment)?;
+        keep_only_segments(&to.env, &copy.path, head.first_segment..=head.tail.segment)?;
         // All of it is synced and nobody has read it, so no machine finds anything to recover.
         let settled = Head {
-            boot_id: to.host.boot_id,
+            boot_id: to.env.boot_id,
             epoch: 0,
             synced: head.tail,
             reserved: head.next_offset,
             ..*head
         };
-        to.host.write_new(&copy.path.join(HEAD_FILE), &settled.encode_file())?;
-        to.host.sync_dir(&copy.path)
+        to.env.write_new(&copy.path.join(HEAD_FILE), &settled.encode_file())?;
+        to.env.sync_dir(&copy.path)
     }
 }

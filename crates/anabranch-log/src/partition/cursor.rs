@@ -4,26 +4,26 @@ use anabranch_core::Result;
 use anabranch_core::backend::Fetched;
 
 use super::Partition;
-use super::fetch::{Progress, Read};
-use super::seek::{Place, Target};
+use super::fetch::{Fetch, FetchOutcome};
+use super::seek::{ChunkBoundary, Target};
 use crate::file::Source;
 use crate::format::head::Head;
 
 pub(super) struct Cursor {
     /// The lowest offset that has not been delivered.
     wanted: u64,
-    place: Option<Found>,
+    boundary: Option<CachedBoundary>,
 }
 
-struct Found {
-    place: Place,
+struct CachedBoundary {
+    boundary: ChunkBoundary,
     /// The head's, when the place was found.
     epoch: u64,
 }
 
-impl Found {
+impl CachedBoundary {
     fn is_valid_under(&self, head: &Head) -> bool {
-        self.epoch == head.epoch && self.place.segment.header.number >= head.first_segment
+        self.epoch == head.epoch && self.boundary.segment.header.number >= head.first_segment
     }
 }
 
@@ -39,13 +39,13 @@ pub(super) enum Step {
 
 impl Cursor {
     pub(super) fn new(from: u64) -> Self {
-        Self { wanted: from, place: None }
+        Self { wanted: from, boundary: None }
     }
 
     pub(super) fn step(&mut self, partition: &Partition) -> Result<Step> {
         loop {
             let Some(head) = partition.live_head()? else { return Ok(Step::NeedsLock) };
-            self.place.take_if(|found| !found.is_valid_under(&head));
+            self.boundary.take_if(|cached| !cached.is_valid_under(&head));
             let fetched = if self.wanted < head.removed_offsets {
                 let wanted = std::mem::replace(&mut self.wanted, head.removed_offsets);
                 Some(Fetched::Overtaken { wanted, resumed_at: self.wanted })
@@ -56,7 +56,7 @@ impl Cursor {
                 return Ok(Step::CaughtUp);
             };
             if let Some(fetched) = fetched {
-                return Ok(self.found(fetched, &head));
+                return Ok(self.to_step(fetched, &head));
             }
         }
     }
@@ -71,50 +71,57 @@ impl Cursor {
         }
         if self.wanted >= head.tail.end_offset {
             // A place in a removed segment keeps its space in use.
-            let is_stale = self.place.as_ref().is_some_and(|found| !found.is_valid_under(&head));
+            let is_stale =
+                self.boundary.as_ref().is_some_and(|cached| !cached.is_valid_under(&head));
             return (!is_stale).then_some(Step::CaughtUp);
         }
-        let Found { place, .. } =
-            self.place.as_mut().filter(|found| found.is_valid_under(&head))?;
-        let end =
-            place.segment.readable_end(&head.tail).ok().filter(|&end| place.position < end)?;
-        let read = Read { partition, head: &head, place, end, wanted: self.wanted };
-        let progress = read.next_chunks(Source::Cache).ok()?;
+        let CachedBoundary { boundary, .. } =
+            self.boundary.as_mut().filter(|cached| cached.is_valid_under(&head))?;
+        let end = boundary
+            .segment
+            .readable_end(&head.tail)
+            .ok()
+            .filter(|&end| boundary.position < end)?;
+        let fetch = Fetch { partition, head: &head, boundary, end, wanted: self.wanted };
+        let outcome = fetch.next_chunks(Source::Cache).ok()?;
         partition.live_head_from(Source::Cache).ok()?.filter(|now| now.epoch == head.epoch)?;
-        self.advance(progress).map(|fetched| self.found(fetched, &head))
+        self.advance(outcome).map(|fetched| self.to_step(fetched, &head))
     }
 
     /// `None` if all the next chunks' events lie before the wanted one, or if `head` went out of date
     /// meanwhile. After a recovery, other events may lie where the cursor was.
     fn fetch(&mut self, partition: &Partition, head: &Head) -> Result<Option<Fetched>> {
-        let progress = partition.unless_overtaken(head, self.read(partition, head))?;
+        let outcome = partition.unless_stale(head, self.read(partition, head))?;
         if partition.live_head()?.is_some_and(|now| now.epoch == head.epoch) {
-            return Ok(progress.and_then(|progress| self.advance(progress)));
+            return Ok(outcome.and_then(|outcome| self.advance(outcome)));
         }
-        self.place = None;
+        self.boundary = None;
         Ok(None)
     }
 
-    fn read(&mut self, partition: &Partition, head: &Head) -> Result<Progress> {
-        let Found { place, .. } = match &mut self.place {
-            Some(found) => found,
+    fn read(&mut self, partition: &Partition, head: &Head) -> Result<FetchOutcome> {
+        let CachedBoundary { boundary, .. } = match &mut self.boundary {
+            Some(cached) => cached,
             none => {
-                let place = partition.seek(head, Target::Offset(self.wanted))?;
-                none.insert(Found { place, epoch: head.epoch })
+                let boundary = partition.seek(head, Target::Offset(self.wanted))?;
+                none.insert(CachedBoundary { boundary, epoch: head.epoch })
             }
         };
-        let end = place.reach_chunk(partition, head)?;
-        Read { partition, head, place, end, wanted: self.wanted }.next_chunks(Source::Disk)
+        let end = boundary.advance_to_chunk(partition, head)?;
+        Fetch { partition, head, boundary, end, wanted: self.wanted }.next_chunks(Source::Disk)
     }
 
-    fn found(&self, fetched: Fetched, head: &Head) -> Step {
+    fn to_step(&self, fetched: Fetched, head: &Head) -> Step {
         Step::Fetched { fetched, has_more: self.wanted < head.tail.end_offset }
     }
 
     /// Called only once nothing can fail any more, so that an error never passes events over.
-    fn advance(&mut self, Progress { fetched, position, end_offset }: Progress) -> Option<Fetched> {
-        if let Some(Found { place, .. }) = &mut self.place {
-            (place.position, place.end_offset) = (position, end_offset);
+    fn advance(
+        &mut self,
+        FetchOutcome { fetched, position, end_offset }: FetchOutcome,
+    ) -> Option<Fetched> {
+        if let Some(CachedBoundary { boundary, .. }) = &mut self.boundary {
+            (boundary.position, boundary.end_offset) = (position, end_offset);
         }
         self.wanted = self.wanted.max(end_offset);
         fetched

@@ -4,7 +4,7 @@ use anabranch_core::backend::Fetched;
 use anabranch_core::{Batch, Result};
 
 use super::Partition;
-use super::seek::Place;
+use super::seek::ChunkBoundary;
 use super::walk::{Chunk, ChunkWalk, chunk_error};
 use crate::file::Source;
 use crate::format::chunk;
@@ -18,10 +18,10 @@ const FETCH_BYTES: usize = 128 << 10;
 /// pin a large one.
 const POOLED_FETCH_BYTES: u64 = 64 << 10;
 
-pub(super) struct Read<'a> {
+pub(super) struct Fetch<'a> {
     pub(super) partition: &'a Partition,
     pub(super) head: &'a Head,
-    pub(super) place: &'a Place,
+    pub(super) boundary: &'a ChunkBoundary,
     /// Where the segment's chunks end, which is past the place.
     pub(super) end: u64,
     /// Events below this offset are left out.
@@ -29,20 +29,20 @@ pub(super) struct Read<'a> {
 }
 
 /// What a read has found, and the place after it.
-pub(super) struct Progress {
+pub(super) struct FetchOutcome {
     /// `None` if all its events lie before the wanted one.
     pub(super) fetched: Option<Fetched>,
     pub(super) position: u64,
     pub(super) end_offset: u64,
 }
 
-impl Read<'_> {
-    pub(super) fn next_chunks(self, source: Source) -> Result<Progress> {
-        let Self { partition, head, place, end, wanted } = self;
-        let (file, pool) = (&place.segment.file, &partition.host().read_buffers);
-        let is_pooled = end - place.position >= POOLED_FETCH_BYTES;
+impl Fetch<'_> {
+    pub(super) fn next_chunks(self, source: Source) -> Result<FetchOutcome> {
+        let Self { partition, head, boundary, end, wanted } = self;
+        let (file, pool) = (&boundary.segment.file, &partition.env().read_buffers);
+        let is_pooled = end - boundary.position >= POOLED_FETCH_BYTES;
         let buffer = if is_pooled { pool.take() } else { Vec::new() };
-        let mut walk = ChunkWalk::new(file, place.position..end, place.end_offset)
+        let mut walk = ChunkWalk::new(file, boundary.position..end, boundary.end_offset)
             .within(&head.tail)
             .reading_into(buffer, FETCH_BYTES, source);
 
@@ -52,7 +52,7 @@ impl Read<'_> {
                 Ok(Some(chunk)) if chunk.header.is_filler() && !chunks.is_empty() => break,
                 Ok(Some(Chunk { header, position, .. })) if header.is_filler() => {
                     let resumed_at = header.end_offset();
-                    return Ok(Progress {
+                    return Ok(FetchOutcome {
                         fetched: (wanted < resumed_at)
                             .then_some(Fetched::Overtaken { wanted, resumed_at }),
                         position: position + u64::from(header.size),
@@ -75,7 +75,7 @@ impl Read<'_> {
         let mut buffer = walk.into_buffer();
         let mut spans =
             Vec::with_capacity(chunks.iter().map(|(_, header, _)| header.count as usize).sum());
-        let mut reached = (place.position, place.end_offset);
+        let mut reached = (boundary.position, boundary.end_offset);
         for (position, header, payload) in chunks {
             if header.end_offset() > wanted {
                 chunk::unpack(&header, payload, &mut buffer, &mut spans)
@@ -87,7 +87,7 @@ impl Read<'_> {
 
         let data = if is_pooled { pool.share(buffer) } else { buffer.into() };
         let batch = (!spans.is_empty()).then(|| Batch::new(partition.number, data, spans));
-        Ok(Progress {
+        Ok(FetchOutcome {
             fetched: batch.map(Fetched::Batch),
             position: reached.0,
             end_offset: reached.1,

@@ -4,28 +4,28 @@ use anabranch_core::Result;
 
 use super::segment::Segment;
 use super::walk::ChunkWalk;
+use crate::env::Env;
 use crate::file::unless_damaged;
 use crate::format::chunk;
 use crate::format::index::{self, Entry};
-use crate::host::Host;
 
 impl Segment {
     /// Records the chunk that was written at `position`.
     pub(super) fn index_chunk(
         &self,
-        host: &Host,
+        env: &Env,
         position: u64,
         chunk: &chunk::Header,
     ) -> Result<()> {
         let first = self.entries_below(position);
         let count = self.entries_below(position + u64::from(chunk.size)) - first;
-        self.write_entries(host, first, &vec![entry(position, chunk); count])
+        self.write_entries(env, first, &vec![entry(position, chunk); count])
     }
 
     /// The last indexed chunk below `end` for which `is_early_enough` holds.
     pub(super) fn look_up(
         &self,
-        host: &Host,
+        env: &Env,
         end: u64,
         is_early_enough: impl Fn(&Entry) -> bool,
     ) -> Result<Option<Entry>> {
@@ -34,7 +34,7 @@ impl Segment {
         if wanted <= 1 {
             return Ok(None);
         }
-        let stored = match host.open_if_present(&self.index_path())? {
+        let stored = match env.open_if_present(&self.index_path())? {
             Some(file) => index::decode(&file.read_vec(0, index::file_bytes(wanted))?),
             None => Vec::new(),
         };
@@ -44,7 +44,7 @@ impl Segment {
                 found => return Ok(found),
             }
         }
-        Ok(find(&self.rebuild_index(host, end)?))
+        Ok(find(&self.rebuild_index(env, end)?))
     }
 
     fn has_chunk(&self, indexed: Entry, end: u64) -> Result<bool> {
@@ -54,7 +54,7 @@ impl Segment {
     }
 
     /// Indexes the chunks up to `end`, or up to damage, which the reader will report.
-    fn rebuild_index(&self, host: &Host, end: u64) -> Result<Vec<Entry>> {
+    fn rebuild_index(&self, env: &Env, end: u64) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         let mut walk = ChunkWalk::new(&self.file, self.header.first_chunk_at..end, 0);
         while let Some(chunk) = unless_damaged(walk.next())?.flatten() {
@@ -63,19 +63,19 @@ impl Segment {
         }
         // Reading has to go on when the disk is full.
         if !self.file.is_read_only()
-            && let Err(error) = self.write_entries(host, 0, &entries)
+            && let Err(error) = self.write_entries(env, 0, &entries)
         {
             tracing::warn!(%error, "cannot store a rebuilt index");
         }
         Ok(entries)
     }
 
-    fn write_entries(&self, host: &Host, first: usize, entries: &[Entry]) -> Result<()> {
+    fn write_entries(&self, env: &Env, first: usize, entries: &[Entry]) -> Result<()> {
         if entries.is_empty() {
             return Ok(());
         }
         let (position, bytes) = index::encode(first, entries);
-        host.open_or_create(&self.index_path())?.write_at(&[&bytes], position)
+        env.open_or_create(&self.index_path())?.write_at(&[&bytes], position)
     }
 
     fn entries_below(&self, position: u64) -> usize {

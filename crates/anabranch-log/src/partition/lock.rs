@@ -7,17 +7,8 @@ use tokio::sync::{OwnedMutexGuard, oneshot};
 
 use super::Partition;
 use super::segment::Segment;
-use super::sequences::KnownSequences;
+use super::writer_cache::WriterCache;
 use crate::format::head::{self, Head};
-
-/// What one holder of the lock leaves for the next in this process. All of it can be read again.
-#[derive(Default)]
-pub(super) struct WriterCache {
-    /// The head's epoch in which the rest was read.
-    pub(super) epoch: u64,
-    pub(super) segment: Option<Arc<Segment>>,
-    pub(super) sequences: Option<KnownSequences>,
-}
 
 /// The write lock, held within this process and against all others.
 pub(super) struct Lock {
@@ -85,7 +76,7 @@ impl Lock {
     pub(super) fn run_here<T>(self, work: impl FnOnce(&mut Locked) -> Result<T>) -> Result<T> {
         let mut locked = self.catch_up()?;
         // After a failure nothing in memory is trusted: the next holder starts from the files.
-        work(&mut locked).inspect_err(|_| locked.forget())
+        work(&mut locked).inspect_err(|_| locked.clear_cache())
     }
 }
 
@@ -94,7 +85,7 @@ impl Locked {
         &self.lock.partition
     }
 
-    pub(super) fn forget(&mut self) {
+    pub(super) fn clear_cache(&mut self) {
         *self.lock.cache = WriterCache { epoch: self.head.epoch, ..WriterCache::default() };
     }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::Result;
 use anabranch_core::backend::{Fetched, Reader};
+use anabranch_core::{Result, Timestamp};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -12,7 +12,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
 use super::cursor::{Cursor, Step};
-use crate::file::Source;
+use crate::file::{Source, unless_damaged};
+use crate::format::head::Head;
 use crate::job::Job;
 
 /// How often a waiting reader looks for itself, in case a notification went missing.
@@ -28,7 +29,7 @@ pub(crate) struct LogReader {
     /// When a step last reached the head, unless that has changed since.
     caught_up_at: Option<Instant>,
     /// Nothing has happened for a while, perhaps because the stream was deleted.
-    is_in_doubt: bool,
+    may_be_deleted: bool,
 }
 
 impl LogReader {
@@ -39,7 +40,7 @@ impl LogReader {
             cursor: Arc::new(Mutex::new(Cursor::new(from))),
             under_way: None,
             caught_up_at: None,
-            is_in_doubt: false,
+            may_be_deleted: false,
         }
     }
 
@@ -50,8 +51,8 @@ impl LogReader {
             Some(job) => job,
             none => {
                 self.head_changed.mark_unchanged();
-                let is_in_doubt = std::mem::take(&mut self.is_in_doubt);
-                if (!is_in_doubt || self.partition.stream.is_known_to_exist())
+                let may_be_deleted = std::mem::take(&mut self.may_be_deleted);
+                if (!may_be_deleted || self.partition.stream.is_known_to_exist())
                     && let Some(step) = self.cursor.lock().step_in_cache(&self.partition)
                 {
                     return Ok(step);
@@ -73,7 +74,7 @@ impl LogReader {
             Some(None) => POLL_WITHOUT_NOTIFICATIONS,
             None => return self.partition.run(|partition| partition.watch_head_file()).await,
         };
-        self.is_in_doubt = timeout_at(since + poll, self.head_changed.changed()).await.is_err();
+        self.may_be_deleted = timeout_at(since + poll, self.head_changed.changed()).await.is_err();
         Ok(())
     }
 }
@@ -99,6 +100,29 @@ impl Reader for LogReader {
 }
 
 impl Partition {
+    /// The lowest offset that an event stored at or after `time` has, or can still get. Where times
+    /// tell nothing, as after the clock was set back, only events that are still to come count.
+    pub(crate) async fn first_offset_since(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
+        let Head { tail, next_offset, .. } = self.head().await?;
+        if !(time..=self.env().clock.now()).contains(&tail.last_timestamp) {
+            return Ok(next_offset);
+        }
+        let finding = async {
+            let mut offset = self.offset_at(time).await?;
+            let mut reader = LogReader::new(Arc::clone(self), offset);
+            while offset < tail.end_offset {
+                match reader.next().await? {
+                    Fetched::Overtaken { resumed_at, .. } => offset = resumed_at,
+                    Fetched::Batch(batch) => {
+                        return Ok(batch.spans().first().map(|span| span.offset));
+                    }
+                }
+            }
+            Ok(None)
+        };
+        Ok(unless_damaged(finding.await)?.flatten().unwrap_or(next_offset))
+    }
+
     fn start_step(self: &Arc<Self>, cursor: &Arc<Mutex<Cursor>>) -> Job<Step> {
         let cursor = Arc::clone(cursor);
         self.run(move |partition| cursor.lock().step(partition))
@@ -108,7 +132,7 @@ impl Partition {
         self.file_watch.get_or_init(|| {
             let head_changed = self.head_changed.clone();
             let on_change = Arc::new(move || head_changed.send_replace(()));
-            self.host().fs.watch(self.head_file.path(), on_change)
+            self.env().fs.watch(self.head_file.path(), on_change)
         });
         // A write may have come before the watch was in place, so all readers look once more.
         self.head_changed.send_replace(());

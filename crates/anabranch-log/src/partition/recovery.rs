@@ -14,12 +14,12 @@ use super::segment::Segment;
 use super::walk::{Chunk, ChunkWalk};
 use crate::file::unless_damaged;
 use crate::format::head::{self, Head, Tail};
-use crate::format::segment::Previous;
+use crate::format::segment::PreviousEnd;
 
 impl Lock {
     pub(super) fn catch_up(self) -> Result<Locked> {
         let (mut locked, live) = self.read_head()?;
-        locked.reconcile(live).inspect_err(|_| locked.forget())?;
+        locked.reconcile(live).inspect_err(|_| locked.clear_cache())?;
         Ok(locked)
     }
 
@@ -38,7 +38,7 @@ impl Lock {
         let (head, live) = self.stored_heads()?;
         let mut locked = Locked { lock: self, head };
         if locked.lock.cache.epoch != head.epoch {
-            locked.forget();
+            locked.clear_cache();
         }
         Ok((locked, live))
     }
@@ -50,7 +50,7 @@ impl Locked {
             // Its writer was cut off, perhaps before the sync, and we are about to rely on it.
             self.finish_checkpoint()?;
         }
-        if live.is_none() || self.head.boot_id != self.partition().host().boot_id {
+        if live.is_none() || self.head.boot_id != self.partition().env().boot_id {
             return self.recover_from_synced(false);
         }
         let tail = self.head.tail;
@@ -71,11 +71,11 @@ impl Locked {
 
     /// `is_readable` says that readers accept the live head as it is.
     fn recover_from_synced(&mut self, is_readable: bool) -> Result<()> {
-        let (boot_id, before) = (self.partition().host().boot_id, self.head);
+        let (boot_id, before) = (self.partition().env().boot_id, self.head);
         self.head.tail = before.synced;
         self.head.epoch += 1;
         self.head.boot_id = boot_id;
-        self.forget();
+        self.clear_cache();
         if let Err(error) = self.check_synced_end() {
             if error.kind() == ErrorKind::Damaged && !is_readable {
                 // Readers can then go as far as the damage. Writers keep meeting it here.
@@ -121,8 +121,8 @@ impl Locked {
     }
 
     /// Finishes a removal that was cut off, and closes the tail, which only writers need open.
-    pub(super) fn tidy_up(mut self) -> Result<()> {
-        self.forget();
+    pub(super) fn finish_opening(mut self) -> Result<()> {
+        self.clear_cache();
         match self.head.first_segment {
             0 => Ok(()),
             first => self.partition().keep_only_segments(first..=self.head.tail.segment),
@@ -138,11 +138,11 @@ impl Locked {
         loop {
             let segment = self.tail_segment()?;
             let tail = &mut self.head.tail;
-            segment.pass_whole_chunks(tail, |chunk| {
+            segment.advance_past_whole_chunks(tail, |chunk| {
                 if may_be_cached {
                     segment.file.write_at(&[chunk.bytes], chunk.position)?;
                 }
-                segment.index_chunk(partition.host(), chunk.position, &chunk.header)
+                segment.index_chunk(partition.env(), chunk.position, &chunk.header)
             })?;
             // Readers go by a sealed segment's length, so this cannot wait for the end of the chain.
             if segment.file.size()? > tail.position {
@@ -166,14 +166,14 @@ impl Locked {
         let tail = self.head.tail;
         self.partition().keep_only_segments(self.head.first_segment..=tail.segment)?;
         self.tail_segment()?.file.truncate(tail.position)?;
-        self.partition().host().sync_dir(&self.partition().path)?;
-        self.sync_tail().inspect_err(|_| self.distrust_unsynced())
+        self.partition().env().sync_dir(&self.partition().path)?;
+        self.sync_tail().inspect_err(|_| self.record_failed_sync())
     }
 }
 
 impl Segment {
     /// Moves `tail` over the whole chunks that follow it in this segment.
-    pub(super) fn pass_whole_chunks(
+    pub(super) fn advance_past_whole_chunks(
         &self,
         tail: &mut Tail,
         mut on_chunk: impl FnMut(&Chunk<'_>) -> Result<()>,
@@ -182,7 +182,7 @@ impl Segment {
             ChunkWalk::new(&self.file, tail.position..self.file.size()?, tail.end_offset);
         while let Some(chunk) = unless_damaged(walk.next())?.flatten() {
             on_chunk(&chunk)?;
-            tail.pass(&chunk.header);
+            tail.advance_past(&chunk.header);
         }
         Ok(())
     }
@@ -194,7 +194,7 @@ impl Partition {
         let Some(next) = unless_damaged(self.open_segment(tail.segment + 1))? else {
             return Ok(None);
         };
-        if next.header.previous != Previous::from(&*tail)
+        if next.header.previous != PreviousEnd::from(&*tail)
             || unless_damaged(next.initial_sequences())?.is_none()
         {
             return Ok(None);

@@ -19,17 +19,17 @@ const SEGMENTS_PER_AGE_LIMIT: u32 = 4;
 
 impl Partition {
     /// Applies the stream's limits. It takes the lock only if there is something to do, and waits
-    /// for it no longer than `patience`, since its holder may be suspended.
-    pub(crate) async fn apply_retention(self: &Arc<Self>, patience: Duration) -> Result<()> {
+    /// for it no longer than `time_limit`, since its holder may be suspended.
+    pub(crate) async fn apply_retention(self: &Arc<Self>, time_limit: Duration) -> Result<()> {
         let head = self.head().await?;
         let is_due = self.run(move |partition| {
-            let has_expired = partition.unless_overtaken(&head, partition.next_first(&head))?;
+            let has_expired = partition.unless_stale(&head, partition.next_first_segment(&head))?;
             Ok(partition.is_due_for_sealing(&head) || has_expired.flatten().is_some())
         });
         if !is_due.await? {
             return Ok(());
         }
-        let Ok(lock) = tokio::time::timeout(patience, self.lock()).await else { return Ok(()) };
+        let Ok(lock) = tokio::time::timeout(time_limit, self.lock()).await else { return Ok(()) };
         lock?
             .run(|locked| {
                 // First, because on a full disk there is no room for a new segment until then.
@@ -38,7 +38,7 @@ impl Partition {
                     locked.start_segment()?;
                 }
                 if locked.head.tail.is_past(&locked.head.synced) {
-                    locked.sync_tail().inspect_err(|_| locked.distrust_unsynced())?;
+                    locked.sync_tail().inspect_err(|_| locked.record_failed_sync())?;
                     locked.publish()?;
                 }
                 locked.remove_expired()
@@ -50,7 +50,7 @@ impl Partition {
     pub(crate) async fn end_of_older_than(self: &Arc<Self>, age: Duration) -> Result<Option<u64>> {
         let head = self.head().await?;
         let age = u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
-        let cutoff = Timestamp(self.host().clock.now().0.saturating_sub(age));
+        let cutoff = Timestamp(self.env().clock.now().0.saturating_sub(age));
         let finding = self.run(move |partition| {
             if head.tail.last_timestamp < cutoff {
                 return Ok(Some(head.tail.end_offset));
@@ -70,7 +70,7 @@ impl Partition {
     }
 
     fn is_due_for_sealing(&self, head: &Head) -> bool {
-        let age = self.host().clock.now().since(head.tail.segment_since);
+        let age = self.env().clock.now().since(head.tail.segment_since);
         let max_age = self.stream.settings().max_age;
         head.tail.segment_bytes > 0
             && max_age.is_some_and(|limit| age > limit / SEGMENTS_PER_AGE_LIMIT)
@@ -81,7 +81,7 @@ impl Partition {
     }
 
     /// The segment that comes first once the oldest is gone, if that is sealed and due to go.
-    fn next_first(&self, head: &Head) -> Result<Option<Header>> {
+    fn next_first_segment(&self, head: &Head) -> Result<Option<Header>> {
         let max_age = self.stream.settings().max_age;
         let is_over_size = self.is_over_size(head);
         if head.first_segment >= head.tail.segment || !(is_over_size || max_age.is_some()) {
@@ -89,7 +89,7 @@ impl Partition {
         }
         // A segment with a damaged header goes with the one before it.
         let next = self.first_whole_header(head.first_segment + 1..=head.tail.segment)?;
-        let age = |next: &Header| self.host().clock.now().since(next.previous.last_timestamp);
+        let age = |next: &Header| self.env().clock.now().since(next.previous.last_timestamp);
         Ok(next.filter(|next| is_over_size || max_age.is_some_and(|limit| age(next) > limit)))
     }
 }
@@ -103,7 +103,7 @@ impl Locked {
     pub(super) fn remove_expired(&mut self) -> Result<()> {
         let first_before = self.head.first_segment;
         if !self.partition().stream.applies_retention.load(Ordering::Acquire)
-            || self.partition().next_first(&self.head)?.is_none()
+            || self.partition().next_first_segment(&self.head)?.is_none()
         {
             return Ok(());
         }
@@ -111,7 +111,7 @@ impl Locked {
         self.partition().stream.reload_settings()?;
         // Recovery starts in the segment with the synced end, so that one stays.
         while self.head.first_segment < self.head.synced.segment
-            && let Some(next) = self.partition().next_first(&self.head)?
+            && let Some(next) = self.partition().next_first_segment(&self.head)?
             && next.number <= self.head.synced.segment
         {
             self.head.first_segment = next.number;

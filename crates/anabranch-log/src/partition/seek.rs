@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use anabranch_core::backend::{Fetched, Reader};
 use anabranch_core::{Result, Timestamp};
 
+use super::Partition;
 use super::segment::Segment;
 use super::walk::ChunkWalk;
-use super::{LogReader, Partition};
-use crate::file::unless_damaged;
 use crate::format::head::Head;
 use crate::format::index::Entry;
-use crate::format::segment::Previous;
+use crate::format::segment::PreviousEnd;
 
 #[derive(Clone, Copy)]
 pub(super) enum Target {
@@ -20,7 +18,7 @@ pub(super) enum Target {
 }
 
 impl Target {
-    fn is_after_segments(self, earlier: &Previous) -> bool {
+    fn is_after_segments(self, earlier: &PreviousEnd) -> bool {
         match self {
             Self::Offset(offset) => earlier.end_offset <= offset,
             Self::Time(time) => earlier.last_timestamp < time,
@@ -37,21 +35,21 @@ impl Target {
 }
 
 /// The boundary between two chunks.
-pub(super) struct Place {
+pub(super) struct ChunkBoundary {
     pub(super) segment: Segment,
     pub(super) position: u64,
     /// No event from here on is below this offset.
     pub(super) end_offset: u64,
 }
 
-impl Place {
+impl ChunkBoundary {
     fn start_of(segment: Segment) -> Self {
         let header = segment.header;
         Self { segment, position: header.first_chunk_at, end_offset: header.previous.end_offset }
     }
 
     /// Moves on to a segment with a chunk left, and says where its chunks end. There must be one.
-    pub(super) fn reach_chunk(&mut self, partition: &Partition, head: &Head) -> Result<u64> {
+    pub(super) fn advance_to_chunk(&mut self, partition: &Partition, head: &Head) -> Result<u64> {
         loop {
             let end = self.segment.readable_end(&head.tail)?;
             if self.position < end {
@@ -86,7 +84,7 @@ impl Partition {
                 head = self.head_under_lock().await?;
             }
             let found = self.run(move |partition| {
-                partition.unless_overtaken(&head, partition.find_time(&head, time))
+                partition.unless_stale(&head, partition.find_time(&head, time))
             });
             if let Some(offset) = found.await? {
                 return Ok(offset);
@@ -94,54 +92,35 @@ impl Partition {
         }
     }
 
-    /// The lowest offset that an event stored at or after `time` has, or can still get. Where times
-    /// tell nothing, as after the clock was set back, only events that are still to come count.
-    pub(crate) async fn first_offset_since(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
-        let Head { tail, next_offset, .. } = self.head().await?;
-        if !(time..=self.host().clock.now()).contains(&tail.last_timestamp) {
-            return Ok(next_offset);
-        }
-        let finding = async {
-            let mut offset = self.offset_at(time).await?;
-            let mut reader = LogReader::new(Arc::clone(self), offset);
-            while offset < tail.end_offset {
-                match reader.next().await? {
-                    Fetched::Overtaken { resumed_at, .. } => offset = resumed_at,
-                    Fetched::Batch(batch) => {
-                        return Ok(batch.spans().first().map(|span| span.offset));
-                    }
-                }
-            }
-            Ok(None)
-        };
-        Ok(unless_damaged(finding.await)?.flatten().unwrap_or(next_offset))
-    }
-
     fn find_time(&self, head: &Head, time: Timestamp) -> Result<u64> {
         if head.tail.last_timestamp < time || head.bounds().stored().is_none() {
             return Ok(head.tail.end_offset);
         }
-        let mut place = self.seek(head, Target::Time(time))?;
+        let mut boundary = self.seek(head, Target::Time(time))?;
         loop {
-            let end = place.reach_chunk(self, head)?;
+            let end = boundary.advance_to_chunk(self, head)?;
             let mut walk =
-                ChunkWalk::new(&place.segment.file, place.position..end, place.end_offset)
+                ChunkWalk::new(&boundary.segment.file, boundary.position..end, boundary.end_offset)
                     .within(&head.tail);
             while let Some(chunk) = walk.next()? {
                 if chunk.header.timestamp >= time {
                     // Events that a repair gave up may have been stored since then.
                     let is_gap = chunk.header.is_filler();
-                    return Ok(if is_gap { place.end_offset } else { chunk.header.first_offset });
+                    return Ok(if is_gap {
+                        boundary.end_offset
+                    } else {
+                        chunk.header.first_offset
+                    });
                 }
-                place.end_offset = chunk.header.end_offset();
+                boundary.end_offset = chunk.header.end_offset();
             }
-            place.position = end;
+            boundary.position = end;
         }
     }
 
     /// Readers take no lock, so retention or recovery may remove files under them. An error counts
     /// only if neither has happened since `head`; otherwise this is `None`, and they look again.
-    pub(super) fn unless_overtaken<T>(&self, head: &Head, outcome: Result<T>) -> Result<Option<T>> {
+    pub(super) fn unless_stale<T>(&self, head: &Head, outcome: Result<T>) -> Result<Option<T>> {
         let is_same =
             |now: Head| (now.first_segment, now.epoch) == (head.first_segment, head.epoch);
         match outcome {
@@ -151,15 +130,15 @@ impl Partition {
     }
 
     /// A place at, or shortly before, the chunk that holds `target`.
-    pub(super) fn seek(&self, head: &Head, target: Target) -> Result<Place> {
+    pub(super) fn seek(&self, head: &Head, target: Target) -> Result<ChunkBoundary> {
         let segment = self.find_segment(head, target)?;
         let end = segment.readable_end(&head.tail)?;
-        let indexed = segment.look_up(self.host(), end, |chunk| target.is_not_before(chunk))?;
+        let indexed = segment.look_up(self.env(), end, |chunk| target.is_not_before(chunk))?;
         Ok(match indexed {
             Some(chunk) => {
-                Place { segment, position: chunk.position, end_offset: chunk.first_offset }
+                ChunkBoundary { segment, position: chunk.position, end_offset: chunk.first_offset }
             }
-            None => Place::start_of(segment),
+            None => ChunkBoundary::start_of(segment),
         })
     }
 

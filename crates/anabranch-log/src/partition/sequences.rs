@@ -9,25 +9,9 @@ use anabranch_core::{Result, Timestamp};
 use super::Partition;
 use super::lock::Locked;
 use super::walk::ChunkWalk;
+use super::writer_cache::KnownSequences;
 use crate::file::unless_damaged;
 use crate::format::head::Head;
-use crate::format::segment::Sequences;
-
-/// The sequences as of a place in the log.
-pub(super) struct KnownSequences {
-    pub(super) segment: u64,
-    pub(super) position: u64,
-    pub(super) last: Sequences,
-    /// When each was stored, for those whose chunk this process has read or written.
-    times: HashMap<String, Timestamp>,
-}
-
-impl KnownSequences {
-    pub(super) fn insert(&mut self, producer: &str, last: u64, stored_at: Timestamp) {
-        self.last.insert(producer.into(), last);
-        self.times.insert(producer.into(), stored_at);
-    }
-}
 
 impl Locked {
     /// The sequences as of the tail. A stream with no named producer never reads a chunk for this.

@@ -36,7 +36,7 @@ impl Partition {
 
     /// Syncs all that has been published. Appends go on meanwhile.
     pub(super) async fn sync(self: &Arc<Self>) -> Result<()> {
-        let _turn = self.sync_turn.lock().await;
+        let _syncing = self.sync_mutex.lock().await;
         let before = self.head().await?;
         if !before.tail.is_past(&before.synced) {
             return Ok(());
@@ -63,7 +63,7 @@ impl Partition {
                 if before.synced.segment >= locked.head.first_segment {
                     locked.head.synced = before.synced;
                 }
-                locked.distrust_unsynced();
+                locked.record_failed_sync();
                 Err(error)
             }
         })
@@ -79,7 +79,7 @@ impl Partition {
         }
         last.file.sync()?;
         if head.synced.segment < head.tail.segment {
-            self.host().sync_dir(&self.path)?;
+            self.env().sync_dir(&self.path)?;
         }
         Ok(())
     }
@@ -104,7 +104,7 @@ impl Locked {
 
     /// After a failed sync a second one can succeed without writing anything. So this tells every
     /// process to recover from the synced end before it goes on.
-    pub(super) fn distrust_unsynced(&mut self) {
+    pub(super) fn record_failed_sync(&mut self) {
         self.head.boot_id = head::NEEDS_RECOVERY;
         if let Err(error) = self.publish() {
             tracing::error!(%error, "cannot record a failed sync");
@@ -112,7 +112,7 @@ impl Locked {
     }
 
     /// Leaves the partition so that a reboot finds nothing to recover and skips no offset.
-    pub(super) fn leave_tidy(&mut self) -> Result<()> {
+    pub(super) fn checkpoint_clean(&mut self) -> Result<()> {
         if self.head.tail == self.head.synced {
             self.head.reserved = self.head.reserved.min(self.head.next_offset);
         }

@@ -10,16 +10,16 @@ use super::walk::{ChunkWalk, chunk_error};
 use crate::file::{NamedFile, unless_damaged};
 use crate::format::chunk;
 use crate::format::head::{Head, Tail};
-use crate::format::segment::{self, EMPTY_BYTES, Previous, Sequences};
+use crate::format::segment::{self, EMPTY_BYTES, PreviousEnd, Sequences};
 
 /// How much is searched at a time for the next whole chunk.
 const SEARCH_BYTES: usize = 1 << 20;
 
 /// A repair writes each of them anew. With more, it is the head that is wrong.
-const MOST_MISSING_SEGMENTS: u64 = 10_000;
+const MAX_MISSING_SEGMENTS: u64 = 10_000;
 
 /// Bytes of a segment that cannot be read. From 0, they include its header.
-pub(super) struct Wound {
+pub(super) struct DamagedRange {
     pub(super) bytes: Range<u64>,
     pub(super) offsets: Range<u64>,
     /// No event in it was stored later.
@@ -28,24 +28,24 @@ pub(super) struct Wound {
 }
 
 /// What it takes to write a wounded segment anew.
-pub(super) struct Patient {
+pub(super) struct DamagedSegment {
     pub(super) number: u64,
-    pub(super) previous: Previous,
+    pub(super) previous: PreviousEnd,
     pub(super) sequences: Sequences,
     /// What the file's length should be, or `None` for the last segment, which may go on.
     pub(super) length: Option<u64>,
-    pub(super) wounds: Range<usize>,
+    pub(super) ranges: Range<usize>,
 }
 
 pub(super) struct Scan<'a> {
     partition: &'a Partition,
     end: Tail,
     /// Where the log stands after what has been checked.
-    reached: Previous,
+    reached: PreviousEnd,
     sequences: Sequences,
     events: u64,
-    pub(super) wounds: Vec<Wound>,
-    pub(super) patients: Vec<Patient>,
+    pub(super) ranges: Vec<DamagedRange>,
+    pub(super) damaged_segments: Vec<DamagedSegment>,
     /// The wounds from here on have had nothing whole after them, so their offsets have no end yet.
     first_open: usize,
 }
@@ -56,12 +56,12 @@ impl Partition {
         loop {
             let head = self.head().await?;
             let scanning = self.run(move |partition| {
-                let scan = partition.unless_overtaken(&head, Scan::run(partition, &head))?;
+                let scan = partition.unless_stale(&head, Scan::run(partition, &head))?;
                 let Some(mut scan) = scan else { return Ok(None) };
                 // What retention or recovery has removed meanwhile looks like damage.
                 let now = partition.live_head()?.filter(|now| now.epoch == head.epoch);
                 now.inspect(|now| {
-                    scan.patients.retain(|patient| patient.number >= now.first_segment);
+                    scan.damaged_segments.retain(|damaged| damaged.number >= now.first_segment);
                 });
                 Ok(now.map(|_| scan.inspection()))
             });
@@ -77,7 +77,7 @@ impl<'a> Scan<'a> {
         let numbers = head.first_segment..=head.tail.segment;
         let named = head.tail.segment + 1 - head.first_segment;
         let missing = named - partition.segments_among(&numbers)?.len() as u64;
-        if missing > MOST_MISSING_SEGMENTS {
+        if missing > MAX_MISSING_SEGMENTS {
             let fault = format_args!("it names {missing} segments that are not there");
             return Err(partition.head_file.damaged(fault));
         }
@@ -85,11 +85,11 @@ impl<'a> Scan<'a> {
         let mut scan = Self {
             partition,
             end: head.tail,
-            reached: Previous { end_offset, total_bytes, ..Previous::default() },
+            reached: PreviousEnd { end_offset, total_bytes, ..PreviousEnd::default() },
             sequences: Sequences::new(),
             events: 0,
-            wounds: Vec::new(),
-            patients: Vec::new(),
+            ranges: Vec::new(),
+            damaged_segments: Vec::new(),
             first_open: 0,
         };
         numbers.into_iter().try_for_each(|number| scan.check_segment(number))?;
@@ -97,26 +97,27 @@ impl<'a> Scan<'a> {
     }
 
     pub(super) fn inspection(&self) -> Inspection {
-        let wounds = self.patients.iter().flat_map(|patient| &self.wounds[patient.wounds.clone()]);
-        let finding = |wound: &Wound| Finding {
-            cause: wound.cause.clone(),
-            lost: Some(wound.offsets.clone()),
+        let ranges =
+            self.damaged_segments.iter().flat_map(|damaged| &self.ranges[damaged.ranges.clone()]);
+        let finding = |range: &DamagedRange| Finding {
+            cause: range.cause.clone(),
+            lost: Some(range.offsets.clone()),
         };
-        Inspection { events: self.events, findings: wounds.map(finding).collect() }
+        Inspection { events: self.events, findings: ranges.map(finding).collect() }
     }
 
     fn check_segment(&mut self, number: u64) -> Result<()> {
         let (partition, is_last) = (self.partition, number == self.end.segment);
         let end = match is_last {
-            true => Some(Previous::from(&self.end)),
+            true => Some(PreviousEnd::from(&self.end)),
             false => {
                 unless_damaged(partition.open_segment(number + 1))?.map(|next| next.header.previous)
             }
         };
-        let file = partition.host().open_if_present(&partition.segment_path(number))?;
+        let file = partition.env().open_if_present(&partition.segment_path(number))?;
         let size = file.as_ref().map_or(Ok(0), NamedFile::size)?;
         let mut length = end.map_or(size, |end| end.length);
-        let (previous, first_wound) = (self.reached, self.wounds.len());
+        let (previous, first_range) = (self.reached, self.ranges.len());
         let start = self.check_start(number);
         if let (Some(file), Err(_)) = (&file, &start) {
             // They may be whole behind a damaged header, and the oldest segment has the only copy.
@@ -140,22 +141,28 @@ impl<'a> Scan<'a> {
                 length = length.max(start + (header + chunk::HEADER_BYTES) as u64);
             }
             let resumed = resumed.unwrap_or(length);
-            self.add_wound(start..resumed, cause);
+            self.add_range(start..resumed, cause);
             stop = self.check_chunks(file.as_ref(), resumed..length)?;
         }
         let total_bytes = self.reached.total_bytes;
-        self.reached = end.unwrap_or(Previous { length, total_bytes, ..self.reached });
+        self.reached = end.unwrap_or(PreviousEnd { length, total_bytes, ..self.reached });
         if let Some(end) = end {
-            self.close_wounds(end.end_offset, end.last_timestamp);
+            self.close_ranges(end.end_offset, end.last_timestamp);
         }
         if let Some(file) = file.filter(|_| size > length && !is_last) {
             let cause = file.damaged(format_args!("it goes on past its end, byte {length}"));
-            self.add_wound(length..size, cause);
-            self.close_wounds(self.reached.end_offset, self.reached.last_timestamp);
+            self.add_range(length..size, cause);
+            self.close_ranges(self.reached.end_offset, self.reached.last_timestamp);
         }
-        if self.wounds.len() > first_wound {
-            let (length, wounds) = ((!is_last).then_some(length), first_wound..self.wounds.len());
-            self.patients.push(Patient { number, previous, sequences, length, wounds });
+        if self.ranges.len() > first_range {
+            let (length, ranges) = ((!is_last).then_some(length), first_range..self.ranges.len());
+            self.damaged_segments.push(DamagedSegment {
+                number,
+                previous,
+                sequences,
+                length,
+                ranges,
+            });
         }
         Ok(())
     }
@@ -197,7 +204,7 @@ impl<'a> Scan<'a> {
                     chunk_error(file, position, header.first_offset, fault),
                 )));
             }
-            self.close_wounds(header.first_offset, header.timestamp);
+            self.close_ranges(header.first_offset, header.timestamp);
             self.sequences.extend(chunk.sequence.map(|(producer, last)| (producer.into(), last)));
             (self.reached.end_offset, self.reached.last_timestamp) =
                 (header.end_offset(), header.timestamp);
@@ -213,12 +220,12 @@ impl<'a> Scan<'a> {
         file: &NamedFile,
         start: u64,
         length: u64,
-        end: Option<Previous>,
+        end: Option<PreviousEnd>,
     ) -> Result<Option<u64>> {
         let last_offset = end.map_or(u64::MAX, |end| end.end_offset);
         let last_time = end.map_or(Timestamp(u64::MAX), |end| end.last_timestamp);
         let is_chunk = |position: u64, bytes: &[u8]| -> Result<bool> {
-            let may_be = chunk::claimed_place(bytes).is_some_and(|(offset, time)| {
+            let may_be = chunk::claimed_offset_and_time(bytes).is_some_and(|(offset, time)| {
                 (self.reached.end_offset..=last_offset).contains(&offset)
                     && (self.reached.last_timestamp..=last_time).contains(&time)
             });
@@ -248,21 +255,21 @@ impl<'a> Scan<'a> {
         Ok(claimed)
     }
 
-    fn add_wound(&mut self, bytes: Range<u64>, cause: Error) {
+    fn add_range(&mut self, bytes: Range<u64>, cause: Error) {
         let (offset, until) = (self.reached.end_offset, self.reached.last_timestamp);
         self.reached.total_bytes =
             self.reached.total_bytes.saturating_add(bytes.end.saturating_sub(bytes.start));
-        self.wounds.push(Wound { bytes, offsets: offset..offset, until, cause });
+        self.ranges.push(DamagedRange { bytes, offsets: offset..offset, until, cause });
     }
 
     /// Neighbours cannot tell which of them had which events, so the first answers for all.
-    fn close_wounds(&mut self, next_offset: u64, until: Timestamp) {
-        for (index, wound) in self.wounds[self.first_open..].iter_mut().enumerate() {
-            let end = next_offset.max(wound.offsets.start);
-            (wound.offsets, wound.until) =
-                (if index == 0 { wound.offsets.start } else { end }..end, until);
+    fn close_ranges(&mut self, next_offset: u64, until: Timestamp) {
+        for (index, range) in self.ranges[self.first_open..].iter_mut().enumerate() {
+            let end = next_offset.max(range.offsets.start);
+            (range.offsets, range.until) =
+                (if index == 0 { range.offsets.start } else { end }..end, until);
         }
-        self.first_open = self.wounds.len();
+        self.first_open = self.ranges.len();
     }
 }
 

@@ -54,12 +54,12 @@ impl Partition {
         append: impl Append,
         deadline: Instant,
     ) -> Result<u64> {
-        let lock = timeout_at(deadline, self.lock()).await.map_err(|_| held_up())??;
+        let lock = timeout_at(deadline, self.lock()).await.map_err(|_| lock_timed_out())??;
         lock.run(append).await
     }
 
     /// The backlog never waits for the lock, since its holder may be suspended.
-    async fn append_through_backlog(
+    async fn append_through_queue(
         self: &Arc<Self>,
         append: impl Append,
         deadline: Instant,
@@ -67,7 +67,7 @@ impl Partition {
         // Whoever takes it out decides whether it happens.
         let pending = Arc::new(Mutex::new(Some(append)));
         let (partition, offered) = (Arc::clone(self), Arc::downgrade(&pending));
-        let mut answered = self.host().buffered_appends.add(move || {
+        let mut answered = self.env().buffered_appends.add(move || {
             let lock = partition.try_lock().ok()??;
             let append = offered.upgrade()?.lock().take()?;
             Some(lock.run_here(append).map_err(|error| partition.stream.explain(error)))
@@ -75,7 +75,7 @@ impl Partition {
         let answer = timeout_at(deadline, &mut answered).await;
         let not_begun = pending.lock().take();
         let answer = match (not_begun, answer) {
-            (Some(_), Err(_)) => return Err(held_up()),
+            (Some(_), Err(_)) => return Err(lock_timed_out()),
             (Some(append), Ok(_)) => return self.append_when_locked(append, deadline).await,
             (None, Ok(answer)) => answer,
             (None, Err(_)) => answered.await,
@@ -84,7 +84,7 @@ impl Partition {
     }
 }
 
-fn held_up() -> Error {
+fn lock_timed_out() -> Error {
     let message = "other writers held the partition up for the whole delivery time limit";
     Error::new(ErrorKind::TimedOut, message)
 }
@@ -110,8 +110,8 @@ impl Writer for LogWriter {
         let is_buffered = self.partition.stream.settings().is_buffered();
         // A first append mostly syncs a block of offsets, which would hold up the whole backlog.
         let is_quick = is_buffered && losses_seen.is_some();
-        let losses = match is_quick && self.partition.host().fs.blocks() {
-            true => self.partition.append_through_backlog(append, deadline).await?,
+        let losses = match is_quick && self.partition.env().fs.blocks() {
+            true => self.partition.append_through_queue(append, deadline).await?,
             false => self.partition.append_when_locked(append, deadline).await?,
         };
         if is_buffered {
@@ -147,6 +147,6 @@ impl Writer for LogWriter {
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.sync_and(Locked::leave_tidy).await
+        self.sync_and(Locked::checkpoint_clean).await
     }
 }

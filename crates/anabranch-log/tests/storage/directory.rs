@@ -106,11 +106,11 @@ async fn a_suspended_member_gets_no_share() {
     let leaver = stream.group("g").for_each(Seen::default().handler()).spawn();
     leaver.ready().await.unwrap();
     // It ranks first and holds its lock, but its heartbeat stays as it is.
-    let seat =
+    let member_file =
         disk.fs.find("").into_iter().find(|path| path.parent().unwrap().ends_with("members"));
-    let (seat, files) = (seat.unwrap(), &disk.fs.files);
-    let frozen = seat.with_file_name("00000000000000000000-0");
-    disk.fs.edit(&frozen, |bytes| *bytes = disk.fs.read(&seat));
+    let (member_file, files) = (member_file.unwrap(), &disk.fs.files);
+    let frozen = member_file.with_file_name("00000000000000000000-0");
+    disk.fs.edit(&frozen, |bytes| *bytes = disk.fs.read(&member_file));
     let lock = files.open(&frozen, anabranch_log::fs::OpenMode::Existing).unwrap();
     lock.lock().unwrap();
     leaver.shutdown().await.unwrap();

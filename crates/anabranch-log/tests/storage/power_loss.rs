@@ -174,18 +174,20 @@ fn no_damage_to_any_file_gives_a_wrong_result() {
         let used = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] != 0));
         let places = if is_long_run() { 64 } else { 1 };
         let places = fastrand::Rng::with_seed(bytes.len() as u64).choose_multiple(used, places);
-        let harms = places.into_iter().flat_map(|at| [Harm::Flip(at), Harm::Cut(at)]);
-        for harm in harms.chain([Harm::Cut(0), Harm::Remove]) {
+        let corruptions =
+            places.into_iter().flat_map(|at| [Corruption::Flip(at), Corruption::Cut(at)]);
+        for corruption in corruptions.chain([Corruption::Cut(0), Corruption::Remove]) {
             let damaged = whole.killed_after(whole.fs.changes());
-            match harm {
-                Harm::Flip(at) => damaged.fs.edit(&path, |bytes| bytes[at] ^= 1 << (at % 8)),
-                Harm::Cut(at) => damaged.fs.edit(&path, |bytes| bytes.truncate(at)),
-                Harm::Remove => damaged.fs.remove_file(&path).unwrap(),
+            match corruption {
+                Corruption::Flip(at) => damaged.fs.edit(&path, |bytes| bytes[at] ^= 1 << (at % 8)),
+                Corruption::Cut(at) => damaged.fs.edit(&path, |bytes| bytes.truncate(at)),
+                Corruption::Remove => damaged.fs.remove_file(&path).unwrap(),
             }
             damaged.allow_repeats();
-            if let Err(error) = trial(format_args!("{harm:?} of {path:?}"), damaged.recover()) {
+            if let Err(error) = trial(format_args!("{corruption:?} of {path:?}"), damaged.recover())
+            {
                 let is_named = error.to_string().contains(path.to_str().unwrap());
-                assert!(is_named, "{harm:?} of {path:?}: {error:?}");
+                assert!(is_named, "{corruption:?} of {path:?}: {error:?}");
                 refused += 1;
             }
             trials += 1;
@@ -196,7 +198,7 @@ fn no_damage_to_any_file_gives_a_wrong_result() {
 }
 
 #[derive(Debug)]
-enum Harm {
+enum Corruption {
     Flip(usize),
     Cut(usize),
     Remove,

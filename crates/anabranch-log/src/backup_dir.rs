@@ -11,10 +11,10 @@ use anabranch_core::backend::OnProgress;
 use anabranch_core::{ByteSize, Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
+use crate::env::Env;
 use crate::file::{NamedFile, Source};
-use crate::host::Host;
 use crate::job::Job;
-use crate::log::{Log, STREAMS_DIR};
+use crate::stream_dir::STREAMS_DIR;
 
 const DRAFT_DIR: &str = "incomplete-backup";
 
@@ -26,10 +26,10 @@ const BUFFER_BYTES: u64 = 1 << 20;
 /// A writer's sync can have to wait for all unsynced bytes on its disk, so a backup keeps them few.
 const BYTES_PER_SYNC: u64 = 8 << 20;
 
-pub(crate) struct Destination {
-    pub(crate) host: Arc<Host>,
+pub(crate) struct BackupDir {
+    pub(crate) env: Arc<Env>,
     root: PathBuf,
-    pub(super) draft: PathBuf,
+    pub(crate) draft: PathBuf,
     copied_bytes: AtomicU64,
     expected_bytes: AtomicU64,
     on_progress: OnProgress,
@@ -37,9 +37,9 @@ pub(crate) struct Destination {
     dropped: CancellationToken,
 }
 
-pub(crate) fn check_not_incomplete(host: &Host, root: &Path) -> Result<()> {
+pub(crate) fn check_not_incomplete(env: &Env, root: &Path) -> Result<()> {
     // A directory that cannot be read is reported by whoever needs it.
-    if !host.exists(&root.join(DRAFT_DIR)).unwrap_or(false) {
+    if !env.exists(&root.join(DRAFT_DIR)).unwrap_or(false) {
         return Ok(());
     }
     let message = format!(
@@ -49,22 +49,17 @@ pub(crate) fn check_not_incomplete(host: &Host, root: &Path) -> Result<()> {
     Err(Error::new(ErrorKind::Damaged, message))
 }
 
-impl Destination {
-    pub(super) async fn begin(
-        log: &Log,
+impl BackupDir {
+    /// `source` is the log's directory of streams, if the log is on the same [`Env::fs`].
+    pub(crate) async fn begin(
+        env: Env,
         root: &Path,
+        source: Option<PathBuf>,
         on_progress: OnProgress,
         dropped: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let streams_dir = log.streams_dir.clone();
-        // A mistyped URL must not give backups that succeed and hold nothing.
-        if !log.host.run(move |host| host.exists(&streams_dir)).await? {
-            let message = format!("there is no log in {:?}", log.root);
-            return Err(Error::new(ErrorKind::NotFound, message));
-        }
-        let fs = Arc::clone(&log.backup_fs.fs);
         let destination = Arc::new(Self {
-            host: Arc::new(Host::new(fs, log.host.clock, log.host.min_free_bytes)?),
+            env: Arc::new(env),
             root: root.into(),
             draft: root.join(DRAFT_DIR),
             copied_bytes: AtomicU64::new(0),
@@ -72,7 +67,6 @@ impl Destination {
             on_progress,
             dropped,
         });
-        let source = log.backup_fs.holds_log.then(|| log.streams_dir.clone());
         destination.run(move |destination| destination.create_draft(source.as_deref())).await?;
         Ok(destination)
     }
@@ -82,30 +76,29 @@ impl Destination {
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let destination = Arc::clone(self);
-        self.host.run(move |_| work(&destination))
+        self.env.run(move |_| work(&destination))
     }
 
     /// `source` is the log's directory of streams. The one above it is often a mount that anyone may
     /// write to, so it is no model for the copy's owner and mode.
     fn create_draft(&self, source: Option<&Path>) -> Result<()> {
-        let (host, is_new) = (&self.host, !self.host.exists(&self.root)?);
+        let (env, is_new) = (&self.env, !self.env.exists(&self.root)?);
         if let Some(source) = source
-            && host.fs.canonical(&self.root).starts_with(host.fs.canonical(source))
+            && env.fs.canonical(&self.root).starts_with(env.fs.canonical(source))
         {
             return Err(Error::invalid("it lies among the log's own streams"));
         }
-        check_not_incomplete(host, &self.root)
-            .map_err(|error| Error::invalid(error.to_string()))?;
-        if host.list(&self.root)?.iter().any(|name| name != FSCK_DIR) {
+        check_not_incomplete(env, &self.root).map_err(|error| Error::invalid(error.to_string()))?;
+        if env.list(&self.root)?.iter().any(|name| name != FSCK_DIR) {
             return Err(Error::invalid("it is not empty; name a new or an empty directory"));
         }
-        host.ensure_dir(&self.root)?;
-        host.create_dir(&self.draft)?;
-        host.sync_dir(&self.root)?;
+        env.ensure_dir(&self.root)?;
+        env.create_dir(&self.draft)?;
+        env.sync_dir(&self.root)?;
         // So that the service can run on the copy, and no one else can read it.
         let Some(source) = source else { return Ok(()) };
         for dir in [&self.draft].into_iter().chain(is_new.then_some(&self.root)) {
-            if let Err(error) = host.fs.copy_owner_and_mode(source, dir) {
+            if let Err(error) = env.fs.copy_owner_and_mode(source, dir) {
                 tracing::warn!("cannot give {dir:?} the owner and mode of {source:?}: {error}");
             }
         }
@@ -113,7 +106,7 @@ impl Destination {
     }
 
     /// Fails now if the copy would not fit, rather than fill a disk that the log may be on.
-    pub(super) fn expect(&self, bytes: u64) -> Result<()> {
+    pub(crate) fn expect(&self, bytes: u64) -> Result<()> {
         self.expected_bytes.store(bytes, Ordering::Relaxed);
         self.count(0);
         self.check_room(bytes.saturating_sub(self.copied_bytes.load(Ordering::Relaxed)))
@@ -121,7 +114,7 @@ impl Destination {
 
     /// Copies and syncs the first `length` bytes of a file, or as many as it has.
     pub(crate) fn copy_file(&self, from: &NamedFile, length: u64, to: &Path) -> Result<()> {
-        let (length, copy) = (length.min(from.size()?), self.host.open_or_create(to)?);
+        let (length, copy) = (length.min(from.size()?), self.env.open_or_create(to)?);
         copy.truncate(0)?;
         let mut buffer = vec![0; length.min(BUFFER_BYTES) as usize];
         for position in (0..length).step_by(BUFFER_BYTES as usize) {
@@ -131,9 +124,9 @@ impl Destination {
             if position % BYTES_PER_SYNC == 0 {
                 self.check_room(BYTES_PER_SYNC.min(length - position))?;
             }
-            let piece = &mut buffer[..BUFFER_BYTES.min(length - position) as usize];
-            let count = from.read_at(piece, position, Source::Disk)?;
-            copy.write_at(&[&piece[..count]], position)?;
+            let block = &mut buffer[..BUFFER_BYTES.min(length - position) as usize];
+            let count = from.read_at(block, position, Source::Disk)?;
+            copy.write_at(&[&block[..count]], position)?;
             if (position + BUFFER_BYTES).is_multiple_of(BYTES_PER_SYNC) {
                 copy.sync()?;
             }
@@ -148,8 +141,8 @@ impl Destination {
     }
 
     fn check_room(&self, bytes: u64) -> Result<()> {
-        let floor = self.host.min_free_bytes;
-        match self.host.free_bytes(&self.draft)? {
+        let floor = self.env.min_free_bytes;
+        match self.env.free_bytes(&self.draft)? {
             Some(free) if free < floor.saturating_add(bytes) => {
                 let [bytes, free, floor] = [bytes, free, floor].map(ByteSize::from);
                 let message = format!(
@@ -162,15 +155,15 @@ impl Destination {
         }
     }
 
-    pub(super) fn finish(&self) -> Result<()> {
-        self.host.sync_dir(&self.draft)?;
-        self.host.rename(&self.draft, &self.root.join(STREAMS_DIR))?;
-        self.host.sync_dir(&self.root)
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.env.sync_dir(&self.draft)?;
+        self.env.rename(&self.draft, &self.root.join(STREAMS_DIR))?;
+        self.env.sync_dir(&self.root)
     }
 
     /// The empty draft stays, to show that the backup has failed.
-    pub(super) fn free_space(&self) -> Result<()> {
-        let names = self.host.list(&self.draft)?;
-        names.iter().try_for_each(|name| self.host.remove_dir_all(&self.draft.join(name)))
+    pub(crate) fn free_space(&self) -> Result<()> {
+        let names = self.env.list(&self.draft)?;
+        names.iter().try_for_each(|name| self.env.remove_dir_all(&self.draft.join(name)))
     }
 }

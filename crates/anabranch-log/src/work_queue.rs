@@ -10,24 +10,24 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 /// A runtime waits for its blocking tasks as it shuts down, so none may go on for good.
-const PIECES_PER_TASK: usize = 256;
+const MAX_WORK_PER_TASK: usize = 256;
 
-type Piece = Box<dyn FnOnce() + Send>;
+type Work = Box<dyn FnOnce() + Send>;
 
-pub(crate) struct Backlog {
+pub(crate) struct WorkQueue {
     queue: Arc<Mutex<Queue>>,
-    most_workers: usize,
+    max_workers: usize,
 }
 
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<Piece>,
+    waiting: VecDeque<Work>,
     workers: usize,
 }
 
-impl Backlog {
-    pub(crate) fn new(most_workers: usize) -> Self {
-        Self { queue: Arc::default(), most_workers }
+impl WorkQueue {
+    pub(crate) fn new(max_workers: usize) -> Self {
+        Self { queue: Arc::default(), max_workers }
     }
 
     /// The receiver fails if `work` panics, or is dropped because a runtime has shut down. That may
@@ -39,10 +39,10 @@ impl Backlog {
         let (answer, answered) = oneshot::channel();
         let mut queue = self.queue.lock();
         queue.waiting.push_back(Box::new(move || drop(answer.send(work()))));
-        if queue.workers < self.most_workers {
+        if queue.workers < self.max_workers {
             queue.workers += 1;
             drop(queue);
-            Worker { queue: Arc::clone(&self.queue), has_left: false }.start();
+            Worker { queue: Arc::clone(&self.queue), has_exited: false }.start();
         }
         answered
     }
@@ -50,24 +50,24 @@ impl Backlog {
 
 struct Worker {
     queue: Arc<Mutex<Queue>>,
-    has_left: bool,
+    has_exited: bool,
 }
 
 impl Worker {
     fn start(mut self) {
         tokio::task::spawn_blocking(move || {
-            for _ in 0..PIECES_PER_TASK {
-                let Some(piece) = self.take_or_leave() else { return };
-                piece();
+            for _ in 0..MAX_WORK_PER_TASK {
+                let Some(work) = self.take_or_exit() else { return };
+                work();
             }
             self.start();
         });
     }
 
-    fn take_or_leave(&mut self) -> Option<Piece> {
+    fn take_or_exit(&mut self) -> Option<Work> {
         let mut queue = self.queue.lock();
-        self.has_left = queue.waiting.is_empty();
-        queue.workers -= usize::from(self.has_left);
+        self.has_exited = queue.waiting.is_empty();
+        queue.workers -= usize::from(self.has_exited);
         queue.waiting.pop_front()
     }
 }
@@ -75,7 +75,7 @@ impl Worker {
 impl Drop for Worker {
     /// A worker that is cut off must not leave pieces that nobody will take.
     fn drop(&mut self) {
-        if !self.has_left {
+        if !self.has_exited {
             let mut queue = self.queue.lock();
             queue.workers -= 1;
             let abandoned = std::mem::take(&mut queue.waiting);
@@ -92,38 +92,38 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn one_worker_does_all_pieces_in_order() {
-        let (backlog, done) = (Backlog::new(1), Arc::new(Mutex::new(Vec::new())));
+    async fn one_worker_does_all_work_in_order() {
+        let (work_queue, done) = (WorkQueue::new(1), Arc::new(Mutex::new(Vec::new())));
         let (open, gate) = mpsc::channel::<()>();
-        backlog.add(move || gate.recv());
-        let answers = Vec::from_iter((0..3 * PIECES_PER_TASK).map(|number| {
+        work_queue.add(move || gate.recv());
+        let answers = Vec::from_iter((0..3 * MAX_WORK_PER_TASK).map(|number| {
             let done = Arc::clone(&done);
-            backlog.add(move || done.lock().push(number))
+            work_queue.add(move || done.lock().push(number))
         }));
         drop(open);
         for answer in answers {
             answer.await.unwrap();
         }
-        assert_eq!(*done.lock(), Vec::from_iter(0..3 * PIECES_PER_TASK));
+        assert_eq!(*done.lock(), Vec::from_iter(0..3 * MAX_WORK_PER_TASK));
     }
 
     #[tokio::test]
-    async fn a_panic_fails_what_waits_and_later_pieces_run() {
-        let (backlog, (open, gate)) = (Backlog::new(1), mpsc::channel::<()>());
-        let panicking = backlog.add(move || gate.recv().unwrap());
-        let waiting = backlog.add(|| ());
+    async fn a_panic_fails_what_waits_and_later_work_runs() {
+        let (work_queue, (open, gate)) = (WorkQueue::new(1), mpsc::channel::<()>());
+        let panicking = work_queue.add(move || gate.recv().unwrap());
+        let waiting = work_queue.add(|| ());
         drop(open);
         assert!(panicking.await.is_err() && waiting.await.is_err());
-        assert_eq!(backlog.add(|| 7).await, Ok(7));
+        assert_eq!(work_queue.add(|| 7).await, Ok(7));
     }
 
     #[test]
     fn a_runtime_that_has_shut_down_strands_nothing() {
         let runtime = || tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let (backlog, gone) = (Backlog::new(1), runtime().handle().clone());
+        let (work_queue, gone) = (WorkQueue::new(1), runtime().handle().clone());
         let entered = gone.enter();
-        assert!(backlog.add(|| ()).blocking_recv().is_err());
+        assert!(work_queue.add(|| ()).blocking_recv().is_err());
         drop(entered);
-        assert_eq!(runtime().block_on(async { backlog.add(|| 7).await }), Ok(7));
+        assert_eq!(runtime().block_on(async { work_queue.add(|| 7).await }), Ok(7));
     }
 }

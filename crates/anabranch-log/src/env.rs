@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use anabranch_core::{BufferPool, Error, ErrorKind, Result, random_u64};
 
-use crate::backlog::Backlog;
 use crate::clock::Clock;
 use crate::file::{NamedFile, failed, failed_change, is_write_refusal};
-use crate::fs::{FileSystem, OpenMode, ReadOnlyFs};
+use crate::fs::{FileSystem, OpenMode, ReadOnlyFs, draft_name};
 use crate::job::Job;
+use crate::work_queue::WorkQueue;
 
 const SPARE_READ_BUFFER_BYTES: usize = 16 << 20;
 const DELETED_PREFIX: &str = ".deleted-";
 
-pub(crate) struct Host {
+pub(crate) struct Env {
     pub(crate) fs: Arc<dyn FileSystem>,
     pub(crate) clock: Clock,
     pub(crate) boot_id: u64,
@@ -23,10 +23,10 @@ pub(crate) struct Host {
     /// Whether the user has asked for that. Single files may be read-only without it.
     pub(crate) is_read_only: bool,
     pub(crate) read_buffers: BufferPool,
-    pub(crate) buffered_appends: Backlog,
+    pub(crate) buffered_appends: WorkQueue,
 }
 
-impl Host {
+impl Env {
     pub(crate) fn new(fs: Arc<dyn FileSystem>, clock: Clock, min_free_bytes: u64) -> Result<Self> {
         let boot_id = fs.boot_id().map_err(|cause| {
             Error::new(ErrorKind::Io, "cannot read the boot id, which recovery needs")
@@ -34,7 +34,7 @@ impl Host {
         })?;
         let read_buffers = BufferPool::new(SPARE_READ_BUFFER_BYTES);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let buffered_appends = Backlog::new(cores.div_ceil(2));
+        let buffered_appends = WorkQueue::new(cores.div_ceil(2));
         let is_read_only = false;
         Ok(Self {
             fs,
@@ -56,8 +56,8 @@ impl Host {
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Job<T> {
-        let host = Arc::clone(self);
-        Job::start(self.fs.blocks(), move || work(&host))
+        let env = Arc::clone(self);
+        Job::start(self.fs.blocks(), move || work(&env))
     }
 
     /// A file that may not be written is opened for reading, and only a write to it fails.
@@ -212,11 +212,6 @@ impl Host {
             if_present(self.fs.free_bytes(path)).map_err(failed("measure the disk of", path))?;
         Ok(free.flatten())
     }
-}
-
-/// A name for an entry that is not whole yet. Every listing leaves it out.
-pub(crate) fn draft_name() -> String {
-    format!(".draft-{:016x}", random_u64())
 }
 
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
