@@ -49,7 +49,7 @@ impl Backend for RabbitMq {
 
     async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
         let finding = || stream::find(&self.cluster, name);
-        let found = retry::for_up_to(self.cluster.config().patience(), finding).await;
+        let found = retry::for_up_to(self.cluster.config().retry_time_limit(), finding).await;
         let found =
             found.map_err(|error| error.context(format_args!("cannot open stream {name:?}")));
         Ok(Arc::new(found?.ok_or_else(|| no_such_stream(name))?))

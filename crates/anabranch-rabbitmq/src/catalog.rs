@@ -12,11 +12,11 @@ use anabranch_core::{
 use tokio::time::{Instant, timeout};
 
 use crate::cluster::Cluster;
-use crate::connection::{Notice, Role, Slot, unavailable};
+use crate::connection::{Channel, Notification, Role};
 use crate::names::{self, CATALOG};
 use crate::offsets::Offsets;
 use crate::partition::Partition;
-use crate::retry;
+use crate::retry::{self, unavailable};
 use crate::topology::Topology;
 use crate::wire::{Code, Request};
 
@@ -47,7 +47,8 @@ impl Catalog {
         });
         let (streams, firsts): (Vec<_>, Vec<_>) = entries.await?.into_iter().unzip();
         let checking = || self.cluster.placements_or_refusals(&firsts);
-        let placements = retry::for_up_to(self.cluster.config().patience(), checking).await?;
+        let placements =
+            retry::for_up_to(self.cluster.config().retry_time_limit(), checking).await?;
         let existing = streams.into_iter().zip(placements).filter(|(stream, first)| {
             first.is_known_to_exist()
                 || first.is_forbidden() && stream.contains(COMPANION_SEPARATOR)
@@ -84,11 +85,12 @@ impl Catalog {
     }
 
     /// Waits up to `limit` for other clients to let go of `subject`. It only makes races rare.
-    pub(crate) async fn lock(&self, subject: &[&str], limit: Duration) -> Option<Slot> {
-        let name = names::about(subject);
+    pub(crate) async fn lock(&self, subject: &[&str], limit: Duration) -> Option<Channel> {
+        let name = names::hashed(subject);
         let queueing = || async { self.open_or_create().await?.queue_for_lock(&name).await };
-        let mut slot = with_time_limit(queueing).await.ok()?;
-        matches!(timeout(limit, slot.next()).await, Ok(Ok(Notice::Activated))).then_some(slot)
+        let mut channel = with_time_limit(queueing).await.ok()?;
+        matches!(timeout(limit, channel.next()).await, Ok(Ok(Notification::Activated)))
+            .then_some(channel)
     }
 
     fn open(&self) -> Arc<Partition> {
@@ -111,7 +113,7 @@ impl Catalog {
         let catalog = self.open_or_create().await?;
         let connection = catalog.connect(Role::Control).await?;
         let offsets = Offsets::new(&connection, CATALOG);
-        let listed = names::about(&fields.iter().map(|(_, value)| *value).collect::<Vec<_>>());
+        let listed = names::hashed(&fields.iter().map(|(_, value)| *value).collect::<Vec<_>>());
         if offsets.note(&listed).await?.is_some() {
             return Ok(());
         }
@@ -121,15 +123,15 @@ impl Catalog {
         pushed.map_err(|_| Error::invalid("its entry is too large"))?;
         let batches = vec![entry.finish(self.cluster.buffers())];
         catalog.writer(None).append(batches, Instant::now() + TIME_LIMIT / 2).await?;
-        offsets.leave_note(&listed, 0);
+        offsets.write_note(&listed, 0);
         offsets.note(&listed).await.map(drop)
     }
 
     async fn read<T: Ord>(&self, pick: impl Fn(Headers<'_>) -> Option<T>) -> Result<BTreeSet<T>> {
-        let patience = self.cluster.config().patience();
+        let retry_time_limit = self.cluster.config().retry_time_limit();
         let reading = async {
             let mut picked = BTreeSet::new();
-            if !retry::for_up_to(patience, || self.cluster.has_stream(CATALOG)).await? {
+            if !retry::for_up_to(retry_time_limit, || self.cluster.has_stream(CATALOG)).await? {
                 return Ok(picked);
             }
             let catalog = self.open();
@@ -139,7 +141,7 @@ impl Catalog {
                 let late = |_| {
                     catalog.topology.outages.any().unwrap_or_else(|| unavailable("no answer came"))
                 };
-                match timeout(patience, reader.next()).await.map_err(late)?? {
+                match timeout(retry_time_limit, reader.next()).await.map_err(late)?? {
                     Fetched::Overtaken { resumed_at, .. } => position = resumed_at,
                     Fetched::Batch(batch) => {
                         picked.extend(

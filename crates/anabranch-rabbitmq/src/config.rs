@@ -141,7 +141,7 @@ impl Config {
     }
 
     /// How long a call keeps trying when its caller has set no limit.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn retry_time_limit(&self) -> Duration {
         3 * self.time_limit
     }
 }

@@ -32,8 +32,8 @@ pub fn read_frame(frame: &[u8]) {
 
 /// Gives a delivery the right size and checksum, and counts its events from offset 1 on.
 pub fn read_chunk(mut frame: Vec<u8>) -> anabranch_core::Result<usize> {
-    if let Some((lead, entries)) = frame.split_at_mut_checked(ENTRIES_AT) {
-        let mut fields = &mut lead[CHECKSUM_AT..];
+    if let Some((prefix, entries)) = frame.split_at_mut_checked(ENTRIES_AT) {
+        let mut fields = &mut prefix[CHECKSUM_AT..];
         fields.put_u32(crc32fast::hash(entries));
         fields.put_u32(entries.len() as u32);
     }
@@ -104,7 +104,7 @@ pub fn packed_delivery(codec: &str, keys: &[String], body: &[u8]) -> Vec<u8> {
     let (pool, codec) = (BufferPool::new(0), Codec::ALL.iter().find(|(name, _)| *name == codec));
     let mut writer = EntryWriter::new(&pool, 1 << 20, codec.map(|&(_, codec)| codec));
     for key in keys {
-        writer.push(0, amqp::most_bytes(key.len() + body.len()), |out| {
+        writer.push(0, amqp::max_bytes(key.len() + body.len()), |out| {
             amqp::write(out, Some(key.as_bytes()), Headers::from_encoded(&[]), body);
         });
     }

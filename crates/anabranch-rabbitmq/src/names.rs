@@ -10,7 +10,7 @@ use crate::config::MAX_NAME_BYTES;
 pub(crate) const CATALOG: &str = "anabranch~catalog";
 
 /// The notes on a super stream's first partition.
-pub(crate) const BIRTH_NOTE: &str = "anabranch~birth";
+pub(crate) const CREATION_NOTE: &str = "anabranch~birth";
 pub(crate) const IDENTITY_NOTE: &str = "anabranch~identity";
 pub(crate) const SETTING_NOTES: [&str; 3] =
     ["anabranch~max-bytes", "anabranch~max-age", "anabranch~segment-bytes"];
@@ -32,7 +32,7 @@ pub(crate) fn producer_note(producer: &str) -> String {
 }
 
 /// The consumer name that locks `subject`. On the catalog, also the note that it is listed.
-pub(crate) fn about(subject: &[&str]) -> String {
+pub(crate) fn hashed(subject: &[&str]) -> String {
     format!("anabranch~about~{:032x}", xxh3_128(subject.join("\0").as_bytes()))
 }
 

@@ -9,8 +9,9 @@ use anabranch_core::backend::Note;
 use anabranch_core::{Commit, Result};
 use tokio::time::{Instant, sleep};
 
-use crate::connection::{Connection, unavailable};
+use crate::connection::Connection;
 use crate::names;
+use crate::retry::unavailable;
 use crate::wire::{Code, Command, Request};
 
 pub(crate) const MAX_NOTE: u64 = Note::MAX;
@@ -22,7 +23,7 @@ const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(50);
 
 /// A chunk's id is its first offset. Each is `None` in a stream that has no chunk.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Chunks {
+pub(crate) struct ChunkIds {
     pub(crate) first: Option<u64>,
     pub(crate) last: Option<u64>,
     /// The last that a majority of the replicas have. Readers see no later one.
@@ -47,13 +48,13 @@ impl<'a> Offsets<'a> {
     }
 
     /// The broker does not answer, and fails in silence.
-    pub(crate) fn leave_note(self, name: &str, value: u64) {
+    pub(crate) fn write_note(self, name: &str, value: u64) {
         self.store(name, !MAX_NOTE | value);
     }
 
     /// Returns once a majority of the replicas have it.
-    pub(crate) async fn keep_note(self, name: &str, value: u64) -> Result<()> {
-        self.leave_note(name, value);
+    pub(crate) async fn write_note_replicated(self, name: &str, value: u64) -> Result<()> {
+        self.write_note(name, value);
         if self.note(name).await? != Some(value) {
             return Err(unavailable(format!(
                 "the broker did not keep a note on {:?}",
@@ -77,17 +78,17 @@ impl<'a> Offsets<'a> {
     }
 
     /// Gives a commit that another client has stored its note.
-    pub(crate) async fn back_up(self, group: &str, commit: Commit) -> Result<()> {
+    pub(crate) async fn copy_commit_to_note(self, group: &str, commit: Commit) -> Result<()> {
         let name = names::commit_note(group);
         if self.note(&name).await? != Some(commit.resume_at & MAX_NOTE) {
-            self.leave_note(&name, commit.resume_at);
+            self.write_note(&name, commit.resume_at);
         }
         Ok(())
     }
 
     /// Returns once a majority of the replicas have it. `u64::MAX` stands for "before the first".
     pub(crate) async fn commit(self, group: &str, commit: Commit) -> Result<()> {
-        self.leave_note(&names::commit_note(group), commit.resume_at);
+        self.write_note(&names::commit_note(group), commit.resume_at);
         self.store(group, commit.resume_at.wrapping_sub(1));
         if self.committed(group).await? != Some(commit) {
             return Err(unavailable(format!(
@@ -101,15 +102,15 @@ impl<'a> Offsets<'a> {
     /// Another client's consumer of this name then starts at the first event.
     pub(crate) async fn delete_commit(self, group: &str) -> Result<()> {
         self.store(group, u64::MAX);
-        self.keep_note(&names::commit_note(group), DELETED).await
+        self.write_note_replicated(&names::commit_note(group), DELETED).await
     }
 
-    pub(crate) async fn chunks(self) -> Result<Chunks> {
+    pub(crate) async fn chunks(self) -> Result<ChunkIds> {
         let answer = self.connection.ask_about(self.stream, Request::Stats { stream: self.stream });
         let statistics = answer.await?.statistics()?;
         let id = |name: &str| statistics.get(name).and_then(|&id| u64::try_from(id).ok());
         let replicated = id("committed_chunk_id");
-        Ok(Chunks {
+        Ok(ChunkIds {
             first: id("first_chunk_id"),
             last: id("last_chunk_id").max(replicated),
             replicated,
@@ -118,7 +119,7 @@ impl<'a> Offsets<'a> {
 
     /// The leader answers any query only after it has written what it had stamped by then.
     pub(crate) async fn wait_for_writer(self) -> Result<()> {
-        self.query(names::BIRTH_NOTE).await.map(drop)
+        self.query(names::CREATION_NOTE).await.map(drop)
     }
 
     /// Waits until a majority of the replicas have all that this node has now.
@@ -126,7 +127,7 @@ impl<'a> Offsets<'a> {
         let (began, now) = (Instant::now(), self.chunks().await?);
         let mut replicated = now.replicated;
         while replicated < now.last {
-            if began.elapsed() > self.connection.terms.time_limit {
+            if began.elapsed() > self.connection.info.time_limit {
                 return Err(unavailable(format!(
                     "a majority of the replicas of {:?} do not keep up",
                     self.stream

@@ -27,7 +27,12 @@ impl Backoff {
     }
 }
 
-pub(crate) fn may_pass(error: &Error) -> bool {
+/// A failure that may pass, so that trying again makes sense.
+pub(crate) fn unavailable(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+pub(crate) fn is_transient(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::DiskFull)
 }
 
@@ -39,7 +44,7 @@ where
     let (began, mut backoff) = (Instant::now(), Backoff::new());
     loop {
         match attempt().await {
-            Err(error) if may_pass(&error) && began.elapsed() < limit => backoff.pause().await,
+            Err(error) if is_transient(&error) && began.elapsed() < limit => backoff.pause().await,
             outcome => return outcome,
         }
     }
@@ -83,19 +88,19 @@ impl Attempts<'_> {
 
     /// Pauses before the next try, or gives the error back if another is no use.
     pub(crate) async fn failed(&mut self, error: Error) -> Result<()> {
-        if !may_pass(&error) {
+        if !is_transient(&error) {
             return Err(error);
         }
         // A success that does not last is no reason to hurry.
         if self.recovered_at.take().is_some_and(|at| at.elapsed() > LONGEST_PAUSE) {
             self.backoff = Backoff::new();
         }
-        self.held_up_by(error);
+        self.record_outage(error);
         self.backoff.pause().await;
         Ok(())
     }
 
-    pub(crate) fn held_up_by(&mut self, cause: Error) {
+    pub(crate) fn record_outage(&mut self, cause: Error) {
         let mut causes = self.outages.causes.lock();
         let is_news = causes.is_empty();
         causes.insert(self.id, cause.clone());

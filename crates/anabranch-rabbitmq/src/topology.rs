@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::cluster::Cluster;
-use crate::names::BIRTH_NOTE;
+use crate::names::CREATION_NOTE;
 use crate::offsets::Offsets;
 use crate::retry::{self, Outages};
 use crate::wire::Placement;
@@ -24,8 +24,8 @@ pub(crate) struct Topology {
     pub(crate) partitions: Vec<String>,
     pub(crate) is_super_stream: bool,
     pub(crate) outages: Outages,
-    birth: Birth,
-    known: Mutex<Known>,
+    creation_note: CreationNote,
+    cache: Mutex<PlacementCache>,
     /// Held during a lookup, so that one serves all who wait. It has the last one's start and outcome.
     last_lookup: tokio::sync::Mutex<Option<(Instant, Result<()>)>>,
     deleted: OnceLock<Error>,
@@ -33,8 +33,8 @@ pub(crate) struct Topology {
 
 /// What the birth note said at the opening. It tells a stream from a later one of its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Birth {
-    Noted(u64),
+pub(crate) enum CreationNote {
+    Found(u64),
     /// Another client created the stream, or the user may not read it.
     Unknown,
     /// The first partition was down.
@@ -45,7 +45,7 @@ pub(crate) enum Birth {
 pub(crate) const COUNT_MASK: u64 = 0xffff;
 
 #[derive(Default)]
-struct Known {
+struct PlacementCache {
     placements: Vec<Placement>,
     /// `None` once a failure has cast doubt on them.
     found_at: Option<Instant>,
@@ -58,9 +58,9 @@ impl Topology {
         cluster: &Arc<Cluster>,
         name: &str,
         partitions: Vec<String>,
-        birth: Birth,
+        creation_note: CreationNote,
     ) -> Self {
-        Self { partitions, is_super_stream: true, birth, ..Self::plain(cluster, name) }
+        Self { partitions, is_super_stream: true, creation_note, ..Self::plain(cluster, name) }
     }
 
     pub(crate) fn plain(cluster: &Arc<Cluster>, name: &str) -> Self {
@@ -70,8 +70,8 @@ impl Topology {
             partitions: vec![name.into()],
             is_super_stream: false,
             outages: Outages::new(name),
-            birth: Birth::Unknown,
-            known: Mutex::default(),
+            creation_note: CreationNote::Unknown,
+            cache: Mutex::default(),
             last_lookup: tokio::sync::Mutex::default(),
             deleted: OnceLock::new(),
         }
@@ -79,27 +79,27 @@ impl Topology {
 
     pub(crate) async fn placement(&self, partition: u32) -> Result<Placement> {
         self.check_not_deleted()?;
-        let found_at = self.known.lock().found_at;
+        let found_at = self.cache.lock().found_at;
         match found_at {
             None => self.refresh().await?,
             // What is only old stays in use while it cannot be renewed.
             Some(at) if at.elapsed() > FRESH_TIME => {
-                self.known.lock().found_at = Some(Instant::now());
+                self.cache.lock().found_at = Some(Instant::now());
                 self.refresh().await.or_else(|_| self.check_not_deleted())?;
             }
             Some(_) => {}
         }
-        Ok(self.known.lock().placements[partition as usize].clone())
+        Ok(self.cache.lock().placements[partition as usize].clone())
     }
 
     pub(crate) async fn check_alive_at(&self, time: Instant) -> Result<()> {
-        let is_known = self.known.lock().alive_at >= Some(time);
+        let is_known = self.cache.lock().alive_at >= Some(time);
         if is_known { Ok(()) } else { self.refresh().await }
     }
 
     /// Makes the next user of a placement look it up.
-    pub(crate) fn doubt(&self) {
-        self.known.lock().found_at = None;
+    pub(crate) fn invalidate(&self) {
+        self.cache.lock().found_at = None;
     }
 
     pub(crate) async fn refresh(&self) -> Result<()> {
@@ -111,8 +111,11 @@ impl Topology {
         }
         let began_at = Instant::now();
         let outcome = self.look_up().await.map(|placements| {
-            *self.known.lock() =
-                Known { placements, found_at: Some(Instant::now()), alive_at: Some(began_at) };
+            *self.cache.lock() = PlacementCache {
+                placements,
+                found_at: Some(Instant::now()),
+                alive_at: Some(began_at),
+            };
         });
         last.insert((began_at, outcome)).1.clone()
     }
@@ -134,16 +137,21 @@ impl Topology {
         {
             return Ok(true);
         }
-        if self.birth == Birth::Unknown || placements[0].leader.is_none() {
+        if self.creation_note == CreationNote::Unknown || placements[0].leader.is_none() {
             return Ok(false);
         }
         // The other partitions must not wait for the first, so only an answer counts.
         let lookup = self.cluster.lookup().await?;
-        Ok(match (Offsets::new(&lookup, &self.partitions[0]).note(BIRTH_NOTE).await, self.birth) {
-            (Ok(Some(now)), Birth::Noted(before)) => now != before,
-            (Ok(Some(now)), _) => now & COUNT_MASK != self.partitions.len() as u64,
-            _ => false,
-        })
+        Ok(
+            match (
+                Offsets::new(&lookup, &self.partitions[0]).note(CREATION_NOTE).await,
+                self.creation_note,
+            ) {
+                (Ok(Some(now)), CreationNote::Found(before)) => now != before,
+                (Ok(Some(now)), _) => now & COUNT_MASK != self.partitions.len() as u64,
+                _ => false,
+            },
+        )
     }
 
     pub(crate) fn declare_deleted(&self) -> Error {
@@ -156,12 +164,12 @@ impl Topology {
     }
 
     /// For calls that someone waits for. Each failure is followed by a new lookup.
-    pub(crate) async fn patiently<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
+    pub(crate) async fn with_retries<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        let doubting = || async { attempt().await.inspect_err(|_| self.doubt()) };
-        retry::for_up_to(self.cluster.config().patience(), doubting).await
+        let invalidating = || async { attempt().await.inspect_err(|_| self.invalidate()) };
+        retry::for_up_to(self.cluster.config().retry_time_limit(), invalidating).await
     }
 }
 

@@ -7,7 +7,7 @@
 //! ```
 
 /// With more places after the point than this, a number is written with an exponent.
-const MOST_PLACES: usize = 34;
+const MAX_PLACES: usize = 34;
 
 /// The digits of a decimal of 4, 8 or 16 bytes, with its trailing zeros: `12.50`.
 pub(super) fn to_text(bytes: &[u8]) -> String {
@@ -32,7 +32,7 @@ pub(super) fn to_text(bytes: &[u8]) -> String {
     let coefficient = if coefficient < 10_u128.pow(precision) { coefficient } else { 0 };
     match usize::try_from(-exponent) {
         Ok(0) => format!("{sign}{coefficient}"),
-        Ok(places @ ..=MOST_PLACES) => {
+        Ok(places @ ..=MAX_PLACES) => {
             let unit = 10_u128.pow(places as u32);
             format!("{sign}{}.{:0places$}", coefficient / unit, coefficient % unit)
         }

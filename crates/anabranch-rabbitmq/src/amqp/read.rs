@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use anabranch_core::{Flaw, encode_header};
 
+use super::encoding::{KEY_ANNOTATION, code, section};
 use super::text::to_text;
 use super::value::Value;
-use super::{KEY_ANNOTATION, code, section};
 use crate::wire::Malformed;
 
 const NOT_AMQP: Malformed = Malformed(Flaw::NOT_AMQP);

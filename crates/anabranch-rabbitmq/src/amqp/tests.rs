@@ -9,7 +9,7 @@ use fe2o3_amqp_types::primitives::{Binary, SimpleValue, Timestamp, Uuid, Value};
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 
-use super::{Body, Message, most_bytes, write};
+use super::{Body, Message, max_bytes, write};
 use crate::seeded;
 
 fn bytes() -> impl Strategy<Value = Vec<u8>> {
@@ -40,7 +40,7 @@ proptest! {
         let (mut headers, mut encoded, mut read_headers) = (Vec::new(), Vec::new(), Vec::new());
         texts.iter().for_each(|(name, value)| encode_header(&mut headers, name, value));
         write(&mut encoded, key.as_deref(), Headers::from_encoded(&headers), &body);
-        assert!(encoded.len() <= most_bytes(key.as_ref().map_or(0, Vec::len) + headers.len() + body.len()));
+        assert!(encoded.len() <= max_bytes(key.as_ref().map_or(0, Vec::len) + headers.len() + body.len()));
 
         let ours = Message::parse(&encoded, &mut read_headers).unwrap();
         assert_eq!((ours.key.as_deref(), read_headers), (key.as_deref(), headers));

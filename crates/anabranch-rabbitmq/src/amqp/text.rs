@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use anabranch_core::MAX_EVENT_BYTES;
 use bytes::Buf;
 
+use super::decimal;
+use super::encoding::code;
 use super::value::Value;
-use super::{code, decimal};
 
 /// Writing JSON recurses, so this bounds the stack.
 const MAX_DEPTH: usize = 32;

@@ -4,8 +4,9 @@
 use anabranch_core::Headers;
 use fe2o3_amqp_types::primitives::Value;
 
+use super::Message;
+use super::encoding::{code, section};
 use super::tests::body_of;
-use super::{Message, code, section};
 
 const SCALARS: &[(&[u8], &str)] = &[
     (b"\x41", "true"),

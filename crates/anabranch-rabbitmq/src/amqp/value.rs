@@ -3,7 +3,7 @@
 
 use bytes::Buf;
 
-use super::code;
+use super::encoding::code;
 use crate::wire::{Malformed, take};
 
 #[derive(Clone, Copy, Debug)]

@@ -3,11 +3,11 @@
 use anabranch_core::Headers;
 use bytes::BufMut;
 
-use super::{KEY_ANNOTATION, code, section};
+use super::encoding::{KEY_ANNOTATION, code, section};
 
 /// No less than [`write`] appends for an event whose key, encoded headers and body take `bytes`.
 #[inline]
-pub(crate) fn most_bytes(bytes: usize) -> usize {
+pub(crate) fn max_bytes(bytes: usize) -> usize {
     bytes + bytes / 128 + 48
 }
 

@@ -9,7 +9,7 @@ use crate::connection::lacks_permission;
 use crate::wire::{Code, Malformed, Placement, Request};
 
 /// Keeps each answer quick, since other lookups wait behind it.
-const MOST_STREAMS_PER_REQUEST: usize = 100;
+const MAX_STREAMS_PER_REQUEST: usize = 100;
 
 impl Cluster {
     /// In the order of `streams`. It fails if one of them is forbidden to the user.
@@ -27,7 +27,7 @@ impl Cluster {
         streams: &[String],
     ) -> Result<Vec<Placement>> {
         let (lookup, mut placements) = (self.lookup().await?, Vec::new());
-        for streams in streams.chunks(streams_per_request(lookup.terms.frame_max)) {
+        for streams in streams.chunks(streams_per_request(lookup.info.frame_max)) {
             let found = lookup.ask(Request::Metadata { streams }).await?.placements()?;
             for stream in streams {
                 let placement = found.get(stream).ok_or(Malformed("it leaves out a stream"))?;
@@ -35,7 +35,7 @@ impl Cluster {
                     .leader
                     .iter()
                     .chain(&placement.replicas)
-                    .for_each(|node| self.learn_of(node));
+                    .for_each(|node| self.add_node(node));
                 placements.push(placement.clone());
             }
         }
@@ -82,5 +82,5 @@ impl Cluster {
 /// From 4.2.6, the broker closes a connection that sends a frame over the agreed size.
 fn streams_per_request(frame_max: usize) -> usize {
     let room = frame_max.saturating_sub(Request::Metadata { streams: &[] }.frame_bytes());
-    (room / (size_of::<u16>() + MAX_NAME_BYTES)).clamp(1, MOST_STREAMS_PER_REQUEST)
+    (room / (size_of::<u16>() + MAX_NAME_BYTES)).clamp(1, MAX_STREAMS_PER_REQUEST)
 }

@@ -1,9 +1,10 @@
 //! One client's connections to a cluster.
 
+mod address_book;
+mod dial;
 mod lookup;
 mod pool;
 mod publishers;
-mod reach;
 mod renewal;
 
 use std::collections::HashMap;
@@ -14,10 +15,10 @@ use anabranch_core::{BufferPool, Result};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::address_book::AddressBook;
 use self::pool::Pool;
 use self::publishers::Publishers;
-pub(crate) use self::publishers::{Declared, Publisher, SharedPublisher};
-use self::reach::AddressBook;
+pub(crate) use self::publishers::{DeclaredPublisher, Publisher, SharedPublisher};
 use crate::address::Address;
 use crate::config::Config;
 use crate::connection::{Connection, Dialer, Role};
@@ -27,7 +28,7 @@ type PoolKey = (Role, Option<Address>);
 
 pub(crate) struct Cluster {
     dialer: Dialer,
-    book: Mutex<AddressBook>,
+    address_book: Mutex<AddressBook>,
     seeds_tried: tokio::sync::OnceCell<()>,
     pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
     on_reconnect: Box<dyn Fn() + Send + Sync>,
@@ -37,10 +38,10 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(config: Config, on_reconnect: Box<dyn Fn() + Send + Sync>) -> Result<Self> {
-        let (book, seeds_tried, pools) = Default::default();
+        let (address_book, seeds_tried, pools) = Default::default();
         Ok(Self {
             dialer: Dialer::new(config)?,
-            book,
+            address_book,
             seeds_tried,
             pools,
             on_reconnect,

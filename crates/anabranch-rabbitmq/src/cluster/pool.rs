@@ -11,7 +11,7 @@ use crate::address::Address;
 use crate::connection::Connection;
 
 /// How long a connection to another node stands in, before the wanted one is tried again.
-const DETOUR_TIME: Duration = Duration::from_secs(30);
+const FALLBACK_TIME: Duration = Duration::from_secs(30);
 
 /// Locked while dialling, so that a thousand partitions make one connection, or one failure.
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl Pool {
         let state = &mut *self.0.lock().await;
         state.lost += state.connections.extract_if(.., |(_, known)| !known.is_open()).count();
         state.connections.retain(|(dialled_at, known)| {
-            node.is_none_or(|node| known.terms.node == *node) || dialled_at.elapsed() < DETOUR_TIME
+            node.is_none_or(|node| known.info.node == *node) || dialled_at.elapsed() < FALLBACK_TIME
         });
         if let Some((_, known)) = state.connections.iter().find(|(_, known)| known.has_room()) {
             return Ok(Arc::clone(known));

@@ -8,18 +8,18 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::address::Address;
-use crate::connection::Slot;
+use crate::connection::Channel;
 use crate::names;
 
 /// Ids must reach the broker in order, so writers that share a name take turns.
-type TakenInTurn = tokio::sync::Mutex<Publisher>;
-pub(crate) type SharedPublisher = Arc<TakenInTurn>;
+type PublisherMutex = tokio::sync::Mutex<Publisher>;
+pub(crate) type SharedPublisher = Arc<PublisherMutex>;
 
 /// A client's publishers, by stream and name. A connection takes each name once per stream.
 pub(crate) struct Publishers {
     ordinary_name: String,
     last_ordinary_id: AtomicU64,
-    in_use: Mutex<HashMap<(String, String), Weak<TakenInTurn>>>,
+    in_use: Mutex<HashMap<(String, String), Weak<PublisherMutex>>>,
 }
 
 impl Publishers {
@@ -53,22 +53,22 @@ impl Publishers {
 
 pub(crate) struct Publisher {
     pub(crate) name: String,
-    pub(crate) declared: Option<Declared>,
+    pub(crate) declared: Option<DeclaredPublisher>,
 }
 
-pub(crate) struct Declared {
-    pub(crate) slot: Slot,
+pub(crate) struct DeclaredPublisher {
+    pub(crate) channel: Channel,
     pub(crate) leader: Option<Address>,
     pub(crate) since: Instant,
     pub(crate) has_unconfirmed: bool,
 }
 
-impl Drop for Declared {
+impl Drop for DeclaredPublisher {
     /// The broker stops reading a connection at 50,000 unconfirmed events, and counts those that
     /// it will never confirm. This also frees the frames that have not left yet.
     fn drop(&mut self) {
         if self.has_unconfirmed {
-            self.slot.connection.abandon("events on it went unconfirmed");
+            self.channel.connection.abandon("events on it went unconfirmed");
         }
     }
 }

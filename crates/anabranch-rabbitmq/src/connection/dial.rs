@@ -14,10 +14,11 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use super::handshake::{Handshake, MAX_FRAME_BYTES, broken};
 use super::socket::Socket;
 use super::version::Version;
-use super::{Connection, Role, Terms, tls, unavailable};
+use super::{Connection, ConnectionInfo, Role, tls};
 use crate::address::Address;
 use crate::config::{Config, Login};
 use crate::credentials::Secret;
+use crate::retry::unavailable;
 
 /// Short, since there may be another address to try.
 const TCP_TIME_LIMIT: Duration = Duration::from_secs(3);
@@ -53,9 +54,9 @@ impl Dialer {
     /// right, so it is an outage: a vhost may be starting, or a password being changed.
     pub(crate) async fn dial(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
         self.connect(address, role).await.map_err(|error| {
-            let may_pass = error.kind() == ErrorKind::AccessDenied
+            let is_outage = error.kind() == ErrorKind::AccessDenied
                 && self.has_connected.load(Ordering::Relaxed);
-            let error = if may_pass { unavailable(error.to_string()) } else { error };
+            let error = if is_outage { unavailable(error.to_string()) } else { error };
             error.context(format_args!("cannot connect to {address}"))
         })
     }
@@ -77,17 +78,17 @@ impl Dialer {
             has_logged_in: &self.has_logged_in,
         };
         let limit = config.time_limit.max(SHORTEST_LOGIN_LIMIT);
-        let terms = within(limit, handshake.run(address, role)).await;
-        let terms = terms.map_err(|error| self.report_if_refused(secret.as_deref(), error))?;
-        self.smallest_frame_max.fetch_min(terms.frame_max, Ordering::Relaxed);
+        let info = within(limit, handshake.run(address, role)).await;
+        let info = info.map_err(|error| self.report_if_refused(secret.as_deref(), error))?;
+        self.smallest_frame_max.fetch_min(info.frame_max, Ordering::Relaxed);
         if !self.has_connected.swap(true, Ordering::Relaxed) {
-            warn_if_old(&terms);
+            warn_if_old(&info);
         }
         let updates = match (&config.login, secret) {
             (Login::Callback(cache), Some(secret)) => Some(cache.updates_after(secret)),
             _ => None,
         };
-        Ok(Connection::start(socket, terms, self.buffers.clone(), updates))
+        Ok(Connection::start(socket, info, self.buffers.clone(), updates))
     }
 
     /// A refused vhost counts too, since a token carries the user's permissions.
@@ -106,14 +107,14 @@ impl Dialer {
         let name = ServerName::try_from(address.host.clone());
         let name = name.map_err(|cause| Error::invalid("TLS cannot check it").caused_by(cause))?;
         // A plain port takes the greeting for the start of a huge frame, and waits for the rest.
-        let shaking = tokio::time::timeout(self.config.time_limit, tls.connect(name, tcp)).await;
+        let handshake = tokio::time::timeout(self.config.time_limit, tls.connect(name, tcp)).await;
         let silent = |_| unavailable("nothing answered over TLS; is this the broker's TLS port?");
-        Ok(Box::new(shaking.map_err(silent)?.map_err(broken)?))
+        Ok(Box::new(handshake.map_err(silent)?.map_err(broken)?))
     }
 }
 
-fn warn_if_old(terms: &Terms) {
-    if let Some(version) = terms.version.filter(|&version| version < Version::RELIABLE_GROUPS) {
+fn warn_if_old(info: &ConnectionInfo) {
+    if let Some(version) = info.version.filter(|&version| version < Version::RELIABLE_GROUPS) {
         tracing::warn!(
             "RabbitMQ {version} can leave a group's partition with no owner if a member or its \
              node is lost during a hand-over; upgrade to {} or later",

@@ -9,10 +9,11 @@ use tokio::io::AsyncReadExt;
 
 use super::socket::{Socket, read_frame, write_now};
 use super::version::Version;
-use super::{Role, Terms, tls, unavailable};
+use super::{ConnectionInfo, Role, tls};
 use crate::address::Address;
 use crate::config::Config;
 use crate::credentials::Secret;
+use crate::retry::unavailable;
 use crate::wire::{Answer, Code, Command, Inbound, Request};
 
 /// RabbitMQ's default, and what the limit on events is made for.
@@ -32,12 +33,14 @@ pub(super) struct Handshake<'a> {
 }
 
 impl Handshake<'_> {
-    pub(super) async fn run(mut self, address: &Address, role: Role) -> Result<Terms> {
+    pub(super) async fn run(mut self, address: &Address, role: Role) -> Result<ConnectionInfo> {
         let config = self.config;
         let version = self.introduce(role).await?;
         self.log_in().await?;
 
-        let Inbound::Tune { frame_max } = self.read().await? else { return Err(out_of_turn()) };
+        let Inbound::Tune { frame_max } = self.read().await? else {
+            return Err(unexpected_frame());
+        };
         let frame_max =
             if frame_max == 0 { MAX_FRAME_BYTES } else { frame_max.min(MAX_FRAME_BYTES) };
         // The broker sends no heartbeat while it works on a request, and these may take minutes.
@@ -58,7 +61,7 @@ impl Handshake<'_> {
         let mut properties = opened.properties()?;
         let port = properties.get("advertised_port").and_then(|port| port.parse().ok());
         let advertised = properties.remove("advertised_host").zip(port);
-        Ok(Terms {
+        Ok(ConnectionInfo {
             role,
             address: address.clone(),
             node: advertised.map_or_else(|| address.clone(), |(host, port)| Address { host, port }),
@@ -130,7 +133,7 @@ impl Handshake<'_> {
         write_now(self.socket, &request.encode(0)).await.map_err(broken)?;
         match self.read().await? {
             Inbound::Answer { answer, .. } => Ok(answer),
-            _ => Err(out_of_turn()),
+            _ => Err(unexpected_frame()),
         }
     }
 
@@ -165,7 +168,7 @@ fn other_protocol(greeting: [u8; 4]) -> Error {
     })
 }
 
-fn out_of_turn() -> Error {
+fn unexpected_frame() -> Error {
     unsupported("the broker broke off the handshake".into())
 }
 

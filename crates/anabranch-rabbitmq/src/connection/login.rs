@@ -7,9 +7,9 @@ use anabranch_core::Result;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::switchboard::Switchboard;
-use super::unavailable;
+use super::multiplexer::Multiplexer;
 use crate::credentials::SecretUpdates;
+use crate::retry::unavailable;
 use crate::wire::{Code, Request};
 
 /// Once a token has expired, the broker refuses every request as if permissions were missing. Up to
@@ -22,16 +22,16 @@ pub(super) struct RenewedLogin(watch::Receiver<()>);
 impl RenewedLogin {
     /// Sends each new secret until the connection closes. The answer has no time limit, because
     /// the request may wait behind events that the broker is slow to read.
-    pub(super) fn start(board: &Arc<Switchboard>, mut updates: SecretUpdates) -> Self {
+    pub(super) fn start(mux: &Arc<Multiplexer>, mut updates: SecretUpdates) -> Self {
         let (accepted, login) = watch::channel(());
-        let (board, closed) = (Arc::clone(board), board.closed.clone());
+        let (mux, closed) = (Arc::clone(mux), mux.closed.clone());
         tokio::spawn(closed.run_until_cancelled_owned(async move {
             while let Some(secret) = updates.next().await {
                 let response = &secret.plain_response();
                 let request = Request::SaslAuthenticate { mechanism: "PLAIN", response };
-                match board.ask(request, None).await {
+                match mux.ask(request, None).await {
                     Ok(answer) if answer.code == Code::OK => accepted.send_replace(()),
-                    _ => drop(board.close("the broker refused its new credentials")),
+                    _ => drop(mux.close("the broker refused its new credentials")),
                 }
             }
         }));
@@ -53,10 +53,10 @@ pub(super) struct LoginSnapshot {
 impl LoginSnapshot {
     /// Succeeds if a refusal was really about permissions, and otherwise gives an error that may pass.
     /// The stated lifetime is no help, since a callback may give an old token.
-    pub(super) async fn rule_out_expiry(mut self, board: &Switchboard) -> Result<()> {
+    pub(super) async fn rule_out_expiry(mut self, mux: &Multiplexer) -> Result<()> {
         tokio::select! {
             biased;
-            () = board.closed.cancelled() => Err(board.close("it was closed")),
+            () = mux.closed.cancelled() => Err(mux.close("it was closed")),
             Ok(()) = self.renewals.changed() => {
                 Err(unavailable("the broker refused a request just before the login was renewed"))
             }

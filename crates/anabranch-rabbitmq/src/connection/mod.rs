@@ -1,12 +1,12 @@
 //! One connection to one node. A single task owns its socket, and never waits for a consumer.
 
+mod channel;
 mod dial;
 mod handshake;
+mod io_task;
 mod login;
-mod pump;
-mod slot;
+mod multiplexer;
 mod socket;
-mod switchboard;
 mod tls;
 mod version;
 
@@ -18,12 +18,13 @@ use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+pub(crate) use self::channel::Channel;
 pub(crate) use self::dial::Dialer;
 use self::login::RenewedLogin;
-pub(crate) use self::slot::{Notice, Slot, StepDown};
+use self::multiplexer::Multiplexer;
+pub(crate) use self::multiplexer::{Notification, StepDown};
 use self::socket::Socket;
 pub(crate) use self::socket::share_frame;
-use self::switchboard::Switchboard;
 use self::version::Version;
 use crate::address::Address;
 use crate::credentials::SecretUpdates;
@@ -48,11 +49,11 @@ pub(crate) enum Role {
 }
 
 /// On a slow link, an answer may wait behind chunks for many times the limit.
-const MOST_LIMITS_WHILE_BUSY: usize = 30;
+const MAX_TIME_LIMITS_WHILE_BUSY: usize = 30;
 
 /// What the handshake has settled.
 #[derive(Debug)]
-pub(crate) struct Terms {
+pub(crate) struct ConnectionInfo {
     pub(crate) role: Role,
     /// What was dialled.
     pub(crate) address: Address,
@@ -68,8 +69,8 @@ pub(crate) struct Terms {
 
 /// Dropping it closes it.
 pub(crate) struct Connection {
-    pub(crate) terms: Terms,
-    board: Arc<Switchboard>,
+    pub(crate) info: ConnectionInfo,
+    mux: Arc<Multiplexer>,
     /// Only with credentials from a callback.
     login: Option<RenewedLogin>,
     _in_use: DropGuard,
@@ -78,35 +79,35 @@ pub(crate) struct Connection {
 impl Connection {
     fn start(
         socket: Box<dyn Socket>,
-        terms: Terms,
+        info: ConnectionInfo,
         buffers: BufferPool,
         updates: Option<SecretUpdates>,
     ) -> Arc<Self> {
-        let (board, outbox) = Switchboard::new(terms.address.clone());
-        let (unused, heartbeat) = (CancellationToken::new(), terms.heartbeat);
-        tokio::spawn(pump::run(
+        let (mux, outbox) = Multiplexer::new(info.address.clone());
+        let (unused, heartbeat) = (CancellationToken::new(), info.heartbeat);
+        tokio::spawn(io_task::run(
             socket,
-            Arc::clone(&board),
+            Arc::clone(&mux),
             outbox,
             heartbeat,
             buffers,
             unused.clone(),
         ));
-        let login = updates.map(|updates| RenewedLogin::start(&board, updates));
-        Arc::new(Self { terms, board, login, _in_use: unused.drop_guard() })
+        let login = updates.map(|updates| RenewedLogin::start(&mux, updates));
+        Arc::new(Self { info, mux, login, _in_use: unused.drop_guard() })
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        !self.board.closed.is_cancelled()
+        !self.mux.closed.is_cancelled()
     }
 
     /// Ends all that uses it, and drops what is still unsent.
     pub(crate) fn abandon(&self, reason: &str) -> Error {
-        self.board.close(reason)
+        self.mux.close(reason)
     }
 
     pub(crate) fn tell(&self, command: Command<'_>) {
-        self.board.tell(command);
+        self.mux.tell(command);
     }
 
     /// The request is queued by the call itself, so calls keep their order. An answer that is late
@@ -115,7 +116,7 @@ impl Connection {
         &self,
         request: Request<'_>,
     ) -> impl Future<Output = Result<Answer>> + use<'_> {
-        self.ask_within(self.terms.time_limit, request)
+        self.ask_within(self.info.time_limit, request)
     }
 
     pub(crate) fn ask_within(
@@ -125,14 +126,14 @@ impl Connection {
     ) -> impl Future<Output = Result<Answer>> + use<'_> {
         let login = self.login.as_ref().map(RenewedLogin::snapshot);
         let is_metadata = matches!(request, Request::Metadata { .. });
-        let answer = self.board.ask(request, None);
+        let answer = self.mux.ask(request, None);
         async move {
             let answer = self.wait(limit, answer).await?;
             if let Some(login) = login
                 && (answer.code == Code::ACCESS_REFUSED
                     || is_metadata && answer.placements()?.values().any(Placement::is_forbidden))
             {
-                login.rule_out_expiry(&self.board).await?;
+                login.rule_out_expiry(&self.mux).await?;
             }
             Ok(answer)
         }
@@ -141,15 +142,15 @@ impl Connection {
     /// For a request that is expected to be refused. Unlike [`ask`](Self::ask), this does not wait
     /// to see whether an expired token was the cause.
     pub(crate) async fn probe(&self, request: Request<'_>) -> Result<Code> {
-        Ok(self.wait(self.terms.time_limit, self.board.ask(request, None)).await?.code)
+        Ok(self.wait(self.info.time_limit, self.mux.ask(request, None)).await?.code)
     }
 
     async fn wait(&self, limit: Duration, mut answer: oneshot::Receiver<Answer>) -> Result<Answer> {
-        let progress = || self.board.progress.load(Ordering::Relaxed);
-        for _ in 0..MOST_LIMITS_WHILE_BUSY {
+        let progress = || self.mux.progress.load(Ordering::Relaxed);
+        for _ in 0..MAX_TIME_LIMITS_WHILE_BUSY {
             let before = progress();
             match tokio::time::timeout(limit, &mut answer).await {
-                Ok(answer) => return answer.map_err(|_| self.board.close("it was closed")),
+                Ok(answer) => return answer.map_err(|_| self.mux.close("it was closed")),
                 Err(_) if progress() == before => break,
                 Err(_) => {}
             }
@@ -165,7 +166,7 @@ impl Connection {
 
     /// Only a lookup decides that a stream is gone, so "no such stream" is passing here.
     pub(crate) fn check(&self, code: Code, stream: &str, request: Request<'_>) -> Result<()> {
-        let node = &self.terms.node;
+        let node = &self.info.node;
         let refusal = |kind| Error::new(kind, format!("node {node} says of {stream:?}: {code}"));
         match code {
             Code::OK => Ok(()),
@@ -193,9 +194,4 @@ pub(crate) fn lacks_permission(stream: &str, request: Request<'_>) -> Error {
     };
     let message = format!("the user lacks {permission} permission on {stream:?}{others}");
     Error::new(ErrorKind::AccessDenied, message)
-}
-
-/// A failure that may pass, so that trying again makes sense.
-pub(crate) fn unavailable(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Unavailable, message)
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{Callback, Issued, Secret};
-use crate::connection::unavailable;
+use crate::retry::unavailable;
 
 /// The least time between two calls. It doubles while calls fail or their answers are refused.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);

@@ -9,20 +9,20 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
-use crate::connection::{Connection, unavailable};
+use crate::connection::Connection;
 use crate::offsets::Offsets;
 use crate::partition::Partition;
-use crate::retry::may_pass;
+use crate::retry::{is_transient, unavailable};
 
 /// Dropped by the seat once it has handed the partition on.
-pub(super) type Releasing = oneshot::Sender<()>;
+pub(super) type ReleaseAck = oneshot::Sender<()>;
 
 pub(super) struct RabbitLease {
     pub(super) partition: Arc<Partition>,
     pub(super) group: String,
     pub(super) connection: Arc<Connection>,
     pub(super) state: watch::Sender<LeaseState>,
-    pub(super) release: Mutex<Option<oneshot::Sender<Releasing>>>,
+    pub(super) release: Mutex<Option<oneshot::Sender<ReleaseAck>>>,
 }
 
 impl RabbitLease {
@@ -35,7 +35,7 @@ impl RabbitLease {
 
     /// Nothing is tried again on a lease. Its seat gets a new one when the trouble has passed.
     fn end_on_outage<T>(&self, outcome: Result<T>) -> Result<T> {
-        if outcome.as_ref().is_err_and(may_pass) {
+        if outcome.as_ref().is_err_and(is_transient) {
             self.state.send_replace(LeaseState::Lost);
         }
         outcome
@@ -64,7 +64,7 @@ impl Lease for RabbitLease {
         let reading = async {
             let offsets = self.offsets()?;
             let Some(commit) = offsets.committed(&self.group).await? else { return Ok(None) };
-            offsets.back_up(&self.group, commit).await?;
+            offsets.copy_commit_to_note(&self.group, commit).await?;
             let resume_at = commit.resume_at;
             if offsets.chunks().await?.last.is_none_or(|last| resume_at > last)
                 && resume_at > self.partition.bounds().await?.end
@@ -95,9 +95,9 @@ impl Lease for RabbitLease {
     }
 
     async fn release(&self) {
-        let (releasing, released) = oneshot::channel();
+        let (ack, released) = oneshot::channel();
         let release = self.release.lock().take();
-        drop(release.map(|seat| seat.send(releasing)));
+        drop(release.map(|task| task.send(ack)));
         let _ = released.await;
     }
 }

@@ -5,8 +5,8 @@
 //! which it says so too early, or not at all.
 
 mod lease;
+mod lease_task;
 mod owner;
-mod seat;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +17,11 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::seat::Seat;
-use crate::connection::{Role, Slot};
+use self::lease_task::{LeaseTask, subscribe_in_group};
 use crate::partition::Partition;
-use crate::wire::Position;
 
 /// The longest that a member waits for others to finish joining.
-pub(crate) const LONGEST_TURN: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 
 /// The broker says nothing to a member that has to wait, so this much silence means that.
 const LONGEST_ACTIVATION: Duration = Duration::from_secs(2);
@@ -40,14 +38,19 @@ pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<R
     let ((sender, leases), left) = (mpsc::unbounded_channel(), CancellationToken::new());
     let mut membership =
         RabbitMembership { initial_leases: Vec::new(), leases, _member: left.clone().drop_guard() };
-    let (arrival, mut all_arrived) = mpsc::channel(1);
+    let (join_guard, mut all_joined) = mpsc::channel(1);
     for partition in partitions {
-        let seat =
-            Seat::new(Arc::clone(partition), group, sender.clone(), left.clone(), arrival.clone());
-        tokio::spawn(seat.run());
+        let task = LeaseTask::new(
+            Arc::clone(partition),
+            group,
+            sender.clone(),
+            left.clone(),
+            join_guard.clone(),
+        );
+        tokio::spawn(task.run());
     }
-    drop(arrival);
-    all_arrived.recv().await;
+    drop(join_guard);
+    all_joined.recv().await;
     while let Ok(lease) = membership.leases.try_recv() {
         membership.initial_leases.push(lease?);
     }
@@ -56,17 +59,11 @@ pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<R
 
 /// The first partition stays with whoever joined first, so a newcomer gets it only if it is alone.
 pub(crate) async fn has_members(first: &Partition, group: &str) -> Result<bool> {
-    let mut slot = queue_up(first, group).await?;
-    let notice = tokio::time::timeout(LONGEST_ACTIVATION, slot.next()).await.ok().transpose()?;
-    slot.close().await;
-    Ok(notice.is_none())
-}
-
-async fn queue_up(partition: &Partition, group: &str) -> Result<Slot> {
-    let (slot, topology) = (partition.reserve(Role::Control).await?, &partition.topology);
-    let mut properties = vec![("single-active-consumer", "true"), ("name", group)];
-    properties.extend(topology.is_super_stream.then_some(("super-stream", &*topology.name)));
-    slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
+    let mut channel = subscribe_in_group(first, group).await?;
+    let notification =
+        tokio::time::timeout(LONGEST_ACTIVATION, channel.next()).await.ok().transpose()?;
+    channel.close().await;
+    Ok(notification.is_none())
 }
 
 #[async_trait]

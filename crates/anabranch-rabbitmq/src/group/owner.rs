@@ -15,7 +15,7 @@ use crate::names;
 use crate::offsets::Offsets;
 
 /// How often an owner that is draining says so.
-pub(super) const DRAIN_SIGN_INTERVAL: Duration = Duration::from_millis(200);
+pub(super) const DRAIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
 /// An owner that has left no sign for this long is gone. One that has begun to drain was there a
 /// moment ago, and its signs may wait behind the hand-overs of its other partitions.
@@ -26,20 +26,20 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The low bits of the note. The others are random, so that each note differs from the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Doing {
-    Nothing = 0,
+pub(super) enum OwnerState {
+    Idle = 0,
     Consuming = 1,
     Draining = 2,
 }
 
-const DOING_MASK: u64 = 3;
+const STATE_MASK: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Sign(Option<u64>);
+pub(super) struct NoteValue(Option<u64>);
 
-impl Sign {
-    fn says(self, doing: Doing) -> bool {
-        self.0.unwrap_or(0) & DOING_MASK == doing as u64
+impl NoteValue {
+    fn is(self, state: OwnerState) -> bool {
+        self.0.unwrap_or(0) & STATE_MASK == state as u64
     }
 }
 
@@ -54,24 +54,25 @@ impl<'a> OwnerNote<'a> {
         Self { offsets, group, name: names::owner_note(group) }
     }
 
-    pub(super) fn write(&self, doing: Doing) -> Sign {
-        let value = Note::random_value() & !DOING_MASK | doing as u64;
-        self.offsets.leave_note(&self.name, value);
-        Sign(Some(value))
+    pub(super) fn write(&self, state: OwnerState) -> NoteValue {
+        let value = Note::random_value() & !STATE_MASK | state as u64;
+        self.offsets.write_note(&self.name, value);
+        NoteValue(Some(value))
     }
 
-    pub(super) async fn read(&self) -> Result<Sign> {
-        self.offsets.note(&self.name).await.map(Sign)
+    pub(super) async fn read(&self) -> Result<NoteValue> {
+        self.offsets.note(&self.name).await.map(NoteValue)
     }
 
     pub(super) async fn wait_until_vacant(&self) -> Result<()> {
-        let (mut sign, mut since) = (self.read().await?, Instant::now());
-        while !sign.says(Doing::Nothing) {
+        let (mut value, mut since) = (self.read().await?, Instant::now());
+        while !value.is(OwnerState::Idle) {
             sleep(POLL_INTERVAL).await;
             let asked_at = Instant::now();
-            let silence = if sign.says(Doing::Draining) { SILENCE_WHILE_DRAINING } else { SILENCE };
+            let silence =
+                if value.is(OwnerState::Draining) { SILENCE_WHILE_DRAINING } else { SILENCE };
             match self.read().await? {
-                new if new != sign => (sign, since) = (new, Instant::now()),
+                new if new != value => (value, since) = (new, Instant::now()),
                 _ if asked_at - since >= silence => break,
                 _ => {}
             }
@@ -85,9 +86,11 @@ impl<'a> OwnerNote<'a> {
         let (began, mut before) = (Instant::now(), self.read().await?);
         while began.elapsed() < limit {
             sleep(REACTION_TIME).await;
-            match self.look().await? {
-                (sign, Some(_)) if sign == before && sign.says(Doing::Consuming) => break,
-                (sign, _) => before = sign,
+            match self.read_with_commit().await? {
+                (value, Some(_)) if value == before && value.is(OwnerState::Consuming) => {
+                    break;
+                }
+                (value, _) => before = value,
             }
         }
         Ok(())
@@ -95,21 +98,27 @@ impl<'a> OwnerNote<'a> {
 
     /// Watches until the note has stood still for `time`. Another client's member leaves no note,
     /// and shows only by its commits.
-    pub(super) async fn is_taken_over(&self, at_step_down: Sign, time: Duration) -> Result<bool> {
-        let mut before = self.look().await?;
+    pub(super) async fn is_taken_over(
+        &self,
+        at_step_down: NoteValue,
+        time: Duration,
+    ) -> Result<bool> {
+        let mut before = self.read_with_commit().await?;
         loop {
             sleep(time).await;
-            let (sign, commit) = self.look().await?;
-            let (is_still, has_committed) = (sign == before.0, commit != before.1);
+            let (value, commit) = self.read_with_commit().await?;
+            let (is_unchanged, has_committed) = (value == before.0, commit != before.1);
             // A drainer's last commit says nothing of a successor.
-            if is_still && !(has_committed && sign.says(Doing::Draining)) {
-                return Ok(has_committed || (sign != at_step_down && sign.says(Doing::Consuming)));
+            if is_unchanged && !(has_committed && value.is(OwnerState::Draining)) {
+                return Ok(
+                    has_committed || (value != at_step_down && value.is(OwnerState::Consuming))
+                );
             }
-            before = (sign, commit);
+            before = (value, commit);
         }
     }
 
-    async fn look(&self) -> Result<(Sign, Option<Commit>)> {
+    async fn read_with_commit(&self) -> Result<(NoteValue, Option<Commit>)> {
         tokio::try_join!(self.read(), self.offsets.committed(self.group))
     }
 }

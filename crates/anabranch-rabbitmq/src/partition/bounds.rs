@@ -3,22 +3,14 @@
 
 use anabranch_core::{Bounds, Result, Timestamp};
 
-use super::Partition;
-use crate::connection::{Notice, Role, Slot};
+use super::{KnownBounds, Partition};
+use crate::connection::{Channel, Notification, Role};
 use crate::offsets::Offsets;
 use crate::wire::{ChunkHeader, Position};
 
-/// The bounds for as long as these are the first and the last chunk.
-#[derive(Clone, Copy)]
-pub(super) struct KnownBounds {
-    first_chunk: u64,
-    last_chunk: u64,
-    bounds: Bounds,
-}
-
 impl Partition {
     pub(crate) async fn bounds(&self) -> Result<Bounds> {
-        self.topology.patiently(|| self.find_bounds()).await
+        self.topology.with_retries(|| self.find_bounds()).await
     }
 
     /// The first offset that retention has left, whether it is an event's or not.
@@ -26,11 +18,11 @@ impl Partition {
         let asking = || async {
             Offsets::new(&*self.connect(Role::Inspect).await?, self.name()).chunks().await
         };
-        Ok(self.topology.patiently(asking).await?.first.unwrap_or(0))
+        Ok(self.topology.with_retries(asking).await?.first.unwrap_or(0))
     }
 
     pub(crate) async fn offset_at(&self, time: Timestamp) -> Result<u64> {
-        self.topology.patiently(|| self.find_offset_at(time)).await
+        self.topology.with_retries(|| self.find_offset_at(time)).await
     }
 
     async fn find_bounds(&self) -> Result<Bounds> {
@@ -71,26 +63,26 @@ impl Partition {
 
     /// The first chunk of events from `position` on, among those that are written by now.
     async fn peek(&self, position: Position) -> Result<Option<ChunkHeader>> {
-        let mut slot = self.reserve(Role::Inspect).await?;
-        let connection = std::sync::Arc::clone(&slot.connection);
+        let mut channel = self.open_channel(Role::Inspect).await?;
+        let connection = std::sync::Arc::clone(&channel.connection);
         let offsets = Offsets::new(&connection, self.name());
         // The broker sends what it can before it answers the next request.
-        tokio::try_join!(biased; slot.subscribe(position, true, &[]), offsets.chunks())?;
-        if let Some(chunk) = arrived(&mut slot)? {
+        tokio::try_join!(biased; channel.subscribe(position, true, &[]), offsets.chunks())?;
+        if let Some(chunk) = arrived(&mut channel)? {
             return Ok(Some(chunk));
         }
         offsets.wait_for_writer().await?;
         offsets.wait_until_replicated().await?;
         // Credit makes it look again at once.
-        slot.grant(1);
+        channel.grant_credit(1);
         offsets.chunks().await?;
-        arrived(&mut slot)
+        arrived(&mut channel)
     }
 }
 
-fn arrived(slot: &mut Slot) -> Result<Option<ChunkHeader>> {
-    match slot.try_next()? {
-        Some(Notice::Chunk(frame)) => Ok(Some(ChunkHeader::parse(&frame)?)),
+fn arrived(channel: &mut Channel) -> Result<Option<ChunkHeader>> {
+    match channel.try_next()? {
+        Some(Notification::Chunk(frame)) => Ok(Some(ChunkHeader::parse(&frame)?)),
         _ => Ok(None),
     }
 }

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Partition;
 use crate::address::Address;
-use crate::cluster::{Declared, Publisher};
-use crate::connection::{Notice, Role, unavailable};
-use crate::retry::Attempts;
+use crate::cluster::{DeclaredPublisher, Publisher};
+use crate::connection::{Notification, Role};
+use crate::retry::{Attempts, unavailable};
 use crate::wire::{Entries, Request};
 
 /// After this long with no confirm, the cause is looked for.
@@ -39,7 +39,7 @@ impl Publisher {
             }
             Ok(())
         };
-        timeout_at(deadline, delivering).await.unwrap_or_else(|_| Err(too_late(attempts.cause())))
+        timeout_at(deadline, delivering).await.unwrap_or_else(|_| Err(timed_out(attempts.cause())))
     }
 
     /// The highest id that the leader has under this name, or 0. The broker closes the connection
@@ -48,7 +48,7 @@ impl Publisher {
         let declared = self.take_declared(partition).await?;
         let request = Request::QuerySequence { reference: &self.name, stream: partition.name() };
         let last_id =
-            declared.slot.connection.ask_about(partition.name(), request).await?.number()?;
+            declared.channel.connection.ask_about(partition.name(), request).await?.number()?;
         self.declared = Some(declared);
         Ok(last_id)
     }
@@ -61,20 +61,20 @@ impl Publisher {
     ) -> Result<()> {
         // Owned here, so that it is dropped on a failure and when time is up.
         let mut declared = self.take_declared(partition).await?;
-        let (Declared { slot, leader, since, has_unconfirmed }, frames) =
+        let (DeclaredPublisher { channel, leader, since, has_unconfirmed }, frames) =
             (&mut declared, &mut delivery.unconfirmed);
         // A name may have come to mean a new stream by the time it was declared.
         partition.topology.check_alive_at(*since).await?;
-        check_sizes(frames, slot.connection.terms.frame_max)?;
+        check_sizes(frames, channel.connection.info.frame_max)?;
         (*has_unconfirmed, delivery.has_begun) = (true, true);
-        frames.iter().for_each(|frame| slot.publish(frame));
+        frames.iter().for_each(|frame| channel.publish(frame));
         while !frames.is_empty() {
-            let notice = tokio::select! {
+            let notification = tokio::select! {
                 biased;
-                notice = slot.next() => notice?,
-                moved = explain_stall(partition, leader.as_ref(), attempts) => return Err(moved),
+                notification = channel.next() => notification?,
+                moved = diagnose_stall(partition, leader.as_ref(), attempts) => return Err(moved),
             };
-            if let Notice::Confirmed(highest) = notice {
+            if let Notification::Confirmed(highest) = notification {
                 frames.drain(..frames.partition_point(|frame| frame.last_id <= highest));
                 attempts.recovered();
             }
@@ -84,28 +84,33 @@ impl Publisher {
         Ok(())
     }
 
-    async fn take_declared(&mut self, partition: &Partition) -> Result<Declared> {
+    async fn take_declared(&mut self, partition: &Partition) -> Result<DeclaredPublisher> {
         let topology = &partition.topology;
         topology.check_not_deleted()?;
         if let Some(mut declared) = self.declared.take() {
             // Confirms of what was sent twice may be left over.
             loop {
-                match declared.slot.try_next() {
+                match declared.channel.try_next() {
                     Ok(Some(_)) => {}
                     Ok(None) => return Ok(declared),
-                    Err(_) => break topology.doubt(),
+                    Err(_) => break topology.invalidate(),
                 }
             }
         }
         let leader = topology.placement(partition.index).await?.leader;
-        let slot = partition.reserve(Role::Publish).await?;
+        let channel = partition.open_channel(Role::Publish).await?;
         let declared = tokio::select! {
-            declared = slot.declare_publisher(&self.name) => declared,
+            declared = channel.declare_publisher(&self.name) => declared,
             // During an alarm, the broker does not read a connection that has a publisher.
             alarm = wait_for_alarm(partition) => Err(alarm),
         };
         match declared {
-            Ok(()) => Ok(Declared { slot, leader, since: Instant::now(), has_unconfirmed: false }),
+            Ok(()) => Ok(DeclaredPublisher {
+                channel,
+                leader,
+                since: Instant::now(),
+                has_unconfirmed: false,
+            }),
             Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => Err(topology
                 .cluster
                 .disk_alarm()
@@ -126,7 +131,7 @@ async fn wait_for_alarm(partition: &Partition) -> Error {
 }
 
 /// Returns only if sending again can help. Until then it keeps the cause up to date.
-async fn explain_stall(
+async fn diagnose_stall(
     partition: &Partition,
     leader: Option<&Address>,
     attempts: &mut Attempts<'_>,
@@ -135,21 +140,21 @@ async fn explain_stall(
     loop {
         sleep(STALL_TIME).await;
         if let Some(alarm) = topology.cluster.disk_alarm().await {
-            attempts.held_up_by(alarm);
+            attempts.record_outage(alarm);
             continue;
         }
-        topology.doubt();
+        topology.invalidate();
         match topology.placement(partition.index).await {
-            Ok(now) if now.leader.is_none() => attempts.held_up_by(partition.leaderless()),
+            Ok(now) if now.leader.is_none() => attempts.record_outage(partition.leaderless()),
             Ok(now) if now.leader.as_ref() != leader => {
                 return unavailable(format!("{:?} has a new leader", partition.name()));
             }
             Ok(_) if began.elapsed() < topology.cluster.config().time_limit => {}
-            Ok(_) => attempts.held_up_by(unavailable(format!(
+            Ok(_) => attempts.record_outage(unavailable(format!(
                 "the leader of {:?} confirms nothing; do a majority of its replicas keep up?",
                 partition.name()
             ))),
-            Err(error) if crate::retry::may_pass(&error) => attempts.held_up_by(error),
+            Err(error) if crate::retry::is_transient(&error) => attempts.record_outage(error),
             Err(error) => return error,
         }
     }
@@ -168,7 +173,7 @@ fn check_sizes(frames: &VecDeque<Entries>, frame_max: usize) -> Result<()> {
     }
 }
 
-pub(super) fn too_late(cause: Option<&Error>) -> Error {
+pub(super) fn timed_out(cause: Option<&Error>) -> Error {
     let is_alarm = cause.is_some_and(|cause| cause.kind() == ErrorKind::DiskFull);
     let kind = if is_alarm { ErrorKind::DiskFull } else { ErrorKind::TimedOut };
     let late = Error::new(kind, "no confirm came within the delivery time limit");

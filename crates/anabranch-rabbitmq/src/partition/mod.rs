@@ -8,15 +8,14 @@ mod writer;
 use std::sync::Arc;
 
 use anabranch_core::backend::Note;
-use anabranch_core::{Commit, Error, Result};
+use anabranch_core::{Bounds, Commit, Error, Result};
 use parking_lot::Mutex;
 
-use self::bounds::KnownBounds;
 use crate::address::Address;
-use crate::connection::{Connection, Role, Slot, unavailable};
+use crate::connection::{Channel, Connection, Role};
 use crate::names;
 use crate::offsets::Offsets;
-use crate::retry::Attempts;
+use crate::retry::{Attempts, unavailable};
 use crate::topology::Topology;
 use crate::wire::Position;
 
@@ -24,6 +23,14 @@ pub(crate) struct Partition {
     pub(crate) topology: Arc<Topology>,
     pub(crate) index: u32,
     known_bounds: Mutex<Option<KnownBounds>>,
+}
+
+/// The bounds for as long as these are the first and the last chunk.
+#[derive(Clone, Copy)]
+struct KnownBounds {
+    first_chunk: u64,
+    last_chunk: u64,
+    bounds: Bounds,
 }
 
 impl Partition {
@@ -40,7 +47,7 @@ impl Partition {
         let asking = || async {
             Offsets::new(&*self.connect(Role::Control).await?, self.name()).committed(group).await
         };
-        self.topology.patiently(asking).await
+        self.topology.with_retries(asking).await
     }
 
     /// The generation goes first. With the old one, a new group's outputs would be dropped.
@@ -49,7 +56,7 @@ impl Partition {
             let name = names::group_note(group, note);
             if self.note(&name).await?.is_some() {
                 let fresh = if note == Note::Generation { Note::random_value() } else { 0 };
-                self.keep_note(&name, fresh).await?;
+                self.write_note_replicated(&name, fresh).await?;
             }
         }
         let deleting = || async {
@@ -57,23 +64,23 @@ impl Partition {
                 .delete_commit(group)
                 .await
         };
-        self.topology.patiently(deleting).await
+        self.topology.with_retries(deleting).await
     }
 
     pub(crate) async fn note(&self, name: &str) -> Result<Option<u64>> {
         let asking = || async {
             Offsets::new(&*self.connect(Role::Control).await?, self.name()).note(name).await
         };
-        self.topology.patiently(asking).await
+        self.topology.with_retries(asking).await
     }
 
-    pub(crate) async fn keep_note(&self, name: &str, value: u64) -> Result<()> {
+    pub(crate) async fn write_note_replicated(&self, name: &str, value: u64) -> Result<()> {
         let storing = || async {
             Offsets::new(&*self.connect(Role::Control).await?, self.name())
-                .keep_note(name, value)
+                .write_note_replicated(name, value)
                 .await
         };
-        self.topology.patiently(storing).await
+        self.topology.with_retries(storing).await
     }
 
     /// To the leader if it can be reached, since only it knows at once what is confirmed. Any node
@@ -83,45 +90,45 @@ impl Partition {
             (&self.topology.cluster, self.topology.placement(self.index).await?);
         let leader = placement.leader.as_ref().ok_or_else(|| self.leaderless())?;
         let holders = || std::iter::once(leader).chain(&placement.replicas);
-        let (mut failure, mut detour, mut unidentified) = (None, None, None);
+        let (mut failure, mut fallback, mut unidentified) = (None, None, None);
         for node in holders() {
             match cluster.connect(role, node).await {
                 Ok(found)
-                    if role == Role::Publish || holders().any(|node| *node == found.terms.node) =>
+                    if role == Role::Publish || holders().any(|node| *node == found.info.node) =>
                 {
                     return Ok(found);
                 }
                 Ok(found) if cluster.is_unidentified(&found) => {
                     unidentified = unidentified.or(Some(found));
                 }
-                Ok(elsewhere) => detour = Some(elsewhere.terms.address.clone()),
+                Ok(elsewhere) => fallback = Some(elsewhere.info.address.clone()),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
         // Such a node may well have a replica, and refuses a subscription if it has none.
-        unidentified.ok_or_else(|| failure.unwrap_or_else(|| self.out_of_reach(leader, detour)))
+        unidentified.ok_or_else(|| failure.unwrap_or_else(|| self.out_of_reach(leader, fallback)))
     }
 
     /// A lock is a single active consumer that reads nothing. The slot holds it from its activation
     /// until it is dropped.
-    pub(crate) async fn queue_for_lock(&self, name: &str) -> Result<Slot> {
-        let slot = self.reserve(Role::Control).await?;
+    pub(crate) async fn queue_for_lock(&self, name: &str) -> Result<Channel> {
+        let channel = self.open_channel(Role::Control).await?;
         let properties = [("single-active-consumer", "true"), ("name", name)];
-        slot.subscribe(Position::Next, false, &properties).await.map(|()| slot)
+        channel.subscribe(Position::Next, false, &properties).await.map(|()| channel)
     }
 
-    pub(crate) async fn reserve(&self, role: Role) -> Result<Slot> {
+    pub(crate) async fn open_channel(&self, role: Role) -> Result<Channel> {
         loop {
             // Another partition may have taken the connection's last slot.
-            if let Some(slot) = self.connect(role).await?.reserve(self.name()) {
-                return Ok(slot);
+            if let Some(channel) = self.connect(role).await?.open_channel(self.name()) {
+                return Ok(channel);
             }
         }
     }
 
     /// Pauses before a task's next try, or ends the task with an error.
     pub(crate) async fn retry(&self, attempts: &mut Attempts<'_>, error: Error) -> Result<()> {
-        self.topology.doubt();
+        self.topology.invalidate();
         attempts.failed(error).await
     }
 
@@ -132,11 +139,11 @@ impl Partition {
         ))
     }
 
-    fn out_of_reach(&self, leader: &Address, detour: Option<Address>) -> Error {
-        let detour = detour
+    fn out_of_reach(&self, leader: &Address, fallback: Option<Address>) -> Error {
+        let fallback = fallback
             .map_or_else(String::new, |address| format!(", and {address} leads to no replica"));
         let message =
-            format!("{:?} is on the node {leader}, which is out of reach{detour}", self.name());
+            format!("{:?} is on the node {leader}, which is out of reach{fallback}", self.name());
         self.topology
             .cluster
             .why_unreachable(leader)

@@ -12,17 +12,17 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Partition;
-use crate::connection::{Notice, Role, Slot};
+use crate::connection::{Channel, Notification, Role};
 use crate::retry::Attempts;
 use crate::unpack::Unpacker;
 use crate::wire::{ChunkHeader, Position};
 
 /// What is asked for ahead of the reader, judged by the size of recent chunks.
 const AHEAD_BYTES: usize = 2 << 20;
-const MOST_CHUNKS_AHEAD: usize = 128;
+const MAX_CHUNKS_AHEAD: usize = 128;
 
-const FIRST_NUDGE: Duration = Duration::from_millis(500);
-const LATEST_NUDGE: Duration = Duration::from_secs(8);
+const FIRST_IDLE_TIME: Duration = Duration::from_millis(500);
+const LONGEST_IDLE_TIME: Duration = Duration::from_secs(8);
 
 /// With the chunks of stored offsets too, no offset is left out, so any gap is retention's.
 const ALL_CHUNKS: (&str, &str) = ("chunk_selector", "all");
@@ -30,18 +30,18 @@ const ALL_CHUNKS: (&str, &str) = ("chunk_selector", "all");
 pub(crate) struct RabbitReader {
     fetched: mpsc::Receiver<Result<Fetched>>,
     failure: Option<Error>,
-    _follower: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Partition {
     pub(crate) fn reader(self: &Arc<Self>, from: u64) -> RabbitReader {
         let (sender, fetched) = mpsc::channel(1);
-        let follower =
-            Follower { partition: Arc::clone(self), sender, position: from, last_chunk: None };
+        let task =
+            ReaderTask { partition: Arc::clone(self), sender, position: from, last_chunk: None };
         RabbitReader {
             fetched,
             failure: None,
-            _follower: AbortOnDropHandle::new(tokio::spawn(follower.run())),
+            _task: AbortOnDropHandle::new(tokio::spawn(task.run())),
         }
     }
 }
@@ -57,7 +57,7 @@ impl Reader for RabbitReader {
     }
 }
 
-struct Follower {
+struct ReaderTask {
     partition: Arc<Partition>,
     sender: mpsc::Sender<Result<Fetched>>,
     /// All below it has been passed on.
@@ -65,7 +65,7 @@ struct Follower {
     last_chunk: Option<ChunkHeader>,
 }
 
-impl Follower {
+impl ReaderTask {
     async fn run(mut self) {
         let partition = Arc::clone(&self.partition);
         let mut attempts = partition.topology.outages.attempts();
@@ -81,17 +81,17 @@ impl Follower {
 
     async fn follow(&mut self, attempts: &mut Attempts<'_>) -> Result<Infallible> {
         loop {
-            let mut slot = self.partition.reserve(Role::Consume).await?;
+            let mut channel = self.partition.open_channel(Role::Consume).await?;
             // Getting the last chunk again shows whether it is still the same log.
             let from = self.last_chunk.map_or(self.position, |last| last.first_offset);
-            slot.subscribe(Position::Offset(from), true, &[ALL_CHUNKS]).await?;
+            channel.subscribe(Position::Offset(from), true, &[ALL_CHUNKS]).await?;
             attempts.recovered();
-            let mut window = Window::new();
+            let mut window = CreditWindow::new();
             // Anything else says that chunks were dropped for want of room.
-            while let Notice::Chunk(frame) = next_notice(&mut slot).await? {
+            while let Notification::Chunk(frame) = next_notification(&mut channel).await? {
                 let bytes = frame.len();
                 self.pass_on(frame).await?;
-                window.refill(&slot, bytes);
+                window.refill(&channel, bytes);
             }
         }
     }
@@ -143,40 +143,40 @@ fn contradicts(chunk: &ChunkHeader, last: &ChunkHeader) -> bool {
 
 /// The broker stops following a stream for good if it looks for the next segment just as retention
 /// removes it. Any credit, even none, makes it look again.
-async fn next_notice(slot: &mut Slot) -> Result<Notice> {
-    let mut patience = FIRST_NUDGE;
+async fn next_notification(channel: &mut Channel) -> Result<Notification> {
+    let mut idle_time = FIRST_IDLE_TIME;
     loop {
-        match timeout(patience, slot.next()).await {
-            Ok(notice) => return notice,
-            Err(_) => slot.grant(0),
+        match timeout(idle_time, channel.next()).await {
+            Ok(notification) => return notification,
+            Err(_) => channel.grant_credit(0),
         }
-        patience = LATEST_NUDGE.min(2 * patience);
+        idle_time = LONGEST_IDLE_TIME.min(2 * idle_time);
     }
 }
 
 /// Turns a budget in bytes into credit, which counts chunks. It starts small, as their size is
 /// unknown.
-struct Window {
+struct CreditWindow {
     granted: usize,
     size: usize,
     /// Follows a larger chunk at once, and smaller ones slowly.
     chunk_bytes: usize,
 }
 
-impl Window {
+impl CreditWindow {
     fn new() -> Self {
         Self { granted: 1, size: 1, chunk_bytes: 1 }
     }
 
-    fn refill(&mut self, slot: &Slot, finished_bytes: usize) {
+    fn refill(&mut self, channel: &Channel, finished_bytes: usize) {
         if let credit @ 1.. = self.credit_after(finished_bytes) {
-            slot.grant(credit as u16);
+            channel.grant_credit(credit as u16);
         }
     }
 
     fn credit_after(&mut self, finished_bytes: usize) -> usize {
         self.chunk_bytes = finished_bytes.max(self.chunk_bytes - self.chunk_bytes / 16);
-        self.size = (AHEAD_BYTES / self.chunk_bytes).clamp(1, MOST_CHUNKS_AHEAD.min(self.size + 1));
+        self.size = (AHEAD_BYTES / self.chunk_bytes).clamp(1, MAX_CHUNKS_AHEAD.min(self.size + 1));
         self.granted = self.granted.saturating_sub(1);
         let credit = if self.granted <= self.size / 2 { self.size - self.granted } else { 0 };
         self.granted += credit;
@@ -190,9 +190,9 @@ mod tests {
 
     #[test]
     fn credit_never_runs_out_and_settles_within_the_budget() {
-        let mut window = Window::new();
+        let mut window = CreditWindow::new();
         for (chunk_bytes, most) in
-            [(100, MOST_CHUNKS_AHEAD), (256 << 10, 8), (9 << 20, 1), (64 << 10, 32)]
+            [(100, MAX_CHUNKS_AHEAD), (256 << 10, 8), (9 << 20, 1), (64 << 10, 32)]
         {
             let granted = (0..1000).map(|_| {
                 window.credit_after(chunk_bytes);

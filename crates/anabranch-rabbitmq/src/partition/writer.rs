@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
-use super::delivery::{Delivery, too_late};
+use super::delivery::{Delivery, timed_out};
 use crate::cluster::SharedPublisher;
 use crate::connection::Role;
 use crate::offsets::Offsets;
@@ -18,28 +18,28 @@ use crate::wire::{Entries, EntryWriter};
 use crate::{amqp, names};
 
 /// Giving up just before the caller does lets it learn the cause, and whether anything was sent.
-const HEAD_START: Duration = Duration::from_millis(5);
+const DEADLINE_MARGIN: Duration = Duration::from_millis(5);
 
 pub(crate) struct RabbitWriter {
     partition: Arc<Partition>,
     ordinary: SharedPublisher,
-    named: Option<Named>,
+    named: Option<NamedProducer>,
 }
 
 /// A publishing id is the sequence plus one, since the broker reports "none" as 0.
-struct Named {
+struct NamedProducer {
     name: String,
     publisher: SharedPublisher,
-    has_left_note: bool,
+    has_written_note: bool,
 }
 
 impl Partition {
     pub(crate) fn writer(self: &Arc<Self>, producer: Option<&str>) -> RabbitWriter {
         let publishers = &self.topology.cluster.publishers;
-        let named = producer.map(|name| Named {
+        let named = producer.map(|name| NamedProducer {
             name: name.into(),
             publisher: publishers.get(self.name(), name),
-            has_left_note: false,
+            has_written_note: false,
         });
         let ordinary = publishers.get(self.name(), publishers.ordinary_name());
         RabbitWriter { partition: Arc::clone(self), ordinary, named }
@@ -49,18 +49,18 @@ impl Partition {
 #[async_trait]
 impl Writer for RabbitWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
-        let deadline = deadline.checked_sub(HEAD_START).unwrap_or(deadline);
+        let deadline = deadline.checked_sub(DEADLINE_MARGIN).unwrap_or(deadline);
         let mut delivery = Delivery { unconfirmed: VecDeque::new(), has_begun: false };
         // The two sorts have different publishers, so each run waits for the one before.
         for run in batches.chunk_by(|one, next| is_sequenced(one) == is_sequenced(next)) {
             let outcome = self.append_run(run, &mut delivery, deadline).await;
             outcome.map_err(|error| error.with_may_be_stored(delivery.has_begun))?;
         }
-        if let Some(named) = self.named.as_mut().filter(|named| !named.has_left_note)
+        if let Some(named) = self.named.as_mut().filter(|named| !named.has_written_note)
             && batches.iter().any(is_sequenced)
         {
-            let noting = timeout_at(deadline, named.leave_note(&self.partition)).await;
-            named.has_left_note = matches!(noting, Ok(Ok(())));
+            let noting = timeout_at(deadline, named.write_note(&self.partition)).await;
+            named.has_written_note = matches!(noting, Ok(Ok(())));
         }
         Ok(())
     }
@@ -104,9 +104,9 @@ impl RabbitWriter {
             }
         };
         let outages = &self.partition.topology.outages;
-        let turn =
+        let locked =
             timeout_at(deadline, publisher.lock()).await.ok().filter(|_| Instant::now() < deadline);
-        let mut publisher = turn.ok_or_else(|| too_late(outages.any().as_ref()))?;
+        let mut publisher = locked.ok_or_else(|| timed_out(outages.any().as_ref()))?;
         delivery.unconfirmed = self.cut_frames(run).await?.into();
         publisher.deliver(&self.partition, delivery, deadline).await
     }
@@ -156,14 +156,14 @@ fn add_events(frames: &mut EntryWriter<'_>, batch: &OutgoingBatch, ids: impl Ite
     });
     for (parts, id) in events.zip(ids) {
         let (key, headers, body) = (parts.key.map(slice), slice(parts.headers), slice(parts.body));
-        let most_bytes = amqp::most_bytes(key.map_or(0, <[u8]>::len) + headers.len() + body.len());
-        frames.push(id, most_bytes, |out| {
+        let max_bytes = amqp::max_bytes(key.map_or(0, <[u8]>::len) + headers.len() + body.len());
+        frames.push(id, max_bytes, |out| {
             amqp::write(out, key, Headers::from_encoded(headers), body);
         });
     }
 }
 
-impl Named {
+impl NamedProducer {
     async fn last_sequence(&self, partition: &Partition) -> Result<Option<u64>> {
         let connection = partition.connect(Role::Control).await?;
         let offsets = Offsets::new(&connection, partition.name());
@@ -189,12 +189,12 @@ impl Named {
     }
 
     /// It tells a name that the broker has forgotten from one that is new.
-    async fn leave_note(&self, partition: &Partition) -> Result<()> {
+    async fn write_note(&self, partition: &Partition) -> Result<()> {
         let connection = partition.connect(Role::Control).await?;
         let (offsets, note) =
             (Offsets::new(&connection, partition.name()), names::producer_note(&self.name));
         if offsets.note(&note).await?.is_none() {
-            offsets.leave_note(&note, 0);
+            offsets.write_note(&note, 0);
             offsets.note(&note).await?;
         }
         Ok(())

@@ -11,14 +11,15 @@ use anabranch_core::{
 };
 use tokio::time::timeout;
 
-use super::{RabbitStream, find};
+use super::find::find;
+use super::open_stream::RabbitStream;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
-use crate::connection::{Role, Slot, unavailable};
-use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
+use crate::connection::{Channel, Role};
+use crate::names::{self, CREATION_NOTE, SETTING_NOTES};
 use crate::offsets::{MAX_NOTE, Offsets};
 use crate::partition::Partition;
-use crate::retry;
+use crate::retry::{self, unavailable};
 use crate::topology::{COUNT_MASK, Topology};
 use crate::wire::{Code, Request};
 
@@ -35,13 +36,14 @@ pub(crate) async fn create(
     let catalog = Catalog::new(cluster);
     let stream = match find(cluster, name).await {
         Ok(Some(stream)) => stream,
-        Err(error) if !retry::may_pass(&error) => return Err(error),
+        Err(error) if !retry::is_transient(&error) => return Err(error),
         _ => {
             // A creator that meets another's partitions rolls back, and deletes their exchange.
             let limit = time_limit(cluster, plan.partitions.len());
-            let _turn_on_source = timeout(limit, lock_on_source(cluster, name)).await;
-            let _turn = catalog.lock(&[name], limit).await;
-            retry::for_up_to(cluster.config().patience(), || plan.find_or_create(cluster)).await?
+            let _source_lock = timeout(limit, lock_on_source(cluster, name)).await;
+            let _lock = catalog.lock(&[name], limit).await;
+            retry::for_up_to(cluster.config().retry_time_limit(), || plan.find_or_create(cluster))
+                .await?
         }
     };
     catalog.add(&stream.topology, None).await;
@@ -49,14 +51,14 @@ pub(crate) async fn create(
 }
 
 /// All owners in a group create its companions at once, and their user may have no access to the catalog.
-async fn lock_on_source(cluster: &Arc<Cluster>, companion: &str) -> Option<Slot> {
+async fn lock_on_source(cluster: &Arc<Cluster>, companion: &str) -> Option<Channel> {
     let source = companion.rsplitn(3, COMPANION_SEPARATOR).nth(2)?;
     find(cluster, source).await.ok()??.lock(&[companion]).await.ok()
 }
 
 /// The broker creates and deletes partitions one at a time.
 pub(super) fn time_limit(cluster: &Cluster, partitions: usize) -> Duration {
-    cluster.config().patience() + Duration::from_secs(partitions as u64)
+    cluster.config().retry_time_limit() + Duration::from_secs(partitions as u64)
 }
 
 struct Plan<'a> {
@@ -88,7 +90,7 @@ impl<'a> Plan<'a> {
         }
         self.ask_broker(cluster).await?;
         let first = Partition::new(&Arc::new(Topology::plain(cluster, &self.partitions[0])), 0);
-        if let Err(error) = first.topology.patiently(|| self.leave_notes(&first)).await {
+        if let Err(error) = first.topology.with_retries(|| self.write_notes(&first)).await {
             tracing::warn!(stream = self.name, "its settings apply, but cannot be shown: {error}");
         }
         find(cluster, self.name)
@@ -111,7 +113,7 @@ impl<'a> Plan<'a> {
         let admin = cluster.admin().await?;
         // Brokers before 4.2.6 take a frame of any size, so it is sent even if it is too large.
         let answer = admin.ask_within(time_limit(cluster, partitions.len()), request).await;
-        let (bytes, frame_max) = (request.frame_bytes(), admin.terms.frame_max);
+        let (bytes, frame_max) = (request.frame_bytes(), admin.info.frame_max);
         if answer.is_err() && bytes > frame_max {
             return Err(Error::invalid(format!(
                 "the names of its partitions make a request of {bytes} bytes, and the broker's \
@@ -133,14 +135,19 @@ impl<'a> Plan<'a> {
     }
 
     /// The protocol gives no way to ask for a stream's settings.
-    async fn leave_notes(&self, first: &Partition) -> Result<()> {
+    async fn write_notes(&self, first: &Partition) -> Result<()> {
         let connection = first.connect(Role::Control).await?;
         let offsets = Offsets::new(&connection, first.name());
         for (name, value) in SETTING_NOTES.into_iter().zip(self.settings) {
-            value.inspect(|&value| offsets.leave_note(name, value));
+            value.inspect(|&value| offsets.write_note(name, value));
         }
         let new = || Note::random_value() & !COUNT_MASK | self.partitions.len() as u64;
-        offsets.keep_note(BIRTH_NOTE, offsets.note(BIRTH_NOTE).await?.unwrap_or_else(new)).await
+        offsets
+            .write_note_replicated(
+                CREATION_NOTE,
+                offsets.note(CREATION_NOTE).await?.unwrap_or_else(new),
+            )
+            .await
     }
 }
 

@@ -25,7 +25,7 @@ pub(crate) async fn delete(cluster: &Cluster, name: &str) -> Result<bool> {
         Ok(Some((cluster.admin().await?, request, time_limit(cluster, listed.len()))))
     };
     let Some((admin, request, limit)) =
-        retry::for_up_to(cluster.config().patience(), preparing).await?
+        retry::for_up_to(cluster.config().retry_time_limit(), preparing).await?
     else {
         return Ok(false);
     };

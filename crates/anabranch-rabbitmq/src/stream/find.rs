@@ -8,12 +8,12 @@ use anabranch_core::{
     StreamLayout,
 };
 
-use super::RabbitStream;
+use super::open_stream::RabbitStream;
 use crate::cluster::Cluster;
-use crate::connection::unavailable;
-use crate::names::{self, BIRTH_NOTE, SETTING_NOTES};
+use crate::names::{self, CREATION_NOTE, SETTING_NOTES};
 use crate::offsets::Offsets;
-use crate::topology::{Birth, COUNT_MASK, Topology, without_repeats};
+use crate::retry::unavailable;
+use crate::topology::{COUNT_MASK, CreationNote, Topology, without_repeats};
 use crate::wire::max_event_bytes;
 
 /// A super stream that is still being created is a failure that may pass.
@@ -97,19 +97,20 @@ async fn inspect(
         })?;
     layout.partitioner = names::partitioner_of(&name, &partitions[0]);
     // A user who may only publish cannot read notes.
-    let birth = read_notes(cluster, &partitions[0], &mut layout.storage).await;
-    let birth = unless_forbidden(birth)?.unwrap_or(Birth::Unknown);
-    let born_with = match birth {
-        Birth::Noted(note) => Some((note & COUNT_MASK) as usize),
+    let creation_note = read_notes(cluster, &partitions[0], &mut layout.storage).await;
+    let creation_note = unless_forbidden(creation_note)?.unwrap_or(CreationNote::Unknown);
+    let created_with = match creation_note {
+        CreationNote::Found(note) => Some((note & COUNT_MASK) as usize),
         _ => None,
     };
-    if born_with != Some(count) {
+    if created_with != Some(count) {
         check_complete(cluster, &name, listed).await?;
-        if let Some(born_with) = born_with {
+        if let Some(created_with) = created_with {
             return Err(Error::new(
                 ErrorKind::Damaged,
                 format!(
-                    "it was created with {born_with} partitions and has {count}, so its keys would move"
+                    "it was created with {created_with} partitions and has {count}, so its keys \
+                     would move"
                 ),
             ));
         }
@@ -117,7 +118,7 @@ async fn inspect(
             layout.partitioner = PartitionerId::BindingKey;
         }
     }
-    Ok(Topology::super_stream(cluster, &name, partitions, birth))
+    Ok(Topology::super_stream(cluster, &name, partitions, creation_note))
 }
 
 /// While the first partition is down, the others can still be used.
@@ -125,22 +126,22 @@ async fn read_notes(
     cluster: &Cluster,
     first: &str,
     storage: &mut StorageSettings,
-) -> Result<Birth> {
+) -> Result<CreationNote> {
     if cluster.placements(&[first.into()]).await?[0].leader.is_none() {
-        return Ok(Birth::Unread);
+        return Ok(CreationNote::Unread);
     }
     let lookup = cluster.lookup().await?;
     let offsets = Offsets::new(&lookup, first);
     let [max_bytes, max_age, segment_bytes] = SETTING_NOTES.map(|name| offsets.note(name));
-    let (birth, max_bytes, max_age, segment_bytes) =
-        tokio::try_join!(offsets.note(BIRTH_NOTE), max_bytes, max_age, segment_bytes)?;
+    let (creation_note, max_bytes, max_age, segment_bytes) =
+        tokio::try_join!(offsets.note(CREATION_NOTE), max_bytes, max_age, segment_bytes)?;
     *storage = StorageSettings {
         max_bytes,
         max_age: max_age.map(Duration::from_secs),
         segment_bytes,
         ..*storage
     };
-    Ok(birth.map_or(Birth::Unknown, Birth::Noted))
+    Ok(creation_note.map_or(CreationNote::Unknown, CreationNote::Found))
 }
 
 /// The broker creates all partitions first, and then binds them one by one.

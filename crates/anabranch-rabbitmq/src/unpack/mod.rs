@@ -144,18 +144,18 @@ impl Unpacker {
         headers.clear();
         let Message { key, body } = Message::parse(&buffer[message], headers)?;
         let base = buffer.as_ptr().addr();
-        let place = |part: &[u8]| {
+        let range_of = |part: &[u8]| {
             let start = part.as_ptr().addr() - base;
             narrow(&(start..start + part.len()))
         };
         let (key, key_text) = match key {
             None => (None, None),
-            Some(Cow::Borrowed(key)) => (Some(place(key)), None),
+            Some(Cow::Borrowed(key)) => (Some(range_of(key)), None),
             Some(Cow::Owned(text)) => (None, Some(text)),
         };
         let body = match body {
             Body::None => 0..0,
-            Body::Slice(body) => place(body),
+            Body::Slice(body) => range_of(body),
             Body::Joined(body) => narrow(&append(buffer, &body)),
         };
         let key = key.or_else(|| key_text.map(|text| narrow(&append(buffer, &text))));

@@ -43,10 +43,10 @@ fn plain(body: &[u8]) -> Vec<u8> {
 }
 
 fn packed(codec: u8, messages: u16, unpacked_bytes: u32, payload: &[u8]) -> Vec<u8> {
-    let mut lead = vec![0x80 | codec << 4];
-    lead.put_u16(messages);
-    lead.put_u32(unpacked_bytes);
-    [lead, entry(payload)].concat()
+    let mut prefix = vec![0x80 | codec << 4];
+    prefix.put_u16(messages);
+    prefix.put_u32(unpacked_bytes);
+    [prefix, entry(payload)].concat()
 }
 
 fn deliver(messages: u32, entries: &[Vec<u8>]) -> Vec<u8> {

@@ -17,7 +17,7 @@ use std::ops::Range;
 use anabranch_core::Timestamp;
 use bytes::Buf;
 
-use super::inbound::DELIVER_LEAD_BYTES;
+use super::inbound::DELIVER_PREFIX_BYTES;
 use super::{Malformed, take};
 
 const HEADER_BYTES: usize = 48;
@@ -41,7 +41,7 @@ pub(crate) struct ChunkHeader {
 
 impl ChunkHeader {
     pub(crate) fn parse(frame: &[u8]) -> Result<Self, Malformed> {
-        let header = frame.get(DELIVER_LEAD_BYTES..DELIVER_LEAD_BYTES + HEADER_BYTES);
+        let header = frame.get(DELIVER_PREFIX_BYTES..DELIVER_PREFIX_BYTES + HEADER_BYTES);
         let mut header = header.ok_or(Malformed::CUT_SHORT)?;
         if header.get_u8() != MAGIC_AND_VERSION {
             return Err(Malformed("its chunk has an unknown format"));
@@ -71,7 +71,7 @@ pub(crate) struct Chunk {
 
 impl Chunk {
     pub(crate) fn check(header: &ChunkHeader, frame: Vec<u8>) -> Result<Self, Malformed> {
-        let start = DELIVER_LEAD_BYTES + HEADER_BYTES;
+        let start = DELIVER_PREFIX_BYTES + HEADER_BYTES;
         let entries = start..start.saturating_add(header.entry_bytes as usize);
         if crc32fast::hash(frame.get(entries.clone()).ok_or(Malformed::CUT_SHORT)?) != header.crc {
             return Err(Malformed("it fails its checksum"));

@@ -5,7 +5,7 @@ use bytes::Buf;
 use super::{Answer, Code, Malformed, RESPONSE, get_string, key, take};
 
 /// Key, version and subscription id.
-pub(super) const DELIVER_LEAD_BYTES: usize = 5;
+pub(super) const DELIVER_PREFIX_BYTES: usize = 5;
 
 #[derive(Debug)]
 pub(crate) enum Inbound {

@@ -10,9 +10,9 @@ use super::{Codec, request};
 const FULL_FRAME_BYTES: usize = 120 << 10;
 
 /// The frame's own fields, and those of one packed entry.
-const FRAME_OVERHEAD_BYTES: usize = 13 + PACKED_LEAD_BYTES;
-const PACKED_LEAD_BYTES: usize = 19;
-const PLAIN_LEAD_BYTES: usize = 12;
+const FRAME_OVERHEAD_BYTES: usize = 13 + PACKED_PREFIX_BYTES;
+const PACKED_PREFIX_BYTES: usize = 19;
+const PLAIN_PREFIX_BYTES: usize = 12;
 
 /// The largest event that is sure to fit in a frame, even as a dead letter. A long header takes under 1% more in AMQP.
 pub(crate) fn max_event_bytes(frame_max: usize) -> usize {
@@ -30,11 +30,11 @@ pub(crate) struct Entries {
 
 impl Entries {
     pub(crate) fn frame(&self, publisher: u8) -> [Bytes; 2] {
-        [request::publish_lead(publisher, self.count, self.bytes.len()), self.bytes.clone()]
+        [request::publish_prefix(publisher, self.count, self.bytes.len()), self.bytes.clone()]
     }
 
     pub(crate) fn frame_bytes(&self) -> usize {
-        FRAME_OVERHEAD_BYTES - PACKED_LEAD_BYTES + self.bytes.len()
+        FRAME_OVERHEAD_BYTES - PACKED_PREFIX_BYTES + self.bytes.len()
     }
 }
 
@@ -56,10 +56,10 @@ impl<'a> EntryWriter<'a> {
         Self { pool, packing, room, buffer, messages: 0, last_id: 0, frames }
     }
 
-    /// Adds the message that `write` appends, which takes at most `most_bytes`.
+    /// Adds the message that `write` appends, which takes at most `max_bytes`.
     #[inline]
-    pub(crate) fn push(&mut self, id: u64, most_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.messages == 0 || self.buffer.len() + PLAIN_LEAD_BYTES + most_bytes > self.room {
+    pub(crate) fn push(&mut self, id: u64, max_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        if self.messages == 0 || self.buffer.len() + PLAIN_PREFIX_BYTES + max_bytes > self.room {
             self.start_frame();
         }
         if self.packing.is_none() {
@@ -83,7 +83,7 @@ impl<'a> EntryWriter<'a> {
         self.end_frame();
         self.buffer = self.pool.take();
         self.buffer.clear();
-        self.buffer.resize(if self.packing.is_some() { PACKED_LEAD_BYTES } else { 0 }, 0);
+        self.buffer.resize(if self.packing.is_some() { PACKED_PREFIX_BYTES } else { 0 }, 0);
     }
 
     fn end_frame(&mut self) {
@@ -100,18 +100,18 @@ impl<'a> EntryWriter<'a> {
     }
 
     fn pack(&self, buffer: &mut Vec<u8>, codec: Codec) {
-        let unpacked_bytes = buffer.len() - PACKED_LEAD_BYTES;
-        let codec = codec.compress(&buffer[PACKED_LEAD_BYTES..]).map_or(Codec::None, |payload| {
-            buffer.truncate(PACKED_LEAD_BYTES);
+        let unpacked_bytes = buffer.len() - PACKED_PREFIX_BYTES;
+        let codec = codec.compress(&buffer[PACKED_PREFIX_BYTES..]).map_or(Codec::None, |payload| {
+            buffer.truncate(PACKED_PREFIX_BYTES);
             buffer.extend_from_slice(&payload);
             codec
         });
-        let (mut lead, payload) = buffer.split_at_mut(PACKED_LEAD_BYTES);
-        lead.put_u64(self.last_id);
-        lead.put_u8(PACKED | (codec as u8) << 4);
+        let (mut prefix, payload) = buffer.split_at_mut(PACKED_PREFIX_BYTES);
+        prefix.put_u64(self.last_id);
+        prefix.put_u8(PACKED | (codec as u8) << 4);
         // A message takes at least 9 bytes, so a full frame has far fewer than 65,536.
-        lead.put_u16(self.messages as u16);
-        lead.put_u32(unpacked_bytes as u32);
-        lead.put_u32(payload.len() as u32);
+        prefix.put_u16(self.messages as u16);
+        prefix.put_u32(unpacked_bytes as u32);
+        prefix.put_u32(payload.len() as u32);
     }
 }

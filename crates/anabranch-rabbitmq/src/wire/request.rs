@@ -136,7 +136,7 @@ impl Command<'_> {
 }
 
 /// What goes in front of `count` entries that take `bytes`, to make a frame of them.
-pub(super) fn publish_lead(publisher: u8, count: u32, bytes: usize) -> Bytes {
+pub(super) fn publish_prefix(publisher: u8, count: u32, bytes: usize) -> Bytes {
     Frame::new(key::PUBLISH).u8(publisher).u32(count).finish(bytes)
 }
 

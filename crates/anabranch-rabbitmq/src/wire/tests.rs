@@ -7,12 +7,12 @@ use crate::seeded;
 
 /// The messages of a Publish frame, and the id of its last entry.
 fn read_publish(frame: &[u8]) -> (Vec<Vec<u8>>, u64) {
-    let (mut lead, mut messages, mut id, mut rest) = (frame, Vec::new(), 0, 13..frame.len());
+    let (mut prefix, mut messages, mut id, mut rest) = (frame, Vec::new(), 0, 13..frame.len());
     assert_eq!(
-        (lead.get_u32() as usize, lead.get_u32(), lead.get_u8()),
+        (prefix.get_u32() as usize, prefix.get_u32(), prefix.get_u8()),
         (frame.len() - 4, 0x0002_0001, 7)
     );
-    for _ in 0..lead.get_u32() {
+    for _ in 0..prefix.get_u32() {
         (id, rest.start) = ((&frame[rest.clone()]).get_u64(), rest.start + 8);
         match Entry::take(frame, &mut rest).unwrap() {
             Entry::Plain(message) => messages.push(frame[message].to_vec()),

@@ -1,7 +1,6 @@
 //! Which address to dial. A node advertises one that may mean nothing here, or even lead to another
 //! broker: behind Docker's port mapping or a load balancer, only the URL's hosts work.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
@@ -11,47 +10,35 @@ use futures_util::future::join_all;
 use super::Cluster;
 use crate::address::Address;
 use crate::connection::{Connection, Role};
-use crate::retry::may_pass;
+use crate::retry::is_transient;
 
 /// A load balancer picks the node, so each of its addresses is dialled up to this often.
-const DRAWS_PER_SEED: usize = 10;
-
-#[derive(Default)]
-pub(super) struct AddressBook {
-    /// Each node that is known, and the URL's host that last led to it.
-    nodes: HashMap<Address, Option<Address>>,
-    /// The nodes that metadata has named.
-    in_metadata: HashSet<Address>,
-    /// Why a node's own address failed when it was last dialled.
-    failures: HashMap<Address, Error>,
-    /// A node that hangs still accepts connections, so each new one starts at the next host.
-    next_seed: usize,
-}
+const TRIES_PER_SEED: usize = 10;
 
 impl Cluster {
-    pub(super) fn learn_of(&self, node: &Address) {
-        let mut book = self.book.lock();
-        book.nodes.entry(node.clone()).or_default();
-        book.in_metadata.insert(node.clone());
+    pub(super) fn add_node(&self, node: &Address) {
+        let mut address_book = self.address_book.lock();
+        address_book.nodes.entry(node.clone()).or_default();
+        address_book.in_metadata.insert(node.clone());
     }
 
     /// Whether there is no telling which of the nodes in metadata `connection` leads to.
     pub(crate) fn is_unidentified(&self, connection: &Connection) -> bool {
-        let terms = &connection.terms;
-        terms.may_differ_in_metadata && !self.book.lock().in_metadata.contains(&terms.node)
+        let info = &connection.info;
+        info.may_differ_in_metadata && !self.address_book.lock().in_metadata.contains(&info.node)
     }
 
     pub(crate) fn why_unreachable(&self, node: &Address) -> Option<Error> {
-        self.book.lock().failures.get(node).cloned()
+        self.address_book.lock().failures.get(node).cloned()
     }
 
     /// Tries the URL's hosts, and then the nodes that it has heard of.
     pub(super) async fn dial_any(&self, role: Role) -> Result<Arc<Connection>> {
         let (seeds, mut failures) = (&self.config().seeds, Vec::new());
-        let (first, mut kind) = (self.book.lock().next_seed, ErrorKind::Unavailable);
+        let (first, mut kind) = (self.address_book.lock().next_seed, ErrorKind::Unavailable);
         for index in (first..first + seeds.len()).map(|index| index % seeds.len()) {
             match self.dial_seed(&seeds[index], role).await {
-                Err(error) if may_pass(&error) => failures.push(error.to_string()),
+                Err(error) if is_transient(&error) => failures.push(error.to_string()),
                 // One node may have the vhost down, or be at its limit on connections.
                 Err(error)
                     if error.kind() == ErrorKind::AccessDenied && self.dialer.has_logged_in() =>
@@ -60,12 +47,12 @@ impl Cluster {
                     kind = ErrorKind::AccessDenied;
                 }
                 outcome => {
-                    self.book.lock().next_seed = index + 1;
+                    self.address_book.lock().next_seed = index + 1;
                     return outcome;
                 }
             }
         }
-        let nodes = self.book.lock().nodes.clone();
+        let nodes = self.address_book.lock().nodes.clone();
         for node in nodes.iter().filter_map(|(node, seed)| seed.is_none().then_some(node)) {
             if let Ok(connection) = self.dialer.dial(node, role).await {
                 return Ok(connection);
@@ -78,40 +65,41 @@ impl Cluster {
     /// only if none of the URL's hosts is known to lead to it.
     pub(super) async fn dial_node(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
         self.try_new_seeds().await;
-        let known_seed = self.book.lock().nodes.get(node).cloned().flatten();
-        let mut detour = None;
+        let known_seed = self.address_book.lock().nodes.get(node).cloned().flatten();
+        let mut fallback = None;
         let direct = match &known_seed {
             None => self.dialer.dial(node, role).await,
-            Some(seed) => match self.draw(seed, role, node).await {
-                Ok(other) if other.terms.node != *node => {
-                    detour = Some(Ok(other));
+            Some(seed) => match self.dial_seed_for(seed, role, node).await {
+                Ok(other) if other.info.node != *node => {
+                    fallback = Some(Ok(other));
                     self.dialer.dial(node, role).await
                 }
                 outcome => outcome,
             },
         };
         let Err(failure) = direct else { return direct };
-        self.book.lock().failures.insert(node.clone(), failure.clone());
+        self.address_book.lock().failures.insert(node.clone(), failure.clone());
 
         let seeds = self.config().seeds.iter();
         for seed in seeds.filter(|&seed| seed != node && Some(seed) != known_seed.as_ref()) {
-            match self.draw(seed, role, node).await {
-                Ok(connection) if connection.terms.node == *node => return Ok(connection),
-                Err(_) if matches!(detour, Some(Ok(_))) => {}
-                outcome => detour = Some(outcome),
+            match self.dial_seed_for(seed, role, node).await {
+                Ok(connection) if connection.info.node == *node => return Ok(connection),
+                Err(_) if matches!(fallback, Some(Ok(_))) => {}
+                outcome => fallback = Some(outcome),
             }
         }
-        match detour {
+        match fallback {
             Some(Err(second)) if second.to_string() != failure.to_string() => {
                 Err(second.context(failure))
             }
-            detour => detour.unwrap_or(Err(failure)),
+            fallback => fallback.unwrap_or(Err(failure)),
         }
     }
 
     /// Learns where the URL's other hosts lead, before any advertised address is trusted.
     async fn try_new_seeds(&self) {
-        let is_known = |seed| self.book.lock().nodes.values().flatten().any(|known| known == seed);
+        let is_known =
+            |seed| self.address_book.lock().nodes.values().flatten().any(|known| known == seed);
         let new_seeds = self.config().seeds.iter().filter(|&seed| !is_known(seed));
         let trying =
             || join_all(new_seeds.map(|seed| self.dial_seed(seed, Role::Lookup))).map(drop);
@@ -119,11 +107,16 @@ impl Cluster {
     }
 
     /// Dials `seed` until it leads to `node`, and gives the last connection if it never does.
-    async fn draw(&self, seed: &Address, role: Role, node: &Address) -> Result<Arc<Connection>> {
-        for _ in 1..DRAWS_PER_SEED {
+    async fn dial_seed_for(
+        &self,
+        seed: &Address,
+        role: Role,
+        node: &Address,
+    ) -> Result<Arc<Connection>> {
+        for _ in 1..TRIES_PER_SEED {
             let connection = self.dial_seed(seed, role).await?;
             // An address that a node calls its own leads to no other.
-            if [node, seed].contains(&&connection.terms.node) {
+            if [node, seed].contains(&&connection.info.node) {
                 return Ok(connection);
             }
         }
@@ -132,7 +125,7 @@ impl Cluster {
 
     async fn dial_seed(&self, seed: &Address, role: Role) -> Result<Arc<Connection>> {
         let connection = self.dialer.dial(seed, role).await?;
-        self.book.lock().nodes.insert(connection.terms.node.clone(), Some(seed.clone()));
+        self.address_book.lock().nodes.insert(connection.info.node.clone(), Some(seed.clone()));
         Ok(connection)
     }
 }

@@ -13,8 +13,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::multiplexer::{Frame, Multiplexer};
 use super::socket::{Socket, read_frame, unless_silent};
-use super::switchboard::{Frame, Switchboard};
 use crate::wire::{Command, Inbound, Malformed, Request};
 
 /// Chunks ignore the agreed frame size, so this is the only limit.
@@ -22,12 +22,12 @@ const MAX_INBOUND_BYTES: u32 = 1 << 30;
 
 const HEARTBEAT_BYTES: u32 = 4;
 const BUFFER_BYTES: usize = 32 << 10;
-const GOODBYE_TIME_LIMIT: Duration = Duration::from_secs(1);
+const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 /// Tells the connection's users even if the runtime goes down under them.
-struct Closer(Arc<Switchboard>);
+struct CloseOnDrop(Arc<Multiplexer>);
 
-impl Drop for Closer {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close("its runtime has stopped");
     }
@@ -35,30 +35,30 @@ impl Drop for Closer {
 
 pub(super) async fn run(
     socket: Box<dyn Socket>,
-    board: Arc<Switchboard>,
+    mux: Arc<Multiplexer>,
     outbox: UnboundedReceiver<Frame>,
     heartbeat: Option<Duration>,
     buffers: BufferPool,
     unused: CancellationToken,
 ) {
-    let Closer(board) = &Closer(board);
+    let CloseOnDrop(mux) = &CloseOnDrop(mux);
     let (reader, writer) = tokio::io::split(socket);
     let [pause, silence] = heartbeat.map_or([Duration::MAX; 2], |every| [every / 2, every * 2]);
     let failure = tokio::select! {
-        Err(failure) = read(reader, board, &buffers, silence) => failure,
+        Err(failure) = read(reader, mux, &buffers, silence) => failure,
         Err(failure) = write(writer, outbox, pause) => failure,
-        () = board.closed.cancelled() => return,
-        () = say_goodbye(board, &unused) => return,
+        () = mux.closed.cancelled() => return,
+        () = send_close(mux, &unused) => return,
     };
     match failure.kind() {
-        io::ErrorKind::UnexpectedEof => board.close("the other side closed it"),
-        _ => board.close(&failure.to_string()),
+        io::ErrorKind::UnexpectedEof => mux.close("the other side closed it"),
+        _ => mux.close(&failure.to_string()),
     };
 }
 
 async fn read(
     socket: impl AsyncRead + Unpin,
-    board: &Arc<Switchboard>,
+    mux: &Arc<Multiplexer>,
     buffers: &BufferPool,
     silence: Duration,
 ) -> io::Result<Infallible> {
@@ -70,10 +70,10 @@ async fn read(
             return Err(unreadable(Malformed("it takes more than 1 GiB")));
         }
         let on_progress = || {
-            board.progress.fetch_add((size > HEARTBEAT_BYTES).into(), Ordering::Relaxed);
+            mux.progress.fetch_add((size > HEARTBEAT_BYTES).into(), Ordering::Relaxed);
         };
         let frame = read_frame(&mut socket, size as usize, buffers, silence, on_progress).await?;
-        board.dispatch(Inbound::parse(frame).map_err(unreadable)?);
+        mux.dispatch(Inbound::parse(frame).map_err(unreadable)?);
     }
 }
 
@@ -95,10 +95,10 @@ async fn write(
 }
 
 /// Without this, the broker logs a warning.
-async fn say_goodbye(board: &Switchboard, unused: &CancellationToken) {
+async fn send_close(mux: &Multiplexer, unused: &CancellationToken) {
     unused.cancelled().await;
     tokio::select! {
-        _ = board.ask(Request::Close, None) => {}
-        () = sleep(GOODBYE_TIME_LIMIT) => {}
+        _ = mux.ask(Request::Close, None) => {}
+        () = sleep(CLOSE_TIME_LIMIT) => {}
     }
 }

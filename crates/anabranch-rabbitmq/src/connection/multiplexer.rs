@@ -1,8 +1,8 @@
 //! What a connection's users share with its task: who waits for which frame.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 
 use anabranch_core::Error;
 use bytes::Bytes;
@@ -10,18 +10,21 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::slot::{Listener, Notice, StepDown};
-use super::unavailable;
 use crate::address::Address;
+use crate::retry::unavailable;
 use crate::wire::{Answer, Code, Command, Inbound, Request};
 
 /// Of 256 ids. They are given out in turn, so that a late frame for an old holder finds no new one.
-const MAX_SLOTS: usize = 200;
+const MAX_CHANNELS: usize = 200;
+
+/// Credit counts chunks, and a chunk may have any size. This bounds them in bytes, should they
+/// suddenly grow.
+const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 /// In two parts, so that events are not copied once more to put a lead in front.
 pub(super) type Frame = [Bytes; 2];
 
-pub(super) struct Switchboard {
+pub(super) struct Multiplexer {
     address: Address,
     state: Mutex<State>,
     pub(super) closed: CancellationToken,
@@ -33,23 +36,23 @@ struct State {
     outbox: mpsc::UnboundedSender<Frame>,
     failure: Option<Error>,
     last_correlation: u32,
-    questions: HashMap<u32, Question>,
+    pending: HashMap<u32, PendingRequest>,
     last_id: u8,
     /// `None` for one that has ended, until the broker has let go of its id too.
-    slots: HashMap<u8, Option<Listener>>,
+    channels: HashMap<u8, Option<ChannelSender>>,
 }
 
-struct Question {
-    asker: oneshot::Sender<Answer>,
+struct PendingRequest {
+    answer_sender: oneshot::Sender<Answer>,
     frees: Option<u8>,
 }
 
-impl Switchboard {
+impl Multiplexer {
     pub(super) fn new(address: Address) -> (Arc<Self>, mpsc::UnboundedReceiver<Frame>) {
         let (outbox, unsent) = mpsc::unbounded_channel();
-        let (questions, slots) = Default::default();
+        let (pending, channels) = Default::default();
         let state =
-            State { outbox, failure: None, last_correlation: 0, questions, last_id: 0, slots };
+            State { outbox, failure: None, last_correlation: 0, pending, last_id: 0, channels };
         (
             Arc::new(Self {
                 address,
@@ -72,33 +75,33 @@ impl Switchboard {
 
     /// The slot `frees` hears nothing more from now on, and its id is free after the answer.
     pub(super) fn ask(&self, request: Request<'_>, frees: Option<u8>) -> oneshot::Receiver<Answer> {
-        let (asker, answer) = oneshot::channel();
+        let (answer_sender, answer) = oneshot::channel();
         let mut state = self.state.lock();
         if state.failure.is_none() {
             state.last_correlation = state.last_correlation.wrapping_add(1);
             let correlation = state.last_correlation;
-            state.questions.insert(correlation, Question { asker, frees });
-            state.slots.extend(frees.map(|id| (id, None)));
+            state.pending.insert(correlation, PendingRequest { answer_sender, frees });
+            state.channels.extend(frees.map(|id| (id, None)));
             let _ = state.outbox.send([request.encode(correlation), Bytes::new()]);
         }
         answer
     }
 
     /// `None` if the connection is full or closed.
-    pub(super) fn reserve(&self, listener: Listener) -> Option<u8> {
+    pub(super) fn register(&self, sender: ChannelSender) -> Option<u8> {
         let mut state = self.state.lock();
-        if state.failure.is_some() || state.slots.len() >= MAX_SLOTS {
+        if state.failure.is_some() || state.channels.len() >= MAX_CHANNELS {
             return None;
         }
         let mut ids = (1..=u8::MAX).map(|step| state.last_id.wrapping_add(step));
-        let id = ids.find(|id| !state.slots.contains_key(id))?;
-        state.slots.insert(id, Some(listener));
+        let id = ids.find(|id| !state.channels.contains_key(id))?;
+        state.channels.insert(id, Some(sender));
         state.last_id = id;
         Some(id)
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.state.lock().slots.len() < MAX_SLOTS
+        self.state.lock().channels.len() < MAX_CHANNELS
     }
 
     /// Returns the failure. The first reason stands.
@@ -108,9 +111,9 @@ impl Switchboard {
         let failure = state.failure.get_or_insert_with(lost).clone();
         self.closed.cancel();
         // Slots first: a lease should know of its loss when one of its requests fails.
-        let listeners = state.slots.drain().filter_map(|(_, listener)| listener);
-        listeners.for_each(|listener| listener.end(failure.clone()));
-        state.questions.clear();
+        let senders = state.channels.drain().filter_map(|(_, sender)| sender);
+        senders.for_each(|sender| sender.end(failure.clone()));
+        state.pending.clear();
         failure
     }
 
@@ -118,36 +121,38 @@ impl Switchboard {
         match frame {
             Inbound::Answer { correlation, answer } => {
                 let mut state = self.state.lock();
-                if let Some(Question { asker, frees }) = state.questions.remove(&correlation) {
-                    frees.inspect(|id| drop(state.slots.remove(id)));
-                    let _ = asker.send(answer);
+                if let Some(PendingRequest { answer_sender, frees }) =
+                    state.pending.remove(&correlation)
+                {
+                    frees.inspect(|id| drop(state.channels.remove(id)));
+                    let _ = answer_sender.send(answer);
                 }
             }
             Inbound::Confirm { publisher, highest } => {
-                self.notify(publisher, Notice::Confirmed(highest));
+                self.notify(publisher, Notification::Confirmed(highest));
             }
             Inbound::Deliver { subscription, frame } => {
-                if let Some(slot) = self.state.lock().slots.get_mut(&subscription) {
-                    Listener::deliver(slot, frame);
+                if let Some(channel) = self.state.lock().channels.get_mut(&subscription) {
+                    ChannelSender::deliver(channel, frame);
                 }
             }
             // A lease's subscription reads nothing, so there is no position to look up first. The
             // broker would close the connection over an answer that nobody is left to give.
             Inbound::ConsumerUpdate { correlation, subscription, is_active: true } => {
                 self.tell(Command::AnswerConsumerUpdate { correlation });
-                self.notify(subscription, Notice::Activated);
+                self.notify(subscription, Notification::Activated);
             }
             Inbound::ConsumerUpdate { correlation, subscription, is_active: false } => {
-                let step_down = StepDown::new(Arc::downgrade(self), correlation);
-                self.notify(subscription, Notice::StepDown(step_down));
+                let step_down = StepDown { mux: Arc::downgrade(self), correlation };
+                self.notify(subscription, Notification::StepDown(step_down));
             }
             Inbound::PublishError { publisher, code } => {
-                self.end_slots(&self.refusal_of_events(code), |id, _| id == publisher);
+                self.end_channels(&self.refusal_of_events(code), |id, _| id == publisher);
             }
             Inbound::MetadataUpdate { stream } => {
                 let what = format!("says that {stream:?} has lost its leader or was deleted");
-                self.end_slots(&self.passing_failure(&what), |_, listener| {
-                    listener.stream == stream
+                self.end_channels(&self.transient_failure(&what), |_, sender| {
+                    sender.stream == stream
                 });
             }
             Inbound::Close { code, reason } => {
@@ -157,12 +162,16 @@ impl Switchboard {
         }
     }
 
-    fn notify(&self, id: u8, notice: Notice) {
+    fn notify(&self, id: u8, notification: Notification) {
         // Dropping a step-down answers it, which takes the lock.
-        let notices =
-            self.state.lock().slots.get(&id).and_then(|slot| Some(slot.as_ref()?.notices.clone()));
-        if let Some(notices) = notices {
-            let _ = notices.send(notice);
+        let notifications = self
+            .state
+            .lock()
+            .channels
+            .get(&id)
+            .and_then(|channel| Some(channel.as_ref()?.notifications.clone()));
+        if let Some(notifications) = notifications {
+            let _ = notifications.send(notification);
         }
     }
 
@@ -170,7 +179,7 @@ impl Switchboard {
     /// one, so a node with a higher limit would drop this one as a duplicate, and confirm it.
     fn refusal_of_events(&self, code: Code) -> Error {
         if code != Code::PRECONDITION_FAILED {
-            return self.passing_failure(&format!("refused events: {code}"));
+            return self.transient_failure(&format!("refused events: {code}"));
         }
         Error::invalid(format!(
             "the broker at {} refused packed events; raise its \
@@ -180,15 +189,67 @@ impl Switchboard {
         ))
     }
 
-    fn passing_failure(&self, what: &str) -> Error {
+    fn transient_failure(&self, what: &str) -> Error {
         unavailable(format!("the broker at {} {what}", self.address))
     }
 
-    fn end_slots(&self, cause: &Error, is_ended: impl Fn(u8, &Listener) -> bool) {
-        for (&id, slot) in &mut self.state.lock().slots {
-            if let Some(listener) = slot.take_if(|listener| is_ended(id, listener)) {
-                listener.end(cause.clone());
+    fn end_channels(&self, cause: &Error, is_ended: impl Fn(u8, &ChannelSender) -> bool) {
+        for (&id, channel) in &mut self.state.lock().channels {
+            if let Some(sender) = channel.take_if(|sender| is_ended(id, sender)) {
+                sender.end(cause.clone());
             }
+        }
+    }
+}
+
+/// What the broker has for a slot, in the order in which it came.
+#[derive(Debug)]
+pub(crate) enum Notification {
+    /// Up to this publishing id.
+    Confirmed(u64),
+    Chunk(Vec<u8>),
+    /// Too much was waiting, so the chunks from here on were dropped.
+    Overflowed,
+    Activated,
+    StepDown(StepDown),
+}
+
+/// The broker's request to give a partition up. Dropping it is the answer, for which the next
+/// member waits.
+#[derive(Debug)]
+pub(crate) struct StepDown {
+    mux: Weak<Multiplexer>,
+    correlation: u32,
+}
+
+impl Drop for StepDown {
+    fn drop(&mut self) {
+        if let Some(mux) = self.mux.upgrade() {
+            mux.tell(Command::AnswerConsumerUpdate { correlation: self.correlation });
+        }
+    }
+}
+
+/// The connection's end of a slot.
+pub(super) struct ChannelSender {
+    pub(super) stream: String,
+    pub(super) notifications: mpsc::UnboundedSender<Notification>,
+    pub(super) end_cause: oneshot::Sender<Error>,
+    pub(super) queued_bytes: Arc<AtomicUsize>,
+}
+
+impl ChannelSender {
+    fn end(self, cause: Error) {
+        let _ = self.end_cause.send(cause);
+    }
+
+    fn deliver(channel: &mut Option<Self>, frame: Vec<u8>) {
+        let Some(Self { notifications, queued_bytes, .. }) = channel else { return };
+        if queued_bytes.fetch_add(frame.len(), Ordering::Relaxed) < MAX_QUEUED_BYTES {
+            let _ = notifications.send(Notification::Chunk(frame));
+        } else {
+            let _ = notifications.send(Notification::Overflowed);
+            *channel = None;
         }
     }
 }
