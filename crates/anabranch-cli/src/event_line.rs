@@ -11,6 +11,8 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::json_error::json_error;
+
 /// Formats events. Neighbours mostly share a timestamp, so it keeps the last one's text.
 #[derive(Default)]
 pub(crate) struct LineWriter {
@@ -95,7 +97,7 @@ pub(crate) fn is_printed_event(json: &[u8]) -> bool {
 }
 
 pub(crate) fn parse(line: &str) -> Result<ParsedLine> {
-    let fields: Fields<'_> = serde_json::from_str(line).map_err(crate::input::json_error)?;
+    let fields: Fields<'_> = serde_json::from_str(line).map_err(json_error)?;
     let body = read_bytes("body", fields.body, fields.body_base64.as_deref())?;
     Ok(ParsedLine {
         partition: fields.partition,

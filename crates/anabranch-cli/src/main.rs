@@ -3,9 +3,11 @@
 mod client;
 mod commands;
 mod demo;
+mod escape;
 mod event_line;
 mod exit;
 mod input;
+mod json_error;
 mod monitor;
 mod output;
 mod terminal;

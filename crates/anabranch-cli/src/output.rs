@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use crate::terminal::printable;
+use crate::escape::printable;
 
 const CANNOT_WRITE: &str = "cannot write to standard output";
 

@@ -1,29 +1,17 @@
 //! Standard error: messages, warnings and progress.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use tracing::Level;
 
+use crate::escape::printable;
 use crate::output;
 
 /// Prints a line for the person at the keyboard. A closed standard error is not worth stopping for.
 pub(crate) fn say(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
-}
-
-/// Escapes, as JSON does, the characters that a terminal would act on instead of showing.
-pub(crate) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            let _ = write!(safe, "\\u{:04x}", u32::from(character));
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
 }
 
 /// Such as "1 event" or "1,200 events".
@@ -61,15 +49,4 @@ pub(crate) fn progress_bar(total: Option<u64>) -> ProgressBar {
     let style = ProgressStyle::with_template(template);
     bar.with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escape_sequences_become_text() {
-        let hostile = "a\u{1b}[2J\u{9b}1m\r\u{7f}\té\n";
-        assert_eq!(printable(hostile), "a\\u001b[2J\\u009b1m\\u000d\\u007f\té\n");
-    }
 }

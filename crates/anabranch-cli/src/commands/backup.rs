@@ -7,7 +7,7 @@ use anabranch::{BackupProgress, ByteSize, Client};
 use anyhow::{Context, Result, bail};
 use tokio_util::sync::CancellationToken;
 
-use super::upkeep::print_damage;
+use super::verify::print_damage;
 use crate::terminal::{self, counted};
 
 /// The bar keeps moving while the copy is read back, when no progress is reported.

@@ -7,7 +7,7 @@ mod group;
 mod mirror;
 mod publish;
 mod stream;
-mod upkeep;
+mod verify;
 
 use anabranch::Client;
 use anyhow::Result;

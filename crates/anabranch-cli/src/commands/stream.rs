@@ -1,5 +1,8 @@
 //! `anabranch stream`.
 
+use std::str::FromStr;
+use std::time::Duration;
+
 use anabranch::{
     Age, ByteSize, Client, Compression, Durability, ErrorKind, PartitionInfo, Partitioner,
     StreamInfo,
@@ -7,7 +10,7 @@ use anabranch::{
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::upkeep::{self, Alter};
+use super::verify::{repair, verify};
 use crate::exit::Usage;
 use crate::output::{self, or_dash};
 use crate::terminal::{self, counted};
@@ -105,9 +108,9 @@ impl Stream {
             Self::Describe { name, .. } => print(&name, &look_up(client, &name).await?),
             Self::Alter(alter) => alter.run(client).await,
             Self::Verify { name } | Self::Repair { name, yes: false } => {
-                upkeep::verify(client, &name).await
+                verify(client, &name).await
             }
-            Self::Repair { name, .. } => upkeep::repair(client, &name).await,
+            Self::Repair { name, .. } => repair(client, &name).await,
             Self::Delete { name, yes } => delete(client, &name, yes).await,
         }
     }
@@ -140,7 +143,7 @@ impl Create {
         fn differs<T: Copy + PartialEq>(asked: Option<T>, actual: Option<T>) -> bool {
             asked.is_some() && asked != actual
         }
-        let millis = |age: std::time::Duration| age.as_millis();
+        let millis = |age: Duration| age.as_millis();
         let asked_age = self.max_age.map(|age| millis(age.into()));
         let flags = [
             ("--max-bytes", differs(self.max_bytes, info.max_bytes().map(Into::into))),
@@ -150,6 +153,64 @@ impl Create {
             ("--compression", differs(self.compression, info.compression())),
         ];
         flags.into_iter().filter_map(|(flag, differs)| differs.then_some(flag))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub(crate) struct Alter {
+    /// The stream
+    name: String,
+    /// Remove a partition's oldest events above this size, such as 5GB
+    #[arg(long, value_name = "SIZE|none", group = "change")]
+    max_bytes: Option<Limit<ByteSize>>,
+    /// Remove events older than this, such as 7d
+    #[arg(long, value_name = "AGE|none", group = "change")]
+    max_age: Option<Limit<Age>>,
+    /// The size of the files that are still to be written
+    #[arg(long, value_name = "SIZE", group = "change")]
+    segment_bytes: Option<ByteSize>,
+    /// Confirm a lower limit, which can remove events at once
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Limit<T>(Option<T>);
+
+impl<T: FromStr> FromStr for Limit<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        (text != "none").then(|| text.parse()).transpose().map(Self)
+    }
+}
+
+impl Alter {
+    async fn run(self, client: &Client) -> Result<()> {
+        fn is_lower<T: Ord>(wanted: Option<Limit<T>>, now: Option<T>) -> bool {
+            matches!(wanted, Some(Limit(Some(wanted))) if now.is_none_or(|now| wanted < now))
+        }
+        let stream = client.stream(&self.name).open().await?;
+        let now = stream.describe().await?;
+        let removes = is_lower(self.max_bytes, now.max_bytes().map(ByteSize::from))
+            || is_lower(self.max_age, now.max_age().map(<Age as From<Duration>>::from));
+        if removes && !self.yes {
+            let warning = "a lower limit removes whole segments at once, read or not; add --yes";
+            return Err(Usage(warning.into()).into());
+        }
+        let mut change = stream.change_retention();
+        if let Some(Limit(size)) = self.max_bytes {
+            change = change.max_bytes(size);
+        }
+        if let Some(Limit(age)) = self.max_age {
+            change = change.max_age(age);
+        }
+        if let Some(size) = self.segment_bytes {
+            change = change.segment_bytes(size);
+        }
+        change.apply().await?;
+        print(&self.name, &stream.describe().await?)
     }
 }
 
@@ -210,7 +271,7 @@ pub(crate) fn to_json(name: &str, info: &StreamInfo) -> Value {
     })
 }
 
-pub(super) fn print(name: &str, info: &StreamInfo) -> Result<()> {
+fn print(name: &str, info: &StreamInfo) -> Result<()> {
     let settings = [
         ("Stream", name.to_owned()),
         ("Partitioner", info.partitioner().to_owned()),

@@ -11,11 +11,11 @@ use super::orders::{CUSTOMERS, Order};
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A group that makes no progress for this many polls is stuck, and fails its check.
-const PATIENCE_POLLS: u32 = 6000;
+const MAX_IDLE_POLLS: u32 = 6000;
 
 pub(super) struct Audit {
     customers: Vec<Account>,
-    out_of_turn: AtomicU64,
+    out_of_order: AtomicU64,
 }
 
 /// One per customer, so that partitions never contend for a counter.
@@ -28,18 +28,18 @@ struct Account {
 impl Default for Audit {
     fn default() -> Self {
         let customers = (0..CUSTOMERS).map(|_| Account::default()).collect();
-        Self { customers, out_of_turn: AtomicU64::new(0) }
+        Self { customers, out_of_order: AtomicU64::new(0) }
     }
 }
 
 impl Audit {
     pub(super) fn record(&self, order: &Order, amount: u64) {
-        let is_in_turn = self.customers.get(order.customer as usize).is_some_and(|account| {
+        let is_in_order = self.customers.get(order.customer as usize).is_some_and(|account| {
             account.total.fetch_add(amount, Relaxed);
             account.orders.fetch_add(1, Relaxed) == order.number
         });
-        if !is_in_turn {
-            self.out_of_turn.fetch_add(1, Relaxed);
+        if !is_in_order {
+            self.out_of_order.fetch_add(1, Relaxed);
         }
     }
 
@@ -50,7 +50,7 @@ impl Audit {
     /// Returns when so many have been recorded, or when the count has stopped rising.
     pub(super) async fn wait_for(&self, events: u64) {
         let (mut seen, mut idle_polls) = (self.events(), 0);
-        while seen < events && idle_polls < PATIENCE_POLLS {
+        while seen < events && idle_polls < MAX_IDLE_POLLS {
             tokio::time::sleep(POLL_INTERVAL).await;
             let before = std::mem::replace(&mut seen, self.events());
             idle_polls = if seen == before { idle_polls + 1 } else { 0 };
@@ -59,8 +59,8 @@ impl Audit {
 
     pub(super) fn check(&self, events: u64, total: u64) -> Result<()> {
         ensure!(self.events() == events, "it handled {} of {events} orders", self.events());
-        let out_of_turn = self.out_of_turn.load(Relaxed);
-        ensure!(out_of_turn == 0, "{out_of_turn} orders came out of turn");
+        let out_of_order = self.out_of_order.load(Relaxed);
+        ensure!(out_of_order == 0, "{out_of_order} orders came out of turn");
         let sum: u64 = self.customers.iter().map(|account| account.total.load(Relaxed)).sum();
         ensure!(sum == total, "its total is {sum}, not {total}");
         Ok(())

@@ -9,25 +9,25 @@ use anabranch::{Consumer, Stream};
 use tokio::sync::Notify;
 
 use super::audit::Audit;
-use super::orders::{Order, Shop};
+use super::orders::{Order, OrderGenerator};
 
 #[derive(Clone, Copy)]
-pub(super) enum Job {
+pub(super) enum Group {
     Billing,
     Fraud,
     Shipping,
 }
 
 /// What is known of a member that comes and goes.
-pub(super) struct Visit {
+pub(super) struct ExtraMember {
     pub(super) gained: Notify,
     pub(super) events: AtomicU64,
 }
 
-impl Job {
+impl Group {
     pub(super) const ALL: [Self; 3] = [Self::Billing, Self::Fraud, Self::Shipping];
 
-    pub(super) fn group(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Billing => "billing",
             Self::Fraud => "fraud",
@@ -43,11 +43,11 @@ impl Job {
         }
     }
 
-    pub(super) fn expected_total(self, shop: &Shop) -> u64 {
+    pub(super) fn expected_total(self, generator: &OrderGenerator) -> u64 {
         match self {
-            Self::Billing => shop.cents,
-            Self::Fraud => shop.risk,
-            Self::Shipping => shop.grams,
+            Self::Billing => generator.cents,
+            Self::Fraud => generator.risk,
+            Self::Shipping => generator.grams,
         }
     }
 
@@ -55,17 +55,17 @@ impl Job {
         self,
         stream: &Stream<Order>,
         audit: &Arc<Audit>,
-        visit: Option<Arc<Visit>>,
+        extra: Option<Arc<ExtraMember>>,
     ) -> Consumer {
-        let (audit, announced) = (Arc::clone(audit), visit.clone());
+        let (audit, announced) = (Arc::clone(audit), extra.clone());
         let record = move |order: &Order, amount| {
             audit.record(order, amount);
-            if let Some(visit) = &visit {
-                visit.events.fetch_add(1, Ordering::Relaxed);
+            if let Some(extra) = &extra {
+                extra.events.fetch_add(1, Ordering::Relaxed);
             }
         };
-        let pipeline = stream.group(self.group()).on_gain(move |_| {
-            announced.iter().for_each(|visit| visit.gained.notify_one());
+        let pipeline = stream.group(self.name()).on_gain(move |_| {
+            announced.iter().for_each(|extra| extra.gained.notify_one());
             ready(Ok(()))
         });
         match self {

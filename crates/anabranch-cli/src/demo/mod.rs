@@ -18,8 +18,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::audit::Audit;
-use self::groups::Job;
-use self::orders::{Order, Shop};
+use self::groups::Group;
+use self::orders::{Order, OrderGenerator};
 use crate::commands::ServeMetrics;
 use crate::output;
 use crate::terminal::{self, counted};
@@ -55,26 +55,26 @@ impl Demo {
         let name = format!("demo-orders-{:016x}", fastrand::u64(..));
         let stream =
             client.stream(&name).partitions(PARTITIONS).bincode::<Order>().create().await?;
-        let outcome = play(&stream, self.events, stop).await;
+        let outcome = run_groups(&stream, self.events, stop).await;
         let deleted = client.delete_stream(&name).await;
         outcome.and(deleted.map_err(Into::into))
     }
 }
 
-async fn play(stream: &Stream<Order>, events: u64, stop: &CancellationToken) -> Result<()> {
-    let (orders, groups) = (counted(events, "order"), Job::ALL.len());
+async fn run_groups(stream: &Stream<Order>, events: u64, stop: &CancellationToken) -> Result<()> {
+    let (orders, groups) = (counted(events, "order"), Group::ALL.len());
     terminal::say(format_args!(
         "Publishing {orders} to {PARTITIONS} partitions, for {groups} groups."
     ));
-    let audits = Job::ALL.map(|job| (job, Arc::new(Audit::default())));
-    let members = audits.each_ref().map(|(job, audit)| job.member(stream, audit, None).spawn());
+    let audits = Group::ALL.map(|group| (group, Arc::new(Audit::default())));
+    let members = audits.each_ref().map(|(group, audit)| group.member(stream, audit, None).spawn());
     try_join_all(members.iter().map(anabranch::Handle::ready)).await?;
 
     let began = Instant::now();
-    let mut shop = Shop::default();
+    let mut generator = OrderGenerator::default();
     let fanning_out = async {
-        let (job, audit) = &audits[0];
-        let visitor_events = publish(stream, &mut shop, events, *job, audit).await?;
+        let (group, audit) = &audits[0];
+        let extra_events = publish(stream, &mut generator, events, *group, audit).await?;
         let published = began.elapsed();
         let finishing = audits.iter().zip(&members).map(|((_, audit), member)| async move {
             tokio::select! {
@@ -82,11 +82,11 @@ async fn play(stream: &Stream<Order>, events: u64, stop: &CancellationToken) -> 
                 Err(error) = member.wait() => Err(error),
             }
         });
-        anyhow::Ok((visitor_events, published, try_join_all(finishing).await?))
+        anyhow::Ok((extra_events, published, try_join_all(finishing).await?))
     };
     let outcome = stop.run_until_cancelled(fanning_out).await;
     try_join_all(members.map(anabranch::Handle::shutdown)).await?;
-    let Some((visitor_events, published, finished)) = outcome.transpose()? else { return Ok(()) };
+    let Some((extra_events, published, finished)) = outcome.transpose()? else { return Ok(()) };
 
     let row = |who: &str, work: &str, count: u64, took: std::time::Duration| {
         let rate = HumanCount((count as f64 / took.as_secs_f64()) as u64).to_string();
@@ -94,55 +94,55 @@ async fn play(stream: &Stream<Order>, events: u64, stop: &CancellationToken) -> 
         [format!("{who:10}{work}"), HumanCount(count).to_string(), seconds, rate]
     };
     let mut rows = vec![row("producer", "send", events, published)];
-    for ((job, audit), took) in audits.iter().zip(finished) {
-        let checked = audit.check(events, job.expected_total(&shop));
-        checked.with_context(|| format!("group {:?} fails its check", job.group()))?;
-        rows.push(row(job.group(), job.stages(), audit.events(), took));
+    for ((group, audit), took) in audits.iter().zip(finished) {
+        let checked = audit.check(events, group.expected_total(&generator));
+        checked.with_context(|| format!("group {:?} fails its check", group.name()))?;
+        rows.push(row(group.name(), group.stages(), audit.events(), took));
     }
     output::table(["", "ORDERS", "SECONDS", "PER SECOND"], rows)?;
     output::line(format_args!(
         "\nA second member joined {}, handled {}, and left.\n\
          Checked: each group got every order once, in order per customer, and its total is right.",
-        audits[0].0.group(),
-        counted(visitor_events, "order")
+        audits[0].0.name(),
+        counted(extra_events, "order")
     ))
 }
 
-/// Publishes in thirds. During the second, a visitor shares the work of `job`; it returns the
+/// Publishes in thirds. During the second, a visitor shares the work of `group`; it returns the
 /// visitor's count.
 async fn publish(
     stream: &Stream<Order>,
-    shop: &mut Shop,
+    generator: &mut OrderGenerator,
     events: u64,
-    job: Job,
+    group: Group,
     audit: &Arc<Audit>,
 ) -> Result<u64> {
     let (producer, bar) = (stream.producer().await?, terminal::progress_bar(Some(events)));
     let third = events / 3;
-    send(&producer, shop, 0..third, &bar).await?;
+    send(&producer, generator, 0..third, &bar).await?;
 
-    let visit = Arc::new(groups::Visit { gained: Notify::new(), events: 0.into() });
-    let visitor = job.member(stream, audit, Some(Arc::clone(&visit))).spawn();
+    let extra = Arc::new(groups::ExtraMember { gained: Notify::new(), events: 0.into() });
+    let extra_member = group.member(stream, audit, Some(Arc::clone(&extra))).spawn();
     tokio::select! {
-        () = visit.gained.notified() => {}
-        Err(error) = visitor.wait() => return Err(error.into()),
+        () = extra.gained.notified() => {}
+        Err(error) = extra_member.wait() => return Err(error.into()),
     }
-    send(&producer, shop, third..2 * third, &bar).await?;
-    visitor.shutdown().await?;
+    send(&producer, generator, third..2 * third, &bar).await?;
+    extra_member.shutdown().await?;
 
-    send(&producer, shop, 2 * third..events, &bar).await?;
+    send(&producer, generator, 2 * third..events, &bar).await?;
     producer.close().await?;
-    Ok(visit.events.load(std::sync::atomic::Ordering::Relaxed))
+    Ok(extra.events.load(std::sync::atomic::Ordering::Relaxed))
 }
 
 async fn send(
     producer: &Producer<Order>,
-    shop: &mut Shop,
+    generator: &mut OrderGenerator,
     numbers: Range<u64>,
     bar: &ProgressBar,
 ) -> Result<()> {
     for number in numbers {
-        let order = shop.next_order();
+        let order = generator.next_order();
         producer.send(order.customer.to_be_bytes(), &order).await?;
         if number % ORDERS_PER_PROGRESS_STEP == 0 {
             bar.set_message(counted(number, "order"));

@@ -8,14 +8,16 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::{Deserializer, Error as _, IgnoredAny, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json_key;
+use super::record::{Emit, MAX_RECORD_BYTES, Record, too_long};
 use super::source::Source;
-use super::{Emit, MAX_RECORD_BYTES, Record, json_key, too_long};
+use crate::json_error::json_error;
 
 /// Checks a value, and passes it on as it was written.
 pub(super) fn emit_value(value: &str, field: Option<&str>, emit: Emit<'_>) -> Result<()> {
     let key = match field {
         Some(field) => json_key::find(value, field)?,
-        None => serde_json::from_str(value).map(|_: IgnoredAny| None).map_err(error)?,
+        None => serde_json::from_str(value).map(|_: IgnoredAny| None).map_err(json_error)?,
     };
     let key = key.as_deref().map(str::as_bytes);
     emit(&Record { key, body: value.as_bytes(), ..Record::default() })
@@ -26,13 +28,6 @@ pub(super) fn as_text(bytes: &[u8]) -> Result<&str> {
         let at = fault.valid_up_to();
         anyhow!("byte {} is {:#04x}, which is not UTF-8; see --encoding", at + 1, bytes[at])
     })
-}
-
-/// The parser's complaint about a single line, which it would call line 1.
-#[expect(clippy::needless_pass_by_value, reason = "it is an argument to map_err")]
-pub(crate) fn error(error: serde_json::Error) -> anyhow::Error {
-    let complaint = error.to_string().replace(" at line 1 column ", " at column ");
-    if error.is_data() { anyhow!(complaint) } else { anyhow!("malformed JSON: {complaint}") }
 }
 
 /// Whether input that was expected to be JSON Lines is an array of objects, is indented, or ends
@@ -55,9 +50,10 @@ pub(super) fn is_document(source: &mut Source) -> Result<bool> {
 pub(super) fn read_document(mut source: Source, key: Option<&str>, emit: Emit<'_>) -> Result<()> {
     let start = source.peek(|seen| !seen.trim_ascii_start().is_empty())?;
     let is_array = start.trim_ascii_start().starts_with(b"[");
-    let place = Place::default();
-    let mut json = serde_json::Deserializer::from_reader(Tracked(source.into_reader(), &place));
-    let mut values = Values { place: &place, key, emit, refusal: None };
+    let position = ReadPosition::default();
+    let mut json =
+        serde_json::Deserializer::from_reader(PositionReader(source.into_reader(), &position));
+    let mut values = Values { position: &position, key, emit, refusal: None };
     let parsed = match is_array {
         true => json.deserialize_seq(&mut values).and_then(|()| json.end()),
         false => json.into_iter::<Box<RawValue>>().try_for_each(|value| values.take(&value?)),
@@ -66,23 +62,23 @@ pub(super) fn read_document(mut source: Source, key: Option<&str>, emit: Emit<'_
         (Some(refusal), _) => Err(refusal),
         (None, Ok(())) => Ok(()),
         (None, Err(error)) if error.is_io() => {
-            Err(io::Error::from(error)).context(format!("line {}", place.line_breaks.get() + 1))
+            Err(io::Error::from(error)).context(format!("line {}", position.line_breaks.get() + 1))
         }
         (None, Err(error)) => Err(anyhow!("malformed JSON: {error}")),
     }
 }
 
 #[derive(Default)]
-struct Place {
+struct ReadPosition {
     line_breaks: Cell<usize>,
     /// Since the end of the last value.
     bytes: Cell<usize>,
 }
 
 /// The parser reads a byte at a time, so this knows where it is.
-struct Tracked<'a, R>(R, &'a Place);
+struct PositionReader<'a, R>(R, &'a ReadPosition);
 
-impl<R: Read> Read for Tracked<'_, R> {
+impl<R: Read> Read for PositionReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.1.bytes.get() > MAX_RECORD_BYTES {
             return Err(io::Error::other(too_long()));
@@ -96,7 +92,7 @@ impl<R: Read> Read for Tracked<'_, R> {
 }
 
 struct Values<'a, 'e> {
-    place: &'a Place,
+    position: &'a ReadPosition,
     key: Option<&'a str>,
     emit: Emit<'e>,
     /// Why a value was refused. The parser can carry only its own errors.
@@ -105,11 +101,11 @@ struct Values<'a, 'e> {
 
 impl Values<'_, '_> {
     fn take(&mut self, value: &RawValue) -> serde_json::Result<()> {
-        self.place.bytes.set(0);
+        self.position.bytes.set(0);
         // A JSON string cannot hold a line break, so this removes nothing but layout.
         let on_one_line: String = value.get().lines().map(str::trim_ascii).collect();
         emit_value(&on_one_line, self.key, self.emit).map_err(|refusal| {
-            let line = self.place.line_breaks.get() + 2 - value.get().lines().count();
+            let line = self.position.line_breaks.get() + 2 - value.get().lines().count();
             self.refusal = Some(refusal.context(format!("line {line}")));
             serde_json::Error::custom("refused")
         })

@@ -9,20 +9,21 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{EVENTS_ADVICE, json, listed, shortened};
+use super::advice::{EVENTS_ADVICE, listed, shortened};
 use crate::event_line;
+use crate::json_error::json_error;
 
 /// The key at `path`, or `None` for a null. It also checks that all of `value` is JSON.
 pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>>> {
     let (mut value, mut rest) = (value, Some(path));
     while let Some(wanted) = rest {
         if !value.trim_start().starts_with('{') {
-            serde_json::from_str::<IgnoredAny>(value).map_err(json::error)?;
+            serde_json::from_str::<IgnoredAny>(value).map_err(json_error)?;
             bail!("there is no field {path:?} for --key: {} is no object", shortened(value));
         }
         let mut parser = serde_json::Deserializer::from_str(value);
-        let found = parser.deserialize_map(Field(wanted)).map_err(json::error)?;
-        parser.end().map_err(json::error)?;
+        let found = parser.deserialize_map(Field(wanted)).map_err(json_error)?;
+        parser.end().map_err(json_error)?;
         let Some(found) = found else {
             let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(value)?;
             let fields = listed(fields.keys().map(String::as_str));
@@ -36,7 +37,7 @@ pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>
     }
     match value.as_bytes() {
         b"null" => Ok(None),
-        [b'"', ..] => Ok(Some(serde_json::from_str::<Text<'_>>(value).map_err(json::error)?.0)),
+        [b'"', ..] => Ok(Some(serde_json::from_str::<Text<'_>>(value).map_err(json_error)?.0)),
         [b'{' | b'[', ..] => {
             bail!(
                 "the field {path:?} holds {}, and a key is a string or a number",

@@ -4,8 +4,9 @@ use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result};
 
+use super::record::{Emit, MAX_RECORD_BYTES, Record, too_long};
 use super::source::Source;
-use super::{Emit, MAX_RECORD_BYTES, Record, json, too_long};
+use super::{json, json_key};
 use crate::event_line;
 
 pub(super) fn read_plain(source: Source, emit: Emit<'_>) -> Result<()> {
@@ -22,8 +23,7 @@ pub(super) fn read_events(source: Source, field: Option<&str>, emit: Emit<'_>) -
         let key = match field {
             None => event.key,
             Some(field) => {
-                let key =
-                    json::as_text(&event.body).and_then(|body| super::json_key::find(body, field));
+                let key = json::as_text(&event.body).and_then(|body| json_key::find(body, field));
                 key.context("in the body")?.map(|key| key.into_owned().into_bytes())
             }
         };

@@ -29,17 +29,17 @@ const UNREADABLE: [(&[u8], &str); 5] = [
 
 /// How many bytes of the file have been read.
 #[derive(Default)]
-pub(crate) struct Meter(AtomicU64);
+pub(crate) struct ByteCounter(AtomicU64);
 
-impl Meter {
+impl ByteCounter {
     pub(crate) fn bytes(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }
 }
 
-struct Metered(Box<dyn Read>, Arc<Meter>);
+struct CountingReader(Box<dyn Read>, Arc<ByteCounter>);
 
-impl Read for Metered {
+impl Read for CountingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         self.1.0.fetch_add(count as u64, Ordering::Relaxed);
@@ -55,12 +55,12 @@ pub(super) struct Source {
 }
 
 impl Source {
-    pub(super) fn open(path: Option<&Path>, meter: Arc<Meter>) -> Result<Self> {
+    pub(super) fn open(path: Option<&Path>, counter: Arc<ByteCounter>) -> Result<Self> {
         let file: Box<dyn Read> = match path {
             Some(path) => Box::new(File::open(path)?),
             None => Box::new(io::stdin()),
         };
-        let mut source = Self::new(Metered(file, meter));
+        let mut source = Self::new(CountingReader(file, counter));
         if source.starts_with(GZIP_MAGIC)? {
             source = Self::new(MultiGzDecoder::new(source.into_reader()));
         }

@@ -13,7 +13,7 @@ const POINTS: usize = 150;
 const RATE_SAMPLES: usize = 4;
 
 const LONGEST_HARMLESS_LAG: Duration = Duration::from_secs(30);
-const LONGEST_HARMLESS_STANDSTILL: Duration = Duration::from_secs(10);
+const LONGEST_HARMLESS_COMMIT_AGE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Serialize)]
 pub(super) struct Point {
@@ -58,9 +58,9 @@ pub(super) enum Status {
 
 /// A partition's commit, and since when events have been waiting behind it.
 #[derive(Clone, Copy)]
-pub(super) struct Standstill(Option<u64>, Instant);
+pub(super) struct LastCommit(Option<u64>, Instant);
 
-impl Standstill {
+impl LastCommit {
     pub(super) fn after(earlier: Option<Self>, partition: &GroupPartition, now: Instant) -> Self {
         let is_same =
             |&Self(commit, _): &Self| commit == partition.committed() && partition.lag() > 0;
@@ -72,7 +72,7 @@ impl Standstill {
             _ if partition.overtaken_by() > 0 => Status::Overtaken,
             _ if partition.lag() == 0 => Status::CaughtUp,
             lag if lag <= LONGEST_HARMLESS_LAG => Status::Working,
-            _ if now - self.1 <= LONGEST_HARMLESS_STANDSTILL => Status::Behind,
+            _ if now - self.1 <= LONGEST_HARMLESS_COMMIT_AGE => Status::Behind,
             _ => Status::Stalled,
         }
     }

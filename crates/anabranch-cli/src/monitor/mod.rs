@@ -1,6 +1,6 @@
 //! `anabranch monitor`: metrics and a read-only page for all streams and groups.
 
-mod board;
+mod dashboard;
 mod history;
 mod samples;
 mod server;
@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::board::Board;
+use self::dashboard::Dashboard;
 use crate::{client, terminal};
 
 #[derive(clap::Args)]
@@ -41,8 +41,8 @@ impl Monitor {
     pub(crate) async fn run(self, url: &str, stop: &CancellationToken) -> Result<()> {
         let listener = TcpListener::bind(&self.listen).await;
         let listener = listener.with_context(|| format!("cannot listen at {:?}", self.listen))?;
-        let (address, board) =
-            (listener.local_addr()?, Arc::new(Board::new(client::without_secrets(url))));
+        let (address, dashboard) =
+            (listener.local_addr()?, Arc::new(Dashboard::new(client::without_secrets(url))));
         let is_private = address.ip().to_canonical().is_loopback();
         terminal::say(format_args!(
             "Serving the page at http://{address}/ and metrics at /metrics"
@@ -54,14 +54,14 @@ impl Monitor {
             );
         }
         tokio::select! {
-            served = axum::serve(listener, server::routes(&board, is_private)) => Ok(served?),
-            failure = self.keep_surveying(url, &board) => failure.map(|never| match never {}),
+            served = axum::serve(listener, server::routes(&dashboard, is_private)) => Ok(served?),
+            failure = self.keep_surveying(url, &dashboard) => failure.map(|never| match never {}),
             () = stop.cancelled() => Ok(()),
         }
     }
 
-    async fn keep_surveying(&self, url: &str, board: &Board) -> Result<Infallible> {
-        let client = self.connect(url, board).await?;
+    async fn keep_surveying(&self, url: &str, dashboard: &Dashboard) -> Result<Infallible> {
+        let client = self.connect(url, dashboard).await?;
         let watching =
             |monitor: anabranch::Monitor, watched: &String| match watched.rsplit_once(':') {
                 Some((stream, "")) => monitor.watch(stream),
@@ -69,20 +69,20 @@ impl Monitor {
                 None => monitor.watch(watched),
             };
         let monitor = self.watch.iter().fold(client.monitor(), watching);
-        board.connect(client);
+        dashboard.connect(client);
         loop {
-            board.post(&monitor.survey().await);
+            dashboard.update(&monitor.survey().await);
             tokio::time::sleep(self.interval).await;
         }
     }
 
     /// A broker that is down is the very thing to show.
-    async fn connect(&self, url: &str, board: &Board) -> Result<Client> {
+    async fn connect(&self, url: &str, dashboard: &Dashboard) -> Result<Client> {
         loop {
             match client::connect(url).await.map_err(anyhow::Error::downcast::<anabranch::Error>) {
                 Ok(client) => return Ok(client),
                 Err(Ok(down)) if down.kind() == ErrorKind::Unavailable => {
-                    board.post(&Survey::failed(down));
+                    dashboard.update(&Survey::failed(down));
                 }
                 Err(other) => return Err(other.map_or_else(|error| error, Into::into)),
             }

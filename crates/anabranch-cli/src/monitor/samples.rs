@@ -6,11 +6,11 @@ use anabranch::{Bytes, Client, Event, Result, Start, Stream};
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
-use crate::terminal;
+use crate::escape;
 
 const SHOWN: usize = 25;
-const MOST_TEXT_BYTES: usize = 1000;
-const MOST_HEADERS: usize = 20;
+const MAX_TEXT_BYTES: usize = 1000;
+const MAX_HEADERS: usize = 20;
 const PARTITIONS_AT_ONCE: usize = 8;
 
 /// The newest first. With many partitions, each gives only its last few.
@@ -28,7 +28,7 @@ pub(super) async fn recent_events(client: &Client, stream: &str) -> Result<Value
         .buffer_unordered(PARTITIONS_AT_ONCE)
         .try_concat()
         .await?;
-    events.sort_by_key(|&(place, _)| std::cmp::Reverse(place));
+    events.sort_by_key(|&(time_and_offset, _)| std::cmp::Reverse(time_and_offset));
     Ok(events.into_iter().take(SHOWN).map(|(_, event)| event).collect())
 }
 
@@ -62,7 +62,7 @@ pub(super) async fn dead_letters(client: &Client, stream: &str, group: &str) -> 
 }
 
 fn show(event: &Event<Bytes>) -> Value {
-    let headers = event.headers().iter().take(MOST_HEADERS);
+    let headers = event.headers().iter().take(MAX_HEADERS);
     let since_epoch = event.timestamp().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     json!({
         "partition": event.partition(),
@@ -77,11 +77,11 @@ fn show(event: &Event<Bytes>) -> Value {
 /// What is not UTF-8, or would not show, is escaped.
 fn text(bytes: &[u8]) -> String {
     let mut shown = String::new();
-    for chunk in bytes[..bytes.len().min(MOST_TEXT_BYTES)].utf8_chunks() {
-        shown += &terminal::printable(chunk.valid());
+    for chunk in bytes[..bytes.len().min(MAX_TEXT_BYTES)].utf8_chunks() {
+        shown += &escape::printable(chunk.valid());
         shown.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
     }
-    if bytes.len() > MOST_TEXT_BYTES {
+    if bytes.len() > MAX_TEXT_BYTES {
         shown += &format!("… ({} bytes in all)", bytes.len());
     }
     shown

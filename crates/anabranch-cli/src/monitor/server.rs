@@ -15,7 +15,7 @@ use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::board::Board;
+use super::dashboard::Dashboard;
 use super::samples;
 
 const SAMPLE_TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -44,11 +44,11 @@ const PAGE_HEADERS: [(header::HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(super) fn routes(board: &Arc<Board>, is_private: bool) -> Router {
+pub(super) fn routes(dashboard: &Arc<Dashboard>, is_private: bool) -> Router {
     let mut page = Router::new()
         .route(
             "/data/overview",
-            get(async |State(board): State<Arc<Board>>| Json(board.overview())),
+            get(async |State(dashboard): State<Arc<Dashboard>>| Json(dashboard.overview())),
         )
         .route("/data/samples", get(read_samples));
     for (path, content_type, text) in FILES {
@@ -59,11 +59,11 @@ pub(super) fn routes(board: &Arc<Board>, is_private: bool) -> Router {
     if is_private {
         page = page.layer(middleware::from_fn(refuse_foreign_host));
     }
-    page.route("/metrics", get(metrics)).with_state(Arc::clone(board))
+    page.route("/metrics", get(metrics)).with_state(Arc::clone(dashboard))
 }
 
-async fn metrics(State(board): State<Arc<Board>>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], board.metrics())
+async fn metrics(State(dashboard): State<Arc<Dashboard>>) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], dashboard.metrics())
 }
 
 /// Any web site can point a name of its own at 127.0.0.1, and then read what is served there.
@@ -92,10 +92,10 @@ struct Sampled {
 }
 
 async fn read_samples(
-    State(board): State<Arc<Board>>,
+    State(dashboard): State<Arc<Dashboard>>,
     Query(Sampled { stream, group }): Query<Sampled>,
 ) -> Result<Json<Value>, (StatusCode, String)> {
-    let client = board
+    let client = dashboard
         .client_for(&stream)
         .ok_or((StatusCode::NOT_FOUND, "there is no such stream".into()))?;
     let reading = async {

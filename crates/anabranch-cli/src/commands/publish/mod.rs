@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use self::named::NamedSender;
 use self::producers::Producers;
 use self::series::InputChanged;
-use crate::input::{self, Meter};
+use crate::input::{self, ByteCounter};
 use crate::terminal::{self, counted};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,13 +45,13 @@ impl Publish {
     pub(crate) async fn run(self, client: &Client, stop: &CancellationToken) -> Result<()> {
         self.input.check()?;
         let producers = Arc::new(Producers::new(client.stream(&self.stream).open().await?));
-        let (meter, total) = (Arc::<Meter>::default(), self.input.file_bytes());
-        let (input, metered) = (self.input, Arc::clone(&meter));
+        let (counter, total) = (Arc::<ByteCounter>::default(), self.input.file_bytes());
+        let (input, reader_counter) = (self.input, Arc::clone(&counter));
         let reading = match self.producer {
             None => {
                 let sender = producers.start(|options| options).await?;
                 tokio::task::spawn_blocking(move || {
-                    input.read(metered, &mut |record| sender.send(record, None))?;
+                    input.read(reader_counter, &mut |record| sender.send(record, None))?;
                     Ok(Ending::Whole)
                 })
             }
@@ -60,7 +60,7 @@ impl Publish {
                 let mut sender =
                     NamedSender::start(producers, name, input.is_copy_of_stream()).await?;
                 tokio::task::spawn_blocking(move || {
-                    input.read(metered, &mut |record| sender.send(record))?;
+                    input.read(reader_counter, &mut |record| sender.send(record))?;
                     // Ctrl-C also ends the program that feeds the pipe.
                     if stop.is_cancelled() {
                         return Ok(Ending::Stopped);
@@ -73,7 +73,7 @@ impl Publish {
         let read = tokio::select! {
             read = reading => read?,
             () = stop.cancelled() => Ok(Ending::Stopped),
-            () = show_progress(&producers, &meter, total) => Ok(Ending::Stopped),
+            () = show_progress(&producers, &counter, total) => Ok(Ending::Stopped),
         };
         let closed = producers.close().await;
         let summary = summarize(&producers, &self.stream);
@@ -102,12 +102,12 @@ impl Publish {
 }
 
 /// Returns only if an event has failed, which must end the command even while the input is idle.
-async fn show_progress(producers: &Producers, meter: &Meter, total_bytes: Option<u64>) {
+async fn show_progress(producers: &Producers, counter: &ByteCounter, total_bytes: Option<u64>) {
     let bar = terminal::progress_bar(total_bytes);
     while producers.total(ProducerTotals::failed) == 0 {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         bar.set_message(counted(producers.total(ProducerTotals::confirmed), "event"));
-        bar.set_position(meter.bytes());
+        bar.set_position(counter.bytes());
     }
 }
 

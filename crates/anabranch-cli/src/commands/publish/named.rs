@@ -35,7 +35,7 @@ pub(super) struct NamedSender {
     indexes: BTreeMap<Option<u32>, usize>,
     series: Vec<Series>,
     senders: Vec<Sender>,
-    unchecked: Option<Unchecked>,
+    legacy: Option<LegacyProducer>,
     held: Option<HeldRecords>,
     has_noted_rerun: bool,
     key_order: KeyOrder,
@@ -45,7 +45,7 @@ pub(super) struct NamedSender {
 ///
 /// Records up to its highest number are sent in the same way, which fills the gaps that a crash left
 /// and does not move that number. So every later run divides the input at the same record.
-struct Unchecked {
+struct LegacyProducer {
     sender: Sender,
     last_number: u64,
 }
@@ -58,7 +58,7 @@ impl NamedSender {
     ) -> Result<Self> {
         let sender = producers.start(|options| options.name(&name)).await?;
         let highest = sender.initial_sequences().max();
-        let unchecked = highest.map(|last_number| Unchecked { sender, last_number });
+        let legacy = highest.map(|last_number| LegacyProducer { sender, last_number });
         if let Some(highest) = highest {
             terminal::say(format_args!(
                 "note: --producer {name} has stored records up to number {} with no checksum, so \
@@ -78,12 +78,12 @@ impl NamedSender {
             producers,
             name,
             // Numbers with no checksum count the whole input.
-            has_series_per_source: is_copy_of_stream && unchecked.is_none(),
+            has_series_per_source: is_copy_of_stream && legacy.is_none(),
             indexes: BTreeMap::new(),
             series: Vec::new(),
             senders: Vec::new(),
-            has_noted_rerun: unchecked.is_some(),
-            unchecked,
+            has_noted_rerun: legacy.is_some(),
+            legacy,
             held: None,
             key_order: KeyOrder::default(),
         };
@@ -136,8 +136,8 @@ impl NamedSender {
             None => options.name(name),
         });
         let sender = starting.await?;
-        let unchecked_to = self.unchecked.as_ref().map_or(0, |unchecked| unchecked.last_number);
-        let series = Series::new(&self.name, source, sender.initial_sequences(), unchecked_to);
+        let legacy_to = self.legacy.as_ref().map_or(0, |legacy| legacy.last_number);
+        let series = Series::new(&self.name, source, sender.initial_sequences(), legacy_to);
         if series.is_comparing() {
             self.producers.comparing.fetch_add(1, Ordering::Relaxed);
             // With a slow pipe, the command would otherwise seem to store what it reads.
@@ -167,7 +167,7 @@ impl NamedSender {
     }
 
     fn store(&mut self, index: usize, sequence: Sequence, record: &Record<'_>) -> Result<()> {
-        if let Some(past) = self.unchecked.take_if(|part| sequence.number() > part.last_number) {
+        if let Some(past) = self.legacy.take_if(|legacy| sequence.number() > legacy.last_number) {
             // The records from here on go through another producer, and must not overtake those.
             past.sender.flush()?;
         }
@@ -180,9 +180,9 @@ impl NamedSender {
 
     /// The sender of a record, and the sequence that it is stored with.
     fn destination(&self, index: usize, sequence: Sequence) -> (&Sender, u64) {
-        match &self.unchecked {
-            Some(part) if sequence.number() <= part.last_number => {
-                (&part.sender, sequence.number())
+        match &self.legacy {
+            Some(legacy) if sequence.number() <= legacy.last_number => {
+                (&legacy.sender, sequence.number())
             }
             _ => (&self.senders[index], sequence.0),
         }

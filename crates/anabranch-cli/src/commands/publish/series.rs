@@ -24,16 +24,16 @@ pub(super) struct Series {
 }
 
 impl Series {
-    /// Records up to the number `unchecked_to` were stored with no checksum.
+    /// Records up to the number `legacy_to` were stored with no checksum.
     pub(super) fn new(
         name: &str,
         source: Option<u32>,
         stored: impl Iterator<Item = u64>,
-        unchecked_to: u64,
+        legacy_to: u64,
     ) -> Self {
         let mut expected: Vec<_> = stored.map(Sequence).collect();
         expected.sort_unstable_by_key(|&sequence| Reverse(sequence));
-        let stored_to = expected.first().map_or(0, |highest| highest.number()).max(unchecked_to);
+        let stored_to = expected.first().map_or(0, |highest| highest.number()).max(legacy_to);
         let (name, last) = (name.into(), Sequence::default());
         Self { name, source, last, expected, stored_to, matched_to: 0 }
     }

@@ -5,7 +5,7 @@ use std::mem::replace;
 
 use anyhow::{Result, bail};
 
-use crate::input::listed;
+use crate::input::advice::listed;
 use crate::terminal;
 
 pub(super) struct Columns {

@@ -5,10 +5,9 @@ use std::io::BufRead;
 use anyhow::{Result, bail};
 
 use super::columns::is_called;
-use super::is_break;
 use super::quotes::cells_per_line;
-use super::rows::Rows;
-use crate::input::Options;
+use super::rows::{Rows, is_break};
+use crate::input::options::Options;
 use crate::input::source::Source;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -28,7 +27,7 @@ pub(super) struct Layout {
 }
 
 /// What matters of a row when it is split at one delimiter.
-struct Shape {
+struct RowShape {
     line: u64,
     cells: usize,
     /// How many are not blank, and the number of the last such.
@@ -42,7 +41,7 @@ struct Shape {
 
 /// How well a layout explains the rows. The fields are in order of weight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Fit {
+struct Score {
     names_key: bool,
     suits_most_rows: bool,
     has_columns: bool,
@@ -96,12 +95,12 @@ impl Layout {
                         has_title: header > 0,
                         is_padded: rows[header].is_padded,
                     };
-                    (fit(&rows, header), layout)
+                    (score(&rows, header), layout)
                 },
             ));
         }
-        let best = guesses.iter().map(|(fit, _)| *fit).max();
-        guesses.retain(|(fit, _)| Some(*fit) == best);
+        let best = guesses.iter().map(|(score, _)| *score).max();
+        guesses.retain(|(score, _)| Some(*score) == best);
         guesses.dedup_by_key(|(_, layout)| layout.delimiter);
         match guesses[..] {
             [] => Ok(Self {
@@ -142,7 +141,7 @@ fn shapes(
     has_quoting: bool,
     first_line: u64,
     key: Option<&str>,
-) -> Vec<Shape> {
+) -> Vec<RowShape> {
     let (mut rows, mut shapes) = (Rows::new(sample, delimiter, has_quoting), Vec::new());
     let _ = rows.skip_to_line(first_line);
     while shapes.len() < SAMPLE_ROWS
@@ -152,7 +151,7 @@ fn shapes(
         let is_key = |cell| key.is_some_and(|key| is_called(&String::from_utf8_lossy(cell), key));
         let lines: Vec<_> = cells_per_line(row.raw, delimiter).collect();
         let do_lines_agree = lines.len() > 1 && lines.iter().all(|&cells| cells == lines[0]);
-        shapes.push(Shape {
+        shapes.push(RowShape {
             line: row.line,
             cells: row.ends.len(),
             filled: filled().count(),
@@ -167,22 +166,22 @@ fn shapes(
 
 /// The first row that names the key, if all above it have fewer cells. Or else the first with more
 /// than one cell.
-fn find_header(rows: &[Shape]) -> usize {
+fn find_header(rows: &[RowShape]) -> usize {
     let top = &rows[..rows.len().min(MAX_TITLE_ROWS + 1)];
     let is_widest_yet = |&at: &usize| top[..at].iter().all(|above| above.filled < top[at].filled);
     let with_key = top.iter().position(|row| row.names_key).filter(is_widest_yet);
     with_key.or_else(|| top.iter().position(|row| row.last_filled > 1)).unwrap_or(0)
 }
 
-fn fit(rows: &[Shape], header_at: usize) -> Fit {
+fn score(rows: &[RowShape], header_at: usize) -> Score {
     let (header, below) = (&rows[header_at], &rows[header_at + 1..]);
-    let suits = |row: &&Shape| {
+    let suits = |row: &&RowShape| {
         // Rows that stray quotes have merged still speak for this delimiter.
         let is_merged = row.cells_per_line == Some(header.cells);
         is_merged || (row.cells >= header.last_filled && row.last_filled <= header.cells)
     };
     let suited = below.iter().filter(suits).count();
-    Fit {
+    Score {
         names_key: header.names_key,
         // A header with nothing below it is no reason to pass over the rows above it.
         suits_most_rows: 2 * suited > below.len() || (below.is_empty() && header_at == 0),

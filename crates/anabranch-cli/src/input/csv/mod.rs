@@ -7,25 +7,16 @@ mod rows;
 mod stray_quotes;
 mod text;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use self::columns::Columns;
 use self::layout::Layout;
 use self::stray_quotes::StrayQuotes;
 use self::text::RowDecoder;
+use super::options::Options;
+use super::record::{Emit, Record};
 use super::source::Source;
-use super::{Emit, Options, Record};
 use crate::terminal;
-
-const LITERAL_ADVICE: &str = "if the quotes are part of the text, add --literal-quotes";
-
-pub(super) fn parse_delimiter(text: &str) -> Result<u8> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if !b"\"\r\n".contains(&byte) => Ok(byte),
-        _ => bail!("use one ASCII character other than a quote, or the word tab"),
-    }
-}
 
 pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Result<()> {
     let layout = Layout::find(&mut source, options)?;
@@ -57,8 +48,4 @@ pub(super) fn read(mut source: Source, options: &Options, emit: Emit<'_>) -> Res
         take_row().with_context(|| format!("line {}", row.line))?;
     }
     Ok(())
-}
-
-fn is_break(byte: &u8) -> bool {
-    matches!(byte, b'\r' | b'\n')
 }

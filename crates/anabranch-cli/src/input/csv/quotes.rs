@@ -1,6 +1,6 @@
 //! How one row uses quotes. The parser accepts any use, and does not tell which it met.
 
-use super::is_break;
+use super::rows::is_break;
 
 #[derive(Default)]
 pub(super) struct Quotes {

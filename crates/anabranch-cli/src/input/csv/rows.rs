@@ -6,8 +6,8 @@ use std::io::BufRead;
 use anyhow::{Context, Result, bail};
 use csv_core::{ReadRecordResult, ReaderBuilder};
 
-use super::LITERAL_ADVICE;
-use crate::input::{MAX_RECORD_BYTES, too_long};
+use crate::input::advice::LITERAL_ADVICE;
+use crate::input::record::{MAX_RECORD_BYTES, too_long};
 
 const MAX_CELLS: usize = 1 << 18;
 
@@ -158,4 +158,8 @@ fn grow<T: Clone + Default>(buffer: &mut Vec<T>, limit: usize) -> Result<()> {
     }
     buffer.resize(buffer.len() * 2, T::default());
     Ok(())
+}
+
+pub(super) fn is_break(byte: &u8) -> bool {
+    matches!(byte, b'\r' | b'\n')
 }

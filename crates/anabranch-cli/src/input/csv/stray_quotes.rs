@@ -9,11 +9,11 @@ use std::mem::replace;
 
 use anyhow::{Result, bail};
 
-use super::LITERAL_ADVICE;
 use super::layout::Layout;
 use super::quotes::{Quotes, cells_per_line};
 use super::rows::{Row, UnclosedQuote};
-use crate::input::Options;
+use crate::input::advice::LITERAL_ADVICE;
+use crate::input::options::Options;
 use crate::terminal;
 
 pub(super) struct StrayQuotes<'a> {
@@ -64,13 +64,13 @@ impl<'a> StrayQuotes<'a> {
         self.columns.get_or_insert(row.ends.len());
         let Some(quotes) = Quotes::of(row.raw, self.layout.delimiter) else { return Ok(()) };
         if quotes.has_text_after_quote {
-            let place = match quotes.line_breaks {
+            let on_line = match quotes.line_breaks {
                 0 => String::new(),
                 breaks => format!(" on line {}", row.line + breaks),
             };
-            bail!("text follows a closing quote{place}; {LITERAL_ADVICE}");
+            bail!("text follows a closing quote{on_line}; {LITERAL_ADVICE}");
         }
-        let merge = self.weigh(row, &quotes);
+        let merge = self.observe(row, &quotes);
         // Names seldom have quotes of their own.
         self.is_quoting_proven |= is_header && quotes.has_quoted_value && merge == Merge::Unlikely;
         if merge == Merge::Unlikely || self.options.trust_quotes {
@@ -98,7 +98,7 @@ impl<'a> StrayQuotes<'a> {
     }
 
     /// Adds the row to what is known of the file's quoting.
-    fn weigh(&mut self, row: &Row<'_>, quotes: &Quotes) -> Merge {
+    fn observe(&mut self, row: &Row<'_>, quotes: &Quotes) -> Merge {
         let merge = self.merge(row, quotes);
         let needs_quotes = quotes.delimiters > 0 || quotes.line_breaks > 0;
         let is_proof = quotes.has_doubled_quote || (needs_quotes && merge == Merge::Unlikely);
@@ -133,20 +133,20 @@ impl<'a> StrayQuotes<'a> {
         // The real reading reports any other fault when it gets there.
         match self.options.reopen() {
             Some(file) => {
-                let weighed = self.weigh_rows(file.into_reader(), row.line);
-                self.has_stray_quote |= weighed.is_err_and(|fault| fault.is::<UnclosedQuote>());
+                let observed = self.observe_rows(file.into_reader(), row.line);
+                self.has_stray_quote |= observed.is_err_and(|fault| fault.is::<UnclosedQuote>());
             }
-            None => drop(self.weigh_rows(row.following, 1)),
+            None => drop(self.observe_rows(row.following, 1)),
         }
     }
 
-    fn weigh_rows(&mut self, input: impl BufRead, first_line: u64) -> Result<()> {
+    fn observe_rows(&mut self, input: impl BufRead, first_line: u64) -> Result<()> {
         let mut rows = self.layout.rows(input, first_line, true)?;
         while !self.is_quoting_proven
             && let Some(row) = rows.next()?
         {
             if let Some(quotes) = Quotes::of(row.raw, self.layout.delimiter) {
-                self.weigh(&row, &quotes);
+                self.observe(&row, &quotes);
             }
         }
         Ok(())

@@ -8,11 +8,11 @@ use anabranch::{Client, GroupPartition, GroupSurvey, PartitionInfo, StreamSurvey
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::history::{Standstill, Status, Trend};
+use super::history::{LastCommit, Status, Trend};
 use crate::commands::{group_to_json, stream_to_json};
 use crate::terminal;
 
-pub(super) struct Board {
+pub(super) struct Dashboard {
     backend: String,
     client: OnceLock<Client>,
     latest: Mutex<Latest>,
@@ -39,10 +39,10 @@ struct StreamRecord {
 #[derive(Default)]
 struct GroupRecord {
     trend: Trend,
-    standstills: Vec<Standstill>,
+    last_commits: Vec<LastCommit>,
 }
 
-impl Board {
+impl Dashboard {
     pub(super) fn new(backend: String) -> Self {
         Self { backend, client: OnceLock::new(), latest: Mutex::default() }
     }
@@ -72,16 +72,16 @@ impl Board {
         })
     }
 
-    pub(super) fn post(&self, survey: &Survey) {
+    pub(super) fn update(&self, survey: &Survey) {
         let failures: BTreeSet<_> = survey.failures().iter().map(ToString::to_string).collect();
         let (metrics, mut latest) = (survey.render_metrics(), self.latest.lock());
         for failure in failures.difference(&latest.failures) {
             terminal::say(format_args!("warning: {failure}"));
         }
-        let is_away =
+        let is_unavailable =
             |failure: &anabranch::Error| failure.kind() == anabranch::ErrorKind::Unavailable;
         latest.is_unreachable =
-            survey.streams().is_empty() && survey.failures().iter().any(is_away);
+            survey.streams().is_empty() && survey.failures().iter().any(is_unavailable);
         (latest.metrics, latest.failures) = (metrics, failures);
         if latest.is_unreachable {
             return;
@@ -116,7 +116,7 @@ impl StreamRecord {
 
 impl GroupRecord {
     fn update(&mut self, stream: &str, group: &GroupSurvey, (now, at): (Instant, i64)) -> Value {
-        let (partitions, earlier) = (group.partitions(), std::mem::take(&mut self.standstills));
+        let (partitions, earlier) = (group.partitions(), std::mem::take(&mut self.last_commits));
         let total =
             |of: fn(&GroupPartition) -> u64| partitions.iter().map(of).fold(0, u64::saturating_add);
         let position = total(|one| one.committed().map_or(0, |offset| offset.saturating_add(1)));
@@ -125,8 +125,8 @@ impl GroupRecord {
         let (mut view, mut worst) =
             (group_to_json(stream, group.name(), partitions), Status::CaughtUp);
         for (index, partition) in partitions.iter().enumerate() {
-            let standstill = Standstill::after(earlier.get(index).copied(), partition, now);
-            let status = self.standstills.push_mut(standstill).status(partition, now);
+            let last_commit = LastCommit::after(earlier.get(index).copied(), partition, now);
+            let status = self.last_commits.push_mut(last_commit).status(partition, now);
             view["partitions"][index]["status"] = json!(status);
             view["partitions"][index]["dead_letters"] = json!(group.dead_letters()[index]);
             worst = worst.max(status);
