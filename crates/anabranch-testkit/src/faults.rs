@@ -40,7 +40,7 @@ pub(crate) type LeaseCell = Mutex<Option<Arc<dyn Lease>>>;
 #[derive(Default)]
 pub struct Faults {
     active: watch::Sender<HashMap<Call, Fault>>,
-    strikes: Mutex<HashSet<Call>>,
+    faulted_calls: Mutex<HashSet<Call>>,
     leases: Mutex<Vec<Weak<LeaseCell>>>,
     delays: Mutex<Option<fastrand::Rng>>,
     killed: CancellationToken,
@@ -67,7 +67,7 @@ impl Faults {
     }
 
     async fn delay(&self) {
-        let millis = self.delays.lock().as_mut().map(|dice| dice.u64(..20));
+        let millis = self.delays.lock().as_mut().map(|rng| rng.u64(..20));
         if let Some(millis) = millis {
             tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
         }
@@ -80,7 +80,8 @@ impl Faults {
 
     /// Waits until a call has met the fault that was set last.
     pub async fn struck(&self, call: Call) {
-        eventually("a call to meet the fault", async || self.strikes.lock().contains(&call)).await;
+        eventually("a call to meet the fault", async || self.faulted_calls.lock().contains(&call))
+            .await;
     }
 
     /// Drops the process's leases and memberships. None of its calls returns from then on.
@@ -107,7 +108,7 @@ impl Faults {
     }
 
     fn set(&self, call: Call, fault: Option<Fault>) {
-        self.strikes.lock().remove(&call);
+        self.faulted_calls.lock().remove(&call);
         self.active.send_modify(|active| {
             active.remove(&call);
             active.extend(fault.map(|fault| (call, fault)));
@@ -122,14 +123,14 @@ impl Faults {
     }
 
     /// Makes `call` unless a fault is in its way.
-    pub(crate) async fn pass<T>(
+    pub(crate) async fn intercept<T>(
         &self,
         call: Call,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let mut active = self.active.subscribe();
         if active.borrow().contains_key(&call) {
-            self.strikes.lock().insert(call);
+            self.faulted_calls.lock().insert(call);
         }
         let is_free = |active: &HashMap<_, _>| active.get(&call) != Some(&Fault::Stall);
         if active.wait_for(is_free).await.unwrap().contains_key(&call) {

@@ -49,7 +49,7 @@ struct State {
 impl FaultyFs {
     /// One that keeps every change, so that it can be rewound and lose power.
     pub fn recording() -> Self {
-        Self::showing(Journal::default(), 0)
+        Self::from_journal(Journal::default(), 0)
     }
 
     /// One whose calls are made on other threads, as a disk's are, so that a hook may wait.
@@ -59,7 +59,7 @@ impl FaultyFs {
         fs
     }
 
-    fn showing(journal: Journal, reboots: u64) -> Self {
+    fn from_journal(journal: Journal, reboots: u64) -> Self {
         let fs = Self::default();
         for (path, contents) in journal.image() {
             match contents {
@@ -80,14 +80,17 @@ impl FaultyFs {
     #[must_use]
     pub fn rewound(&self, changes: usize) -> Self {
         let state = self.state.lock();
-        Self::showing(state.journal.as_ref().unwrap().rewound(changes), state.reboots)
+        Self::from_journal(state.journal.as_ref().unwrap().rewound(changes), state.reboots)
     }
 
     /// Another file system, as this one may be found after a loss of power.
     #[must_use]
     pub fn after_power_loss(&self, seed: u64) -> Self {
         let (state, mut rng) = (self.state.lock(), fastrand::Rng::with_seed(seed));
-        Self::showing(state.journal.as_ref().unwrap().after_power_loss(&mut rng), state.reboots + 1)
+        Self::from_journal(
+            state.journal.as_ref().unwrap().after_power_loss(&mut rng),
+            state.reboots + 1,
+        )
     }
 
     /// Runs `hook` before every call. An error takes the call's place, but a write that fails with

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::Seen;
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 const KEYS: u64 = 97;
@@ -27,14 +27,14 @@ pub fn is_long_run() -> bool {
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !holds().await {
-        assert!(began.elapsed() < PATIENCE, "waited in vain for {what}");
+        assert!(began.elapsed() < TIME_LIMIT, "waited in vain for {what}");
         sleep(POLL_INTERVAL.max(began.elapsed() / 20)).await;
     }
 }
 
 /// Fails a test that would otherwise hang.
 pub async fn bounded<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(5 * PATIENCE, work).await.expect("the test hangs")
+    tokio::time::timeout(5 * TIME_LIMIT, work).await.expect("the test hangs")
 }
 
 /// The key that a number is sent with.

@@ -13,12 +13,12 @@ use anabranch_log::{Clock, Log};
 use anabranch_rabbitmq::RabbitMq;
 
 use crate::Faults;
-use crate::wrapper::{Spacing, Tap, Wrapped};
+use crate::wrapper::{Injector, OffsetMap, Wrapped};
 
 /// Storage with room for one test.
 pub struct Rig {
     connect: Arc<dyn Fn() -> Arc<dyn Backend> + Send + Sync>,
-    spacing: Spacing,
+    offset_map: OffsetMap,
     name: String,
     /// Only on a broker.
     watchdog: Option<mpsc::Sender<()>>,
@@ -39,7 +39,7 @@ impl Rig {
     /// `connect` makes a new connection to the same storage each time.
     pub fn new(connect: impl Fn() -> Arc<dyn Backend> + Send + Sync + 'static) -> Self {
         let name = format!("test-{:016x}", fastrand::u64(..));
-        Self { connect: Arc::new(connect), spacing: Spacing::DENSE, name, watchdog: None }
+        Self { connect: Arc::new(connect), offset_map: OffsetMap::DENSE, name, watchdog: None }
     }
 
     /// What `file:` gives, in a scratch folder.
@@ -75,7 +75,7 @@ impl Rig {
     /// Puts unused offsets before every event, as a broker may.
     #[must_use]
     pub fn with_gaps(mut self) -> Self {
-        self.spacing = Spacing::GAPPED;
+        self.offset_map = OffsetMap::GAPPED;
         self
     }
 
@@ -89,7 +89,12 @@ impl Rig {
     /// The same storage, for a second stream.
     pub fn sibling(&self) -> Self {
         let (connect, watchdog) = (Arc::clone(&self.connect), self.watchdog.clone());
-        Self { connect, spacing: self.spacing, name: format!("{}-sibling", self.name), watchdog }
+        Self {
+            connect,
+            offset_map: self.offset_map,
+            name: format!("{}-sibling", self.name),
+            watchdog,
+        }
     }
 
     /// The name of the test's stream.
@@ -100,8 +105,8 @@ impl Rig {
     /// Connects anew.
     pub fn process(&self) -> Process {
         let faults = Arc::<Faults>::default();
-        let tap = Tap { faults: Arc::clone(&faults), spacing: self.spacing };
-        let backend: Arc<dyn Backend> = Arc::new(Wrapped { inner: (self.connect)(), tap });
+        let injector = Injector { faults: Arc::clone(&faults), offset_map: self.offset_map };
+        let backend: Arc<dyn Backend> = Arc::new(Wrapped { inner: (self.connect)(), injector });
         let client = Client::with_backend(Arc::clone(&backend)).unwrap();
         Process { client, faults, backend, name: self.name.clone() }
     }

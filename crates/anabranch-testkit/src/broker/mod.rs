@@ -3,14 +3,14 @@
 mod certificates;
 mod child;
 mod endpoint;
+mod installation;
 mod node;
 pub mod official;
+mod port;
 mod raw;
 mod tokens;
 mod users;
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
@@ -18,7 +18,9 @@ use tempfile::TempDir;
 pub use self::certificates::tls_acceptor;
 pub use self::child::{Child, Signal};
 pub(crate) use self::endpoint::Endpoint;
+pub use self::installation::installation;
 pub use self::node::Node;
+pub use self::port::free_port;
 pub use self::raw::publish_raw;
 pub use self::tokens::TokenIssuer;
 pub(crate) use self::users::User;
@@ -40,17 +42,6 @@ pub fn with_options(url: &str, options: &str) -> String {
 pub fn shared() -> &'static Broker {
     static SHARED: LazyLock<Broker> = LazyLock::new(|| Broker::start(1, ""));
     &SHARED
-}
-
-/// The environment that `scripts/install-rabbitmq` makes. It has Python and pika too.
-pub fn installation() -> &'static Path {
-    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/install-rabbitmq");
-        let output = Command::new(script).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().trim_end().into()
-    });
-    &PREFIX
 }
 
 /// One node, or a cluster.
@@ -91,12 +82,4 @@ impl Broker {
     pub fn certificate(&self, file: &str) -> String {
         self.scratch.path().join(file).display().to_string()
     }
-}
-
-/// Below the range that the system hands out by itself, so that it stays free until it is bound.
-pub fn free_port() -> u16 {
-    use std::sync::atomic::{AtomicU16, Ordering};
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..24_000).into());
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }

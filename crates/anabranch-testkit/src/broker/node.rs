@@ -8,7 +8,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::child::{Child, Signal};
-use super::{free_port, installation, users};
+use super::installation::installation;
+use super::port::free_port;
+use super::users;
 
 const BOOT_TIME_LIMIT: Duration = Duration::from_secs(180);
 const ON_LOOPBACK: &str = "-kernel inet_dist_use_interface {127,0,0,1}";

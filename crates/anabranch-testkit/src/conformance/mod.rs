@@ -4,14 +4,14 @@
 #![allow(missing_docs, reason = "a case's name says what it checks")]
 
 pub mod churn;
+pub mod exactly_once;
+pub mod failures;
 pub mod groups;
-pub mod keeping;
+pub mod keyed_state;
 pub mod leases;
 pub mod operating;
 pub mod producing;
 pub mod reading;
-pub mod relaying;
-pub mod repairing;
 pub mod resuming;
 pub mod streams;
 
@@ -76,7 +76,7 @@ macro_rules! conformance_suite {
                 a_commit_never_moves_back,
                 a_revoked_lease_may_commit_and_a_released_one_may_not,
             }
-            repairing {
+            failures {
                 a_dead_letter_keeps_its_bytes_through_ten_redrives,
                 an_event_of_the_largest_size_can_be_a_dead_letter,
                 a_redrive_reaches_its_own_group_once,
@@ -85,11 +85,11 @@ macro_rules! conformance_suite {
                 a_reset_moves_a_group_that_has_no_members,
                 dead_letters_go_with_their_stream,
             }
-            relaying {
+            exactly_once {
                 a_replay_after_a_crash_stores_no_output_twice,
                 no_output_is_lost_after_a_reset_or_with_a_new_source,
             }
-            keeping {
+            keyed_state {
                 state_moves_with_its_partition_at_a_hand_over_and_a_crash,
                 a_restore_cannot_hold_up_a_hand_over,
                 what_a_deposed_owner_writes_does_not_count,

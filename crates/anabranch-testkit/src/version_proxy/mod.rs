@@ -3,10 +3,11 @@
 
 mod fields;
 mod rules;
+mod settings;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -16,39 +17,14 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::rules::{Refusal, Rules};
+use self::settings::Settings;
+pub use self::settings::Version;
 use crate::broker::{self, tls_acceptor};
-
-/// Which version to answer as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
-    /// Over TLS, as `localhost`. Metadata names the node `127.0.0.1`, which its certificate lacks.
-    V4_1_3,
-    /// Checks permissions on Metadata, Partitions and Route, and the sizes of frames and packed
-    /// entries.
-    V4_3_5,
-}
-
-impl Version {
-    fn text(self) -> &'static str {
-        match self {
-            Self::V4_1_3 => "4.1.3",
-            Self::V4_3_5 => "4.3.5",
-        }
-    }
-}
 
 /// It stands in front of the shared broker, on loopback.
 pub struct VersionProxy {
     settings: Arc<Settings>,
     _accepting: AbortOnDropHandle<()>,
-}
-
-struct Settings {
-    version: Version,
-    port: u16,
-    frame_max: u32,
-    max_packed_bytes: AtomicU32,
-    refuses_open: AtomicBool,
 }
 
 impl VersionProxy {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use bytes::{Buf, BufMut};
 
 use super::fields::{Metadata, get_array, get_string, put_array, replace_properties};
-use super::{Settings, Version};
+use super::settings::{Settings, Version};
 use crate::broker::User;
 
 const PUBLISH: u16 = 0x02;
@@ -28,7 +28,7 @@ const PRECONDITION_FAILED: u16 = 17;
 const NO_LEADER: u16 = 0xffff;
 
 /// Key, version and correlation id.
-const LEAD_BYTES: usize = 8;
+const PREFIX_BYTES: usize = 8;
 
 /// The default of `stream.initial_frame_max`.
 const INITIAL_FRAME_MAX: usize = 8192;
@@ -70,7 +70,7 @@ impl Rules {
             }
             OPEN if self.settings.refuses_open.load(Ordering::Relaxed) => {
                 let (key, code) = ((OPEN | RESPONSE).to_be_bytes(), VHOST_REFUSED.to_be_bytes());
-                return Err(Refusal::HangUp(Some([&key, &frame[2..LEAD_BYTES], &code].concat())));
+                return Err(Refusal::HangUp(Some([&key, &frame[2..PREFIX_BYTES], &code].concat())));
             }
             PUBLISH => self.check_packed_size(fields)?,
             PARTITIONS => drop(self.asked.insert(fields.get_u32(), get_string(fields))),
@@ -89,7 +89,9 @@ impl Rules {
         if key == TUNE {
             frame[4..8].copy_from_slice(&self.settings.frame_max.to_be_bytes());
         }
-        let Some(fields) = frame.get(LEAD_BYTES..).filter(|_| key & RESPONSE != 0) else { return };
+        let Some(fields) = frame.get(PREFIX_BYTES..).filter(|_| key & RESPONSE != 0) else {
+            return;
+        };
         self.is_open |= key == OPEN | RESPONSE && (&fields[..]).get_u16() == OK;
         let correlation = (&frame[4..]).get_u32();
         let new = match (self.settings.version, key & !RESPONSE) {
@@ -114,7 +116,7 @@ impl Rules {
             (Version::V4_3_5, ROUTE) => self.guard_list(correlation, fields, User::may_write),
             _ => return,
         };
-        frame.splice(LEAD_BYTES.., new);
+        frame.splice(PREFIX_BYTES.., new);
     }
 
     fn check_size(&self, bytes: usize) -> Result<(), Refusal> {

@@ -9,7 +9,7 @@ use anabranch_core::{Commit, Result};
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-use super::{Tap, Wrapped};
+use super::{Injector, Wrapped};
 use crate::Call;
 use crate::faults::LeaseCell;
 
@@ -19,7 +19,7 @@ struct Killable {
     cell: Arc<LeaseCell>,
 }
 
-impl Tap {
+impl Injector {
     fn wrap_lease(&self, lease: Box<dyn Lease>) -> Box<dyn Lease> {
         let (partition, mut state) = (lease.partition(), lease.state());
         if self.faults.is_deaf.load(Ordering::Relaxed) {
@@ -33,15 +33,15 @@ impl Tap {
 impl Membership for Wrapped<Option<Box<dyn Membership>>> {
     fn initial_leases(&mut self) -> Vec<Box<dyn Lease>> {
         let leases = self.inner.iter_mut().flat_map(|inner| inner.initial_leases());
-        leases.map(|lease| self.tap.wrap_lease(lease)).collect()
+        leases.map(|lease| self.injector.wrap_lease(lease)).collect()
     }
 
     async fn next_lease(&mut self) -> Result<Box<dyn Lease>> {
         if let Some(inner) = &mut self.inner
             && let Some(lease) =
-                self.tap.faults.deposed.run_until_cancelled(inner.next_lease()).await
+                self.injector.faults.deposed.run_until_cancelled(inner.next_lease()).await
         {
-            return Ok(self.tap.wrap_lease(lease?));
+            return Ok(self.injector.wrap_lease(lease?));
         }
         self.inner = None;
         pending().await
@@ -71,18 +71,19 @@ impl Lease for Wrapped<Killable> {
     }
 
     async fn reader(&self, from: u64) -> Result<Box<dyn Reader>> {
-        let inner = self.inner.lease().await.reader(self.tap.spacing.inner_position(from)).await?;
-        Ok(Box::new(self.tap.wrap(inner)))
+        let inner =
+            self.inner.lease().await.reader(self.injector.offset_map.inner_position(from)).await?;
+        Ok(Box::new(self.injector.wrap(inner)))
     }
 
     async fn commit(&self, commit: Commit) -> Result<()> {
         let committing = async { self.inner.lease().await.commit(commit).await };
-        self.tap.faults.pass(Call::Commit, committing).await
+        self.injector.faults.intercept(Call::Commit, committing).await
     }
 
     async fn reset(&self, commit: Commit) -> Result<()> {
         let resetting = async { self.inner.lease().await.reset(commit).await };
-        self.tap.faults.pass(Call::Commit, resetting).await
+        self.injector.faults.intercept(Call::Commit, resetting).await
     }
 
     async fn release(&self) {

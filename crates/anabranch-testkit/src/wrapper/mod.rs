@@ -15,26 +15,26 @@ use crate::Faults;
 /// Any part of a backend, with what is to be done to it.
 pub(crate) struct Wrapped<T> {
     pub(crate) inner: T,
-    pub(crate) tap: Tap,
+    pub(crate) injector: Injector,
 }
 
 #[derive(Clone)]
-pub(crate) struct Tap {
+pub(crate) struct Injector {
     pub(crate) faults: Arc<Faults>,
-    pub(crate) spacing: Spacing,
+    pub(crate) offset_map: OffsetMap,
 }
 
-impl Tap {
+impl Injector {
     fn wrap<T>(&self, inner: T) -> Wrapped<T> {
-        Wrapped { inner, tap: self.clone() }
+        Wrapped { inner, injector: self.clone() }
     }
 }
 
 /// Each inner offset becomes this many outer ones, and its event gets the last of them.
 #[derive(Clone, Copy)]
-pub(crate) struct Spacing(u64);
+pub(crate) struct OffsetMap(u64);
 
-impl Spacing {
+impl OffsetMap {
     pub(crate) const DENSE: Self = Self(1);
     pub(crate) const GAPPED: Self = Self(3);
 
@@ -55,11 +55,11 @@ impl Spacing {
 #[async_trait]
 impl Backend for Wrapped<Arc<dyn Backend>> {
     async fn create(&self, name: &str, options: &StreamOptions) -> Result<Arc<dyn OpenStream>> {
-        Ok(Arc::new(self.tap.wrap(self.inner.create(name, options).await?)))
+        Ok(Arc::new(self.injector.wrap(self.inner.create(name, options).await?)))
     }
 
     async fn open(&self, name: &str) -> Result<Arc<dyn OpenStream>> {
-        Ok(Arc::new(self.tap.wrap(self.inner.open(name).await?)))
+        Ok(Arc::new(self.injector.wrap(self.inner.open(name).await?)))
     }
 
     async fn delete(&self, name: &str) -> Result<()> {
@@ -83,6 +83,6 @@ impl Backend for Wrapped<Arc<dyn Backend>> {
     }
 
     async fn backup(&self, dir: &Path, on_progress: OnProgress) -> Result<Arc<dyn Backend>> {
-        Ok(Arc::new(self.tap.wrap(self.inner.backup(dir, on_progress).await?)))
+        Ok(Arc::new(self.injector.wrap(self.inner.backup(dir, on_progress).await?)))
     }
 }

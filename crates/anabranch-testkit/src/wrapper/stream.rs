@@ -22,35 +22,38 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     }
 
     async fn bounds(&self, partition: u32) -> Result<Bounds> {
-        let bounds = self.tap.faults.pass(Call::Bounds, self.inner.bounds(partition)).await?;
-        let [first, end] = [bounds.first, bounds.end].map(|at| self.tap.spacing.outer_position(at));
+        let bounds =
+            self.injector.faults.intercept(Call::Bounds, self.inner.bounds(partition)).await?;
+        let [first, end] =
+            [bounds.first, bounds.end].map(|at| self.injector.offset_map.outer_position(at));
         Ok(Bounds { first, end, ..bounds })
     }
 
     async fn first_offset(&self, partition: u32) -> Result<u64> {
-        Ok(self.tap.spacing.outer_position(self.inner.first_offset(partition).await?))
+        Ok(self.injector.offset_map.outer_position(self.inner.first_offset(partition).await?))
     }
 
     async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
-        Ok(self.tap.spacing.outer_position(self.inner.offset_at(partition, time).await?))
+        Ok(self.injector.offset_map.outer_position(self.inner.offset_at(partition, time).await?))
     }
 
     async fn first_offset_since(&self, partition: u32, time: Timestamp) -> Result<Option<u64>> {
         let offset = self.inner.first_offset_since(partition, time).await?;
-        Ok(offset.map(|offset| self.tap.spacing.outer_position(offset)))
+        Ok(offset.map(|offset| self.injector.offset_map.outer_position(offset)))
     }
 
     async fn writer(&self, partition: u32, producer: Option<&str>) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(self.tap.wrap(self.inner.writer(partition, producer).await?)))
+        Ok(Box::new(self.injector.wrap(self.inner.writer(partition, producer).await?)))
     }
 
     async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {
-        let inner = self.inner.reader(partition, self.tap.spacing.inner_position(from)).await?;
-        Ok(Box::new(self.tap.wrap(inner)))
+        let inner =
+            self.inner.reader(partition, self.injector.offset_map.inner_position(from)).await?;
+        Ok(Box::new(self.injector.wrap(inner)))
     }
 
     async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
-        Ok(Box::new(self.tap.wrap(Some(self.inner.join(group).await?))))
+        Ok(Box::new(self.injector.wrap(Some(self.inner.join(group).await?))))
     }
 
     async fn groups(&self) -> Result<Vec<String>> {
@@ -70,7 +73,10 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     }
 
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
-        self.tap.faults.pass(Call::Commit, self.inner.set_note(group, partition, note, value)).await
+        self.injector
+            .faults
+            .intercept(Call::Commit, self.inner.set_note(group, partition, note, value))
+            .await
     }
 
     async fn lock_notes(&self, group: &str) -> Result<NotesLock> {
@@ -78,7 +84,7 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     }
 
     async fn delete_group(&self, group: &str) -> Result<()> {
-        self.tap.faults.pass(Call::Commit, self.inner.delete_group(group)).await
+        self.injector.faults.intercept(Call::Commit, self.inner.delete_group(group)).await
     }
 
     async fn identity(&self) -> Result<u64> {
@@ -98,7 +104,7 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     }
 
     async fn first_unexpired(&self, partition: u32) -> Result<u64> {
-        Ok(self.tap.spacing.outer_position(self.inner.first_unexpired(partition).await?))
+        Ok(self.injector.offset_map.outer_position(self.inner.first_unexpired(partition).await?))
     }
 
     async fn verify(&self, partition: u32) -> Result<Inspection> {
@@ -125,7 +131,7 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
 #[async_trait]
 impl Writer for Wrapped<Box<dyn Writer>> {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
-        self.tap.faults.pass(Call::Append, self.inner.append(batches, deadline)).await
+        self.injector.faults.intercept(Call::Append, self.inner.append(batches, deadline)).await
     }
 
     async fn last_sequence(&mut self) -> Result<Option<u64>> {
@@ -141,27 +147,27 @@ impl Writer for Wrapped<Box<dyn Writer>> {
     }
 
     async fn close(&mut self) -> Result<()> {
-        self.tap.faults.while_alive(self.inner.close()).await
+        self.injector.faults.while_alive(self.inner.close()).await
     }
 
     async fn sync(&mut self) -> Result<()> {
-        self.tap.faults.pass(Call::Sync, self.inner.sync()).await
+        self.injector.faults.intercept(Call::Sync, self.inner.sync()).await
     }
 }
 
 #[async_trait]
 impl Reader for Wrapped<Box<dyn Reader>> {
     async fn next(&mut self) -> Result<Fetched> {
-        let spacing = self.tap.spacing;
-        Ok(match self.tap.faults.pass(Call::Fetch, self.inner.next()).await? {
+        let offset_map = self.injector.offset_map;
+        Ok(match self.injector.faults.intercept(Call::Fetch, self.inner.next()).await? {
             Fetched::Overtaken { wanted, resumed_at } => Fetched::Overtaken {
-                wanted: spacing.outer_position(wanted),
-                resumed_at: spacing.outer_position(resumed_at),
+                wanted: offset_map.outer_position(wanted),
+                resumed_at: offset_map.outer_position(resumed_at),
             },
             Fetched::Batch(batch) => {
-                self.tap.faults.fetched_bytes.fetch_add(batch.data().len(), Ordering::Relaxed);
+                self.injector.faults.fetched_bytes.fetch_add(batch.data().len(), Ordering::Relaxed);
                 let spread = |span: &Span| Span {
-                    offset: spacing.outer_offset(span.offset),
+                    offset: offset_map.outer_offset(span.offset),
                     ..span.clone()
                 };
                 let spans: Vec<_> = batch.spans().iter().map(spread).collect();
