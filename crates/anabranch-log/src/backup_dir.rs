@@ -18,7 +18,7 @@ use crate::stream_dir::STREAMS_DIR;
 
 const DRAFT_DIR: &str = "incomplete-backup";
 
-/// The root of a mounted file system has it from the start.
+/// A newly made file system has this in its root, which still counts as empty.
 const FSCK_DIR: &str = "lost+found";
 
 const BUFFER_BYTES: u64 = 1 << 20;
@@ -33,7 +33,7 @@ pub(crate) struct BackupDir {
     copied_bytes: AtomicU64,
     expected_bytes: AtomicU64,
     on_progress: OnProgress,
-    /// Nobody waits for the backup any more.
+    /// Cancelled once nobody waits for the backup.
     dropped: CancellationToken,
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn check_not_incomplete(env: &Env, root: &Path) -> Result<()> {
 }
 
 impl BackupDir {
-    /// `source` is the log's directory of streams, if the log is on the same [`Env::fs`].
+    /// `source` is the log's directory of streams, if the log is on the file system of `env`.
     pub(crate) async fn begin(
         env: Env,
         root: &Path,
@@ -95,7 +95,8 @@ impl BackupDir {
         env.ensure_dir(&self.root)?;
         env.create_dir(&self.draft)?;
         env.sync_dir(&self.root)?;
-        // So that the service can run on the copy, and no one else can read it.
+        // The copy gets the log's owner and mode, so the service can use it and others cannot read
+        // it.
         let Some(source) = source else { return Ok(()) };
         for dir in [&self.draft].into_iter().chain(is_new.then_some(&self.root)) {
             if let Err(error) = env.fs.copy_owner_and_mode(source, dir) {
@@ -161,7 +162,7 @@ impl BackupDir {
         self.env.sync_dir(&self.root)
     }
 
-    /// The empty draft stays, to show that the backup has failed.
+    /// Removes what was copied. The empty draft stays, to show that the backup has failed.
     pub(crate) fn free_space(&self) -> Result<()> {
         let names = self.env.list(&self.draft)?;
         names.iter().try_for_each(|name| self.env.remove_dir_all(&self.draft.join(name)))

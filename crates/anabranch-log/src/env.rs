@@ -1,4 +1,4 @@
-//! What all parts of one log share: its file system and its clock.
+//! The environment that all parts of one log share: its file system and its clock.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,7 @@ pub(crate) struct Env {
     pub(crate) clock: Clock,
     pub(crate) boot_id: u64,
     pub(crate) min_free_bytes: u64,
-    /// Whether the user has asked for that. Single files may be read-only without it.
+    /// Whether the log was opened as read-only. Single files may be read-only even if it was not.
     pub(crate) is_read_only: bool,
     pub(crate) read_buffers: BufferPool,
     pub(crate) buffered_appends: WorkQueue,
@@ -90,7 +90,7 @@ impl Env {
         file.sync()
     }
 
-    /// Makes `contents` the file's, whole and durably, or changes nothing.
+    /// Replaces a file's contents atomically and durably.
     pub(crate) fn replace(&self, draft_dir: &Path, path: &Path, contents: &[u8]) -> Result<()> {
         let draft = draft_dir.join(draft_name());
         let placed = self.write_new(&draft, contents).and_then(|()| self.rename(&draft, path));
@@ -197,8 +197,8 @@ impl Env {
         self.fs.sync_dir(path).map_err(failed_change("sync", path))
     }
 
-    /// Syncs entries whose creator may have been cut off before it did. A directory that we may not
-    /// read, or whose file system takes no syncs, has nothing that we could have relied on.
+    /// Syncs a directory, in case the process that created its entries died before doing so. It is
+    /// no error if this process may not read the directory, or if its file system has no sync.
     pub(crate) fn sync_dir_for_others(&self, path: &Path) -> Result<()> {
         match self.fs.sync_dir(path) {
             Err(error) if is_write_refusal(&error) => Ok(()),

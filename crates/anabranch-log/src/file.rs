@@ -16,10 +16,10 @@ pub(crate) struct NamedFile {
     write_refusal: Option<io::Error>,
 }
 
-/// How far a read may go for its bytes.
+/// Where a read may get its bytes from.
 #[derive(Clone, Copy)]
 pub(crate) enum Source {
-    /// It never blocks, and fails instead.
+    /// Only the page cache. The read fails rather than blocks.
     Cache,
     Disk,
 }

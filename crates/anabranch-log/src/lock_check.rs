@@ -6,8 +6,8 @@ use anabranch_core::Result;
 
 use crate::env::Env;
 
-/// `file` is one that is never locked for another reason. A single process is safe without locks, so
-/// this refuses nothing.
+/// Tries to lock `file` twice, so nothing else may ever lock it. This only warns, because a single
+/// process is safe without locks.
 pub(crate) fn warn_unless_locks_exclude(env: &Env, file: &Path) {
     // Whoever needs a file that cannot be opened or locked gets that error.
     if grants_two_locks(env, file).unwrap_or(false) {

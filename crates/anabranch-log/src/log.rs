@@ -26,7 +26,8 @@ pub struct Log {
     pub(crate) root: PathBuf,
     pub(crate) streams_dir: PathBuf,
     pub(crate) backup_fs: BackupFs,
-    /// By path, so that handles to one stream share its files and wake each other directly.
+    /// The open streams by path, so that handles to one share its files and wake each other
+    /// directly.
     open_streams: Mutex<HashMap<PathBuf, WeakStream>>,
     lock_check: Arc<Once>,
 }
@@ -119,7 +120,7 @@ impl Log {
     }
 }
 
-/// Fixed now, in case the process changes its working directory.
+/// Resolves `dir` now, in case the process changes its working directory.
 pub(crate) fn absolute(dir: &Path) -> Result<PathBuf> {
     std::path::absolute(dir).map_err(|cause| {
         Error::invalid(format!("cannot use {dir:?} as a directory")).caused_by(cause)

@@ -83,7 +83,8 @@ impl OpenStream for LogStream {
     }
 
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
-        // Each owner asks every second, and mostly there is none.
+        // Each owner asks every second, and usually there is no note, so try without blocking
+        // first.
         NameKind::Group.check(group)?;
         if notes::is_known_unwritten(self.dir(), group, partition, note) {
             return Ok(None);

@@ -68,7 +68,7 @@ impl LogStream {
         &self.0.dir
     }
 
-    /// After a loss of power, this may be above the end.
+    /// The offset that the next event gets. After a loss of power, it may be above the end.
     pub(crate) async fn next_offset(&self, partition: u32) -> Result<u64> {
         Ok(self.partition(partition).await?.head().await?.next_offset)
     }
@@ -81,7 +81,7 @@ impl LogStream {
         Ok(LogReader::new(self.partition(partition).await?, from))
     }
 
-    /// Only a lower limit removes anything, so that an old copy can be given a higher one.
+    /// Starts retention only if a limit was lowered, so that raising an old copy's removes nothing.
     pub(crate) async fn change_limits(&self, limits: NewLimits) -> Result<()> {
         let before = self.dir().run(move |dir| dir.change_limits(limits)).await?;
         if self.dir().settings().has_lower_limit_than(&before) {
@@ -99,7 +99,8 @@ impl LogStream {
         }
     }
 
-    /// A log that was opened as read-only hides nothing, since that is how an old copy is read.
+    /// The offset below which events have expired. A read-only log hides none, so that an old copy
+    /// can be read.
     pub(crate) async fn first_unexpired(&self, number: u32) -> Result<u64> {
         let dir = self.dir();
         let Some(max_age) = dir.settings().max_age.filter(|_| !dir.env.is_read_only) else {
@@ -133,7 +134,8 @@ impl LogStream {
         };
         let partition = opened.get_or_try_init(open).await?;
         if self.dir().applies_retention.load(Ordering::Acquire) {
-            // A short-lived process would end before the first round.
+            // Apply retention once now, since a short-lived process would end before the first
+            // round.
             first_retention.get_or_init(|| self.apply_retention(partition, Duration::ZERO)).await;
         }
         Ok(Arc::clone(partition))

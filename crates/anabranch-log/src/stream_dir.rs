@@ -12,8 +12,8 @@ use crate::format::manifest::{self, Manifest};
 use crate::job::Job;
 use crate::settings::Settings;
 
-/// Its path holds the stream's random id. So whoever still has a deleted stream open can never
-/// reach the files, or the locks, of a new stream with the same name.
+/// A stream's data directory. Its path holds the stream's random id, so a handle to a deleted
+/// stream can never reach the files or locks of a new stream with the same name.
 pub(crate) struct StreamDir {
     pub(crate) env: Arc<Env>,
     pub(crate) name: String,
@@ -68,7 +68,7 @@ impl StreamDir {
         }
     }
 
-    /// As they were last read.
+    /// The settings as they were last read.
     pub(crate) fn settings(&self) -> Settings {
         *self.settings.lock()
     }
@@ -86,7 +86,7 @@ impl StreamDir {
         let mut manifest = self.manifest()?;
         let before = manifest.settings;
         manifest.settings = Settings::resolve(limits.applied_to(before.into()))?;
-        // Drafted among the stream's data, so that it cannot land in a later stream of this name.
+        // The draft is in the data directory, so it cannot land in a later stream of this name.
         self.env.replace(&self.path, &self.manifest_dir.join(MANIFEST_FILE), &manifest.encode())?;
         self.reload_settings().map(|_| before)
     }
@@ -110,7 +110,7 @@ impl StreamDir {
         if matches!(self.env.exists(&self.path), Ok(false)) { deleted() } else { error }
     }
 
-    /// Open files outlive their deletion, so success on them proves nothing without this.
+    /// Open files keep working after the stream is deleted, so only this check notices.
     pub(crate) fn check_not_deleted(&self) -> Result<()> {
         if self.env.exists(&self.path)? { Ok(()) } else { Err(deleted()) }
     }

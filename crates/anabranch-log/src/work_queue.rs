@@ -1,7 +1,7 @@
-//! File work that only keeps a core busy, done back to back on a few threads.
+//! A queue of CPU-bound file work, which a few threads run back to back.
 //!
-//! A job of its own for each piece would put two wake-ups between one and the next, and those take
-//! longer than a small append. More threads than there are cores to spare would slow the senders down.
+//! A blocking task per item would cost two wake-ups each, which take longer than a small append.
+//! More threads than there are spare cores would slow the senders down.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// A runtime waits for its blocking tasks as it shuts down, so none may go on for good.
+/// A runtime's shutdown waits for its blocking tasks, so each task ends after this many items.
 const MAX_WORK_PER_TASK: usize = 256;
 
 type Work = Box<dyn FnOnce() + Send>;
@@ -73,7 +73,8 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// A worker that is cut off must not leave pieces that nobody will take.
+    /// A worker that panics or is cancelled drops the waiting work, so that no caller waits
+    /// forever.
     fn drop(&mut self) {
         if !self.has_exited {
             let mut queue = self.queue.lock();

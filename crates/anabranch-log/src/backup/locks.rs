@@ -18,10 +18,10 @@ const LONGEST_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 const WARN_AFTER: Duration = Duration::from_secs(5);
 
-/// The locks, in the order of `partitions`.
+/// Locks all of `partitions`, and returns the locks in the same order.
 ///
-/// They are asked for all at once, so the waits overlap. No order is needed against deadlock, since
-/// a try that runs out of patience gives up all that it has.
+/// The locks are requested together, so the waits overlap. This cannot deadlock, because an attempt
+/// that times out releases every lock that it has.
 pub(super) async fn lock_all(partitions: &[Arc<PartitionCopy>]) -> Result<Vec<LockedCopy>> {
     let mut time_limit = FIRST_TIME_LIMIT;
     loop {

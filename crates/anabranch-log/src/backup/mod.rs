@@ -24,11 +24,12 @@ use crate::env::Env;
 use crate::log::Log;
 use crate::stream::LogStream;
 
-/// A stream that is created or deleted, or a partition that is recovered, calls for another attempt.
-/// That keeps what was copied, so it is short.
+/// The backup starts another attempt if a stream is created or deleted, or a partition is
+/// recovered. An attempt keeps what earlier ones copied, so it is short.
 const MAX_ATTEMPTS: usize = 50;
 
-/// Each round copies what was sealed during the last. The snapshot has to keep the rest open.
+/// Each round copies the segments that were sealed during the last one. The snapshot has to keep a
+/// file open for each segment that is left.
 const MAX_ROUNDS: usize = 4;
 
 struct Backup<'a> {
@@ -77,7 +78,7 @@ impl Backup<'_> {
         Err(Error::new(ErrorKind::TimedOut, message))
     }
 
-    /// `false` if the log has changed in a way that calls for another.
+    /// `false` if the log has changed in a way that needs another attempt.
     async fn attempt(&mut self) -> Result<bool> {
         self.find_streams().await?;
         let partitions =
@@ -129,7 +130,8 @@ impl Backup<'_> {
         Ok(())
     }
 
-    /// A deletion takes the manifest along with the data. If only the data is gone, trying again is futile.
+    /// Fails if a stream has a manifest but no data. Deleting a stream removes both, so this is
+    /// damage, and another attempt would not help.
     async fn check_has_data(&self, name: &str, stream: &LogStream) -> Result<()> {
         let dir = Arc::clone(stream.dir());
         let checking = self.log.env.run(move |env| {

@@ -18,7 +18,7 @@ use crate::partition::{LockedCopy, PartitionSnapshot};
 use crate::stream_dir::{MANIFEST_FILE, StreamDir, data_path, list_streams};
 
 pub(super) struct Snapshot {
-    /// Those of each stream in turn.
+    /// The partitions of all streams, in the order of `streams`.
     partitions: Vec<PartitionSnapshot>,
     streams: Vec<StreamSnapshot>,
 }
@@ -41,8 +41,9 @@ impl Snapshot {
         let partitions: Result<Option<_>> = locked.iter().map(LockedCopy::snapshot).collect();
         let Some(partitions) = partitions? else { return Ok(None) };
 
-        // Commits and notes are written with no lock. Each commit stands alone, but only with the
-        // notes of its time, so those are read before and after.
+        // Commits and notes are written with no lock. A commit is valid only together with the
+        // notes of its time, so the notes are read before and after the commits, and must not
+        // differ.
         let read_notes = || -> Result<Vec<_>> {
             copies.values().map(|copy| copy.read(NotesSnapshot::take)).collect()
         };
@@ -54,7 +55,7 @@ impl Snapshot {
         }
         let is_unchanged = read_notes()?.iter().eq(streams.iter().map(|stream| &stream.notes))
             && list_streams(env, streams_dir)?.iter().eq(copies.keys());
-        // A stream of the same name may have taken the place of one, and its partitions are not locked.
+        // A stream may have been deleted and created again, and the new partitions are not locked.
         copies.values().try_for_each(|copy| copy.read(StreamDir::check_not_deleted))?;
         Ok(is_unchanged.then_some(Self { partitions, streams }))
     }

@@ -16,7 +16,7 @@ pub(crate) const PARTITION_BYTES: usize = 2 * SLOT_BYTES;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
-    /// The higher of the two is the newer. Its parity is its slot.
+    /// Rises with every write, so the higher revision is the newer. Its parity selects the slot.
     pub(crate) revision: u64,
     pub(crate) commit: Option<Commit>,
 }
@@ -25,7 +25,7 @@ pub(crate) fn partition_position(partition: u32) -> u64 {
     u64::from(partition) * PARTITION_BYTES as u64
 }
 
-/// A file in which no partition has a commit. That is written out, so that zeros are damage.
+/// A file in which no partition has a commit. "No commit" is a record too, so zeros are damage.
 pub(crate) fn empty_file(partitions: u32) -> Vec<u8> {
     encode_file(&vec![Some(Record::default()); partitions as usize])
 }

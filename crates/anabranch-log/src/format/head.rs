@@ -27,7 +27,7 @@ pub(crate) struct Head {
     pub(crate) revision: u64,
     /// How many checkpoints there have been. Its parity is the slot of the last.
     pub(crate) checkpoints: u64,
-    /// The boot in which this was written. In any other, only `synced` is known to be there.
+    /// The boot in which this was written. After a reboot, only the data up to `synced` is certain.
     pub(crate) boot_id: u64,
     /// Rises when recovery may have moved the tail back, which voids positions held elsewhere.
     pub(crate) epoch: u64,
@@ -157,7 +157,7 @@ impl Head {
         head.check().map(|()| head)
     }
 
-    /// Acting on a head that fails this could overflow, or remove segments that are in use.
+    /// Rejects impossible numbers, which could overflow or remove segments that are in use.
     pub(crate) fn check(&self) -> Result<(), Fault> {
         let mut counts = Self { boot_id: 0, ..*self };
         let is_possible = counts.fields().all(|count| *count <= MAX_COUNT)

@@ -27,11 +27,11 @@ const MAX_COUNT: u64 = 1 << 62;
 /// Twice what the largest segment's chunks take. It bounds what a repair writes.
 const MAX_POSITION: u64 = 2 * *crate::settings::SEGMENT_BYTES.end();
 
-/// Why stored bytes cannot be used. The text goes on a sentence that begins with their name.
+/// Why stored bytes cannot be used. The text ends a sentence, as in "the header is cut short".
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     Damaged(&'static str),
-    /// They are intact, but have this, which only a later release knows.
+    /// The bytes are intact, but use this feature of a later release.
     Newer(String),
 }
 
@@ -54,7 +54,8 @@ fn decode_slots<T, const N: usize>(
 ) -> Result<[Option<T>; N], Fault> {
     let mut records = [const { None }; N];
     for (record, slot) in records.iter_mut().zip(bytes.chunks(SLOT_BYTES)) {
-        // No more than a reader of one slot sees, or the two could disagree for good.
+        // Decode only as many bytes as a reader of one slot gets, or the two could disagree
+        // forever.
         match decode(&slot[..slot.len().min(RECORD_READ_BYTES)]) {
             Ok(decoded) => *record = Some(decoded),
             Err(Fault::Damaged(_)) => {}

@@ -18,7 +18,7 @@ const SEQUENCES_MAGIC: frame::Magic = b"ANBRseqs";
 
 pub(crate) const HEADER_BYTES: usize = frame::OVERHEAD_BYTES + 48;
 
-/// The start of a segment that knows no producer.
+/// The size of both frames when there are no producer sequences.
 pub(crate) const EMPTY_BYTES: usize = HEADER_BYTES + frame::OVERHEAD_BYTES;
 
 /// Each named producer's last sequence.
@@ -31,7 +31,7 @@ pub(crate) struct Header {
     pub(crate) previous: PreviousEnd,
 }
 
-/// Where the log stood when a segment began. It chains segments, so that a cut one is noticed, and
+/// Where the previous segment ended. It links the segments, so that a truncated one is noticed, and
 /// lets a seek bisect them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PreviousEnd {
@@ -50,7 +50,7 @@ pub(crate) fn encode(
     encode_from(number, previous, sequences, 0)
 }
 
-/// The same, with padding if that is needed for the chunks to begin at `first_chunk_at`.
+/// As [`encode`], but pads the bytes if needed so that the chunks begin at `first_chunk_at`.
 pub(crate) fn encode_from(
     number: u64,
     previous: PreviousEnd,

@@ -16,8 +16,8 @@ pub(super) fn exists(path: &Path) -> io::Result<bool> {
     }
 }
 
-/// Says whether [`read_at`] may be used. Noting the time of a read could wait for the file system's
-/// journal, and only the file's owner may turn that off.
+/// Turns off the file's access time, whose update could wait for the file system's journal. Only
+/// the file's owner may do so. Returns whether it worked, and so whether [`read_at`] may be used.
 pub(super) fn prepare(file: &File) -> bool {
     fcntl_setfl(file, OFlags::NOATIME).is_ok()
 }

@@ -39,7 +39,7 @@ impl Default for MemoryFs {
 }
 
 impl MemoryFs {
-    /// One on which no file can grow past this size.
+    /// A file system on which no file can grow past this size.
     pub fn with_files_up_to(max_file_bytes: u64) -> Self {
         let tree = Tree(BTreeMap::from([("/".into(), Node::Dir)]));
         Self { tree: Arc::new(Mutex::new(tree)), max_file_bytes }

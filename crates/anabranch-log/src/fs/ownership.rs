@@ -16,7 +16,7 @@ use rustix::process::{getegid, geteuid};
 use super::draft_name;
 
 const GROUP_MAY_WRITE: u32 = 0o020;
-/// It marks a directory that is nobody's in particular, such as `/tmp`.
+/// The sticky bit marks a directory that belongs to nobody in particular, such as `/tmp`.
 const STICKY: u32 = 0o1000;
 const FILE_BITS: u32 = 0o666;
 const DIR_BITS: u32 = 0o2777;
@@ -24,7 +24,7 @@ const OWNER_BITS: u32 = 0o700;
 
 static IS_ROOT: LazyLock<bool> = LazyLock::new(|| geteuid().is_root());
 
-/// Creates an empty file for its directory's owner, if that is called for and it is missing.
+/// If root is about to create `path` in another user's directory, creates it empty for that user.
 pub(super) fn prepare_file(path: &Path) {
     if !*IS_ROOT || path.exists() {
         return;
@@ -42,7 +42,7 @@ pub(super) fn prepare_file(path: &Path) {
     }
 }
 
-/// As [`fs::create_dir`], for the parent's owner if that is called for.
+/// As [`fs::create_dir`], but in another user's directory root gives the new one to that user.
 pub(super) fn create_dir(path: &Path) -> io::Result<()> {
     let Some(parent) = foreign_parent(path).filter(|_| !path.exists()) else {
         return fs::create_dir(path);
@@ -76,7 +76,7 @@ fn set_owner_and_mode(entry: &File, parent: &Metadata, bits: u32) -> io::Result<
     fchown(entry, Some(parent.uid()), Some(parent.gid()))
 }
 
-/// The directory's owner could have put a link to any other file in its place.
+/// Follows no link, since the parent's owner could have replaced `path` with a link to any file.
 fn open_dir(path: &Path) -> io::Result<File> {
     let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
@@ -93,7 +93,7 @@ fn rename_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// Work goes on, since root in a container may write everywhere and still not give files away.
+/// This is only a warning, since root in a container may be allowed to write but not to `chown`.
 fn warn(path: &Path, error: &io::Error) {
     static WARNING: Once = Once::new();
     WARNING.call_once(|| {

@@ -1,6 +1,6 @@
 //! How many partitions a member should hold.
 
-/// A member's place among those that get a share, by the order in which they joined.
+/// A member's rank among those that get partitions, in the order in which they joined.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MemberRank {
     pub(super) rank: usize,
@@ -8,8 +8,8 @@ pub(super) struct MemberRank {
 }
 
 impl MemberRank {
-    /// Members give up only what is over this, and take only what is free. So assignment is even,
-    /// and no partition moves without need.
+    /// How many partitions this member should hold. Members give up only those over their quota,
+    /// and take only free ones. So assignment is even, and no partition moves without need.
     pub(super) fn quota(self, partitions: u32) -> usize {
         let partitions = partitions as usize;
         partitions / self.members + usize::from(self.rank < partitions % self.members)

@@ -20,8 +20,8 @@ impl CommitsFile {
         })
     }
 
-    /// The record for a new holder to build on. The last holder may have died before its sync, and
-    /// the other slot must not be touched until this one is safe.
+    /// Loads the record for a new holder, and syncs it. The last holder may have died before its
+    /// sync, and the other slot must not be overwritten until this one is durable.
     pub(super) fn take_over(&self, partition: u32) -> Result<Record> {
         let record = self.load(partition)?;
         if record.commit.is_some() {

@@ -1,4 +1,4 @@
-//! A member's hold on one partition: the lock on that partition's lease file.
+//! A member's lease on one partition: the lock on that partition's lease file.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,13 +16,13 @@ use crate::format::member;
 use crate::job::Job;
 use crate::stream::LogStream;
 
-/// The lock itself. A commit that is under way shares it, so it cannot land after a hand-over.
+/// A locked lease file. A running commit keeps it locked, so no commit lands after a hand-over.
 pub(super) struct LeaseLock {
     group: Arc<GroupDir>,
     pub(super) partition: u32,
     file: NamedFile,
     pub(super) state: watch::Sender<LeaseState>,
-    /// The stored commit, once it has been read. Commits and the release take turns on this.
+    /// The stored commit, once it has been read. This mutex also orders commits and the release.
     record: Mutex<Option<Record>>,
     is_released: AtomicBool,
 }
@@ -127,7 +127,8 @@ impl Lease for LogLease {
     }
 
     async fn reset(&self, commit: Commit) -> Result<()> {
-        // Both slots, or damage to the newer would bring back a commit that skips events.
+        // Write both slots. Otherwise damage to the newer would bring back a commit that skips
+        // events.
         let store = move |lock: &LeaseLock, record: &mut Record| {
             (0..2).try_for_each(|_| lock.group.commits()?.store(lock.partition, record, commit))
         };

@@ -16,7 +16,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// A member that has been silent for this long gets no share. It keeps the partitions that it holds.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
-/// This member's entry in the roster.
+/// This member's file, which stays locked for as long as it is in the group.
 pub(super) struct MemberFile {
     group: Arc<GroupDir>,
     dir: PathBuf,

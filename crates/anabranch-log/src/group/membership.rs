@@ -1,4 +1,4 @@
-//! A member's round: see who is there, give up what is over the quota, take what is under it.
+//! Rebalancing: a member counts the others, and gives up or takes partitions to meet its quota.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};

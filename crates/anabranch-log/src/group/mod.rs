@@ -45,8 +45,8 @@ impl GroupDir {
         Ok(Self { stream: Arc::clone(stream), path })
     }
 
-    /// Each use opens it anew, because the kernel reports a failed write once per descriptor, and
-    /// partitions commit at the same time.
+    /// Opens the commits file anew for each use. The kernel reports a failed write only once per
+    /// descriptor, and several partitions may commit at the same time.
     fn commits(&self) -> Result<CommitsFile> {
         self.stream.env.open(&self.path.join(COMMITS_FILE)).map(CommitsFile::new)
     }
@@ -60,7 +60,8 @@ pub(crate) fn list(stream: &StreamDir) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The notes go first. With the old generation, a new group's outputs would be dropped as duplicates.
+/// Deletes the notes first. If the old generation were left, a new group of this name would have
+/// its outputs dropped as duplicates.
 pub(crate) fn delete(stream: &StreamDir, group: &str) -> Result<()> {
     notes::remove_all(stream, group)?;
     stream.env.remove_dir_whole(&stream.groups_path(), group)

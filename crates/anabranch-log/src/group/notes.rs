@@ -1,7 +1,7 @@
 //! A group's notes. Any process may write one, so each is a file that is replaced whole.
 //!
-//! Each has an empty witness in another directory. Otherwise a note that is gone would look like
-//! one that was never written, and a group would go on with no state.
+//! Each note also has an empty marker file in another directory. Without it, a lost note would look
+//! like one that was never written, and the group would go on with no state.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ pub(super) const NOTES_DIR: &str = "notes";
 pub(super) const MARKERS_DIR: &str = "noted";
 const LOCK_FILE: &str = "notes-lock";
 
-/// The note's file, and its witness.
+/// The note's file, and its marker.
 fn paths(stream: &StreamDir, group: &str, partition: u32, note: Note) -> [PathBuf; 2] {
     let name = file_name(group, partition, note);
     [NOTES_DIR, MARKERS_DIR].map(|dir| stream.path.join(dir).join(&name))
@@ -67,19 +67,21 @@ pub(crate) fn write(
     env.create_dir_if_absent(&stream.path.join(MARKERS_DIR))?;
     env.sync_dir(&stream.path)?;
     env.replace(&dir, &path, &note::encode(value))?;
-    // Not synced: the note stands without it, and the next write makes it again.
+    // The marker is not synced: the note is valid without it, and the next write creates it again.
     env.open_or_create(&marker)?;
     // The group may have been deleted meanwhile.
     if env.exists(&path)? { Ok(()) } else { env.remove_file(&marker) }
 }
 
-/// The lock ends with the handle. It is tried and not waited for, since its holder may be suspended.
+/// Locks the stream's notes until the file is dropped. It never waits, since the holder may be
+/// suspended.
 pub(crate) fn try_lock(stream: &StreamDir) -> Result<Option<NamedFile>> {
     let file = stream.env.open_or_create(&stream.path.join(LOCK_FILE))?;
     Ok(file.try_lock()?.then_some(file))
 }
 
-/// No witness may be left without its note, by a crash or by a write that is under way.
+/// Removes a group's notes. Markers go both before and after them, so that neither a crash nor a
+/// concurrent write leaves a marker without its note.
 pub(super) fn remove_all(stream: &StreamDir, group: &str) -> Result<()> {
     let remove_in = |dir: &Path| {
         let (env, prefix) = (&stream.env, format!("{group}~"));

@@ -50,7 +50,7 @@ impl CommitsSnapshot {
     }
 }
 
-/// A stream's notes by file name, as they are stored, and their witnesses, which are empty.
+/// A stream's notes by file name, as they are stored, and their markers, which are empty.
 #[derive(PartialEq, Eq)]
 pub(crate) struct NotesSnapshot {
     notes: Files,
@@ -74,8 +74,9 @@ impl NotesSnapshot {
         Ok(Self { notes, markers: list(MARKERS_DIR)?.map(|name| (name, Vec::new())).collect() })
     }
 
-    /// Tells each group that may have exactly-once output where its partitions end in the copy.
-    /// The original goes on, and its outputs may be in a place that the backup does not cover.
+    /// Adds a note of where each partition ends in the copy, for each group that may have
+    /// exactly-once output. The original log keeps running, and may write outputs to a place
+    /// outside the backup.
     pub(crate) fn note_ends(&mut self, next_offsets: &[u64]) {
         let of_generation = |name: &String| {
             let (prefix, _) = name.rsplit_once('~')?;

@@ -33,13 +33,13 @@ impl Locked {
         if let Err(error) = self.write(producer, &batches) {
             self.head = before;
             self.clear_cache();
-            // What cannot be taken back now will be adopted by the next holder.
+            // If the write cannot be undone now, the lock's next holder adopts its whole chunks.
             let is_undone = self.cut_at_tail().is_ok();
             return Err(error.with_may_be_stored(!is_undone));
         }
         self.publish_since(&before).map_err(|error| error.with_may_be_stored(true))?;
 
-        // The events are stored whatever becomes of this, and the next append tries again.
+        // The events are stored even if retention fails, and the next append tries it again.
         if let Err(error) = self.remove_excess() {
             self.clear_cache();
             self.partition().warn_of_failed_retention(&error);

@@ -39,7 +39,7 @@ pub(crate) struct LockedCopy {
 pub(crate) struct PartitionSnapshot {
     copy: Arc<PartitionCopy>,
     head: Head,
-    /// Those that are still to be copied. They are open, so retention cannot take their bytes away.
+    /// The segments that are still to be copied. They are open, so retention cannot free them.
     segments: Vec<(u64, NamedFile)>,
 }
 

@@ -1,4 +1,4 @@
-//! A reader's place in a partition, and the step that moves it on.
+//! A reader's position in a partition, and the step that moves it on.
 
 use anabranch_core::Result;
 use anabranch_core::backend::Fetched;
@@ -17,7 +17,7 @@ pub(super) struct Cursor {
 
 struct CachedBoundary {
     boundary: ChunkBoundary,
-    /// The head's, when the place was found.
+    /// The head's epoch when the boundary was found.
     epoch: u64,
 }
 
@@ -61,16 +61,16 @@ impl Cursor {
         }
     }
 
-    /// A step that never blocks, and so needs no other thread. `None` if it takes more than reading on
-    /// in the page cache, or if anything fails: [`step`](Self::step) then does it, or says why not.
-    /// Unlike that, it does not notice a deleted stream.
+    /// As [`step`](Self::step), but it never blocks, and so needs no other thread. `None` if the
+    /// page cache is not enough or anything fails; the caller then uses `step`, which reports any
+    /// error. It does not notice a deleted stream.
     pub(super) fn step_in_cache(&mut self, partition: &Partition) -> Option<Step> {
         let head = partition.live_head_from(Source::Cache).ok()??;
         if self.wanted < head.removed_offsets {
             return None;
         }
         if self.wanted >= head.tail.end_offset {
-            // A place in a removed segment keeps its space in use.
+            // A cursor in a removed segment keeps that file open, and so its disk space in use.
             let is_stale =
                 self.boundary.as_ref().is_some_and(|cached| !cached.is_valid_under(&head));
             return (!is_stale).then_some(Step::CaughtUp);
@@ -115,7 +115,7 @@ impl Cursor {
         Step::Fetched { fetched, has_more: self.wanted < head.tail.end_offset }
     }
 
-    /// Called only once nothing can fail any more, so that an error never passes events over.
+    /// Called only once nothing can fail any more, so that an error never skips events.
     fn advance(
         &mut self,
         FetchOutcome { fetched, position, end_offset }: FetchOutcome,

@@ -1,4 +1,4 @@
-//! From the chunks at one place to a batch. It moves no cursor.
+//! Reading the chunks after a boundary into a batch. It moves no cursor.
 
 use anabranch_core::backend::Fetched;
 use anabranch_core::{Batch, Result};
@@ -22,13 +22,13 @@ pub(super) struct Fetch<'a> {
     pub(super) partition: &'a Partition,
     pub(super) head: &'a Head,
     pub(super) boundary: &'a ChunkBoundary,
-    /// Where the segment's chunks end, which is past the place.
+    /// Where the segment's chunks end, which is past `boundary`.
     pub(super) end: u64,
     /// Events below this offset are left out.
     pub(super) wanted: u64,
 }
 
-/// What a read has found, and the place after it.
+/// What a fetch has found, and the boundary after it.
 pub(super) struct FetchOutcome {
     /// `None` if all its events lie before the wanted one.
     pub(super) fetched: Option<Fetched>,

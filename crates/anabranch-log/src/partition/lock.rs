@@ -41,8 +41,9 @@ impl Partition {
         if self.head_file.try_lock()? {
             return Ok(Lock { partition, cache });
         }
-        // The holder may be suspended for any length of time, and a runtime cannot shut down while
-        // one of its own threads waits. `cache` goes along, so there is one such thread at most.
+        // Wait on a thread outside the runtime: the holder may be suspended for any length of time,
+        // and a runtime cannot shut down while one of its threads waits. The thread holds `cache`,
+        // so a partition has at most one such thread.
         let (granted, grant) = oneshot::channel();
         let wait = move || {
             let outcome = partition.head_file.lock();
@@ -107,8 +108,9 @@ impl Locked {
         self.write_live()
     }
 
-    /// Publishes, durably if a segment was synced to its end since `before`. Recovery takes damage
-    /// past the synced end for a torn write, so that end must not fall far behind.
+    /// Publishes the head, with a checkpoint if a whole segment was synced since `before`. Recovery
+    /// treats damage past the synced end as a torn write, so the stored end must not fall far
+    /// behind.
     pub(super) fn publish_since(&mut self, before: &Head) -> Result<()> {
         if self.head.synced.segment > before.synced.segment {
             self.checkpoint()
@@ -136,7 +138,7 @@ impl Locked {
         Ok(())
     }
 
-    /// Readers would wait for good on a head that they cannot decode.
+    /// Checks the head first, since readers would wait forever on one that they cannot decode.
     fn write_slot(&self, position: u64) -> Result<()> {
         let file = &self.partition().head_file;
         self.head.check().map_err(|fault| file.faulty("the head", fault))?;

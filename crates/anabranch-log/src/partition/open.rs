@@ -28,7 +28,7 @@ impl Partition {
         env.sync_dir(path)
     }
 
-    /// Opens a partition, and takes in what a killed writer left behind.
+    /// Opens a partition, and recovers what a killed writer left behind.
     pub(crate) fn open(stream: &Arc<StreamDir>, number: u32) -> Result<Arc<Self>> {
         let path = stream.partition_path(number);
         let partition = Arc::new(Self {

@@ -1,5 +1,5 @@
-//! Reading a partition that may need recovery, with no write. It finds the end that recovery would,
-//! and keeps it in memory.
+//! Reading a partition that may need recovery, with no write. It finds the end that recovery would
+//! find, and keeps it in memory.
 
 use std::sync::Arc;
 

@@ -16,7 +16,7 @@ use crate::file::{Source, unless_damaged};
 use crate::format::head::Head;
 use crate::job::Job;
 
-/// How often a waiting reader looks for itself, in case a notification went missing.
+/// How often a waiting reader polls the head, in case a notification went missing.
 const POLL_WITH_NOTIFICATIONS: Duration = Duration::from_secs(1);
 const POLL_WITHOUT_NOTIFICATIONS: Duration = Duration::from_millis(50);
 
@@ -61,7 +61,7 @@ impl LogReader {
             }
         };
         let step = job.await;
-        // Where not even the head comes from the cache nothing does, so it fetches one batch ahead.
+        // If not even the head can be read from the cache, nothing can, so fetch one batch ahead.
         let reads_ahead = matches!(step, Ok(Step::Fetched { has_more: true, .. }))
             && self.partition.live_head_from(Source::Cache).is_err();
         self.under_way = reads_ahead.then(|| self.partition.start_step(&self.cursor));
@@ -100,8 +100,8 @@ impl Reader for LogReader {
 }
 
 impl Partition {
-    /// The lowest offset that an event stored at or after `time` has, or can still get. Where times
-    /// tell nothing, as after the clock was set back, only events that are still to come count.
+    /// The lowest offset that an event stored at or after `time` has, or can still get. If
+    /// timestamps cannot tell, as after the clock was set back, this is the next offset.
     pub(crate) async fn first_offset_since(self: &Arc<Self>, time: Timestamp) -> Result<u64> {
         let Head { tail, next_offset, .. } = self.head().await?;
         if !(time..=self.env().clock.now()).contains(&tail.last_timestamp) {

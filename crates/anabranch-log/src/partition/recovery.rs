@@ -78,7 +78,7 @@ impl Locked {
         self.clear_cache();
         if let Err(error) = self.check_synced_end() {
             if error.kind() == ErrorKind::Damaged && !is_readable {
-                // Readers can then go as far as the damage. Writers keep meeting it here.
+                // Readers can then go as far as the damage. Writers keep failing here.
                 self.skip_reserved_offsets();
                 self.checkpoint()?;
             }
@@ -96,7 +96,8 @@ impl Locked {
         } else if has_cut {
             tracing::warn!(stream = stream.name, partition, "removed a torn write at offset {end}");
         }
-        // In a `synced` stream only damage takes back what readers saw, and that looks like a cut.
+        // Skip offsets if readers may have seen lost events. A `synced` stream loses those only
+        // through damage, which looks like a torn write.
         if has_cut || stream.settings().is_buffered() {
             self.skip_reserved_offsets();
         }
@@ -129,7 +130,8 @@ impl Locked {
         }
     }
 
-    /// Says whether there was anything to cut.
+    /// Adopts the whole chunks past the tail, and cuts off the rest. Returns whether it cut
+    /// anything.
     ///
     /// `may_be_cached` says that what is read may exist only in the page cache. A failed sync marks
     /// such pages clean, so they are written again for the next sync to mean anything.
@@ -144,7 +146,7 @@ impl Locked {
                 }
                 segment.index_chunk(partition.env(), chunk.position, &chunk.header)
             })?;
-            // Readers go by a sealed segment's length, so this cannot wait for the end of the chain.
+            // Truncate each segment now, because readers take a sealed segment's length as its end.
             if segment.file.size()? > tail.position {
                 segment.file.truncate(tail.position)?;
                 has_cut = true;

@@ -15,12 +15,12 @@ use crate::format::segment::{self, Sequences};
 use crate::format::{chunk, head};
 
 const DAMAGED_DIR: &str = "damaged";
-/// Only the holder of the lock writes it, so the next repair takes over one that was left behind.
+/// Only the lock's holder writes this file, so a repair can reuse one that was left behind.
 const DRAFT_FILE: &str = ".draft-segment";
 const BLOCK_BYTES: u64 = 1 << 20;
 
 impl Partition {
-    /// Writers wait only if there is something to mend.
+    /// Writers wait only if there is something to repair.
     pub(crate) async fn repair(self: &Arc<Self>) -> Result<Inspection> {
         let inspection = self.verify().await?;
         if inspection.findings.is_empty() {
@@ -31,7 +31,7 @@ impl Partition {
         self.with_lock(|_| Ok(inspection)).await
     }
 
-    /// A repair builds on all that it finds, also on what an earlier one left when it was cut off.
+    /// A repair relies on every segment that it finds, including those of an interrupted repair.
     fn sync_all_segments(&self) -> Result<()> {
         for number in self.segments_among(&(0..=u64::MAX))? {
             self.env().open(&self.segment_path(number))?.sync()?;
@@ -129,7 +129,8 @@ impl Lock {
 }
 
 impl Locked {
-    /// Whoever next takes the lock then opens the files anew, whether this ends or is cut off.
+    /// Makes the lock's next holder recover and reopen the files, even if the repair is
+    /// interrupted.
     fn require_recovery(&mut self) -> Result<()> {
         self.head.boot_id = head::NEEDS_RECOVERY;
         // The end of the last chunk with a sequence may be about to lie inside a filler.

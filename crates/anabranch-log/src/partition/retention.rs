@@ -32,7 +32,7 @@ impl Partition {
         let Ok(lock) = tokio::time::timeout(time_limit, self.lock()).await else { return Ok(()) };
         lock?
             .run(|locked| {
-                // First, because on a full disk there is no room for a new segment until then.
+                // Remove first, because a full disk has no room for a new segment until then.
                 locked.remove_expired()?;
                 if locked.partition().is_due_for_sealing(&locked.head) {
                     locked.start_segment()?;
@@ -95,7 +95,7 @@ impl Partition {
 }
 
 impl Locked {
-    /// The part of retention that cannot wait for the next round, since appends cause it.
+    /// Applies the size limit after an append, without waiting for the next round of retention.
     pub(super) fn remove_excess(&mut self) -> Result<()> {
         if self.partition().is_over_size(&self.head) { self.remove_expired() } else { Ok(()) }
     }
@@ -121,7 +121,8 @@ impl Locked {
         if self.head.first_segment == first_before {
             return Ok(());
         }
-        // The head goes first. Otherwise a loss of power would make these segments look lost.
+        // Store the head first. Otherwise a loss of power would make the removed segments look
+        // lost.
         self.checkpoint()?;
         self.partition().keep_only_segments(self.head.first_segment..=self.head.tail.segment)
     }

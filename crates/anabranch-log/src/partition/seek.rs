@@ -48,7 +48,8 @@ impl ChunkBoundary {
         Self { segment, position: header.first_chunk_at, end_offset: header.previous.end_offset }
     }
 
-    /// Moves on to a segment with a chunk left, and says where its chunks end. There must be one.
+    /// Moves on to a segment that has a chunk left, and returns where that segment's chunks end. It
+    /// fails if no chunk is left.
     pub(super) fn advance_to_chunk(&mut self, partition: &Partition, head: &Head) -> Result<u64> {
         loop {
             let end = self.segment.readable_end(&head.tail)?;
@@ -104,7 +105,8 @@ impl Partition {
                     .within(&head.tail);
             while let Some(chunk) = walk.next()? {
                 if chunk.header.timestamp >= time {
-                    // Events that a repair gave up may have been stored since then.
+                    // A filler stands for lost events, which may have been stored at or after
+                    // `time`.
                     let is_gap = chunk.header.is_filler();
                     return Ok(if is_gap {
                         boundary.end_offset
@@ -118,8 +120,8 @@ impl Partition {
         }
     }
 
-    /// Readers take no lock, so retention or recovery may remove files under them. An error counts
-    /// only if neither has happened since `head`; otherwise this is `None`, and they look again.
+    /// Turns an error into `None` if `head` is stale, so that the caller tries again. Readers take
+    /// no lock, so retention or recovery may have removed the files that `head` names.
     pub(super) fn unless_stale<T>(&self, head: &Head, outcome: Result<T>) -> Result<Option<T>> {
         let is_same =
             |now: Head| (now.first_segment, now.epoch) == (head.first_segment, head.epoch);
@@ -129,7 +131,7 @@ impl Partition {
         }
     }
 
-    /// A place at, or shortly before, the chunk that holds `target`.
+    /// A boundary at, or shortly before, the chunk that holds `target`.
     pub(super) fn seek(&self, head: &Head, target: Target) -> Result<ChunkBoundary> {
         let segment = self.find_segment(head, target)?;
         let end = segment.readable_end(&head.tail)?;
@@ -142,7 +144,7 @@ impl Partition {
         })
     }
 
-    /// Bisects the segments. It passes over damaged ones, so that they stop only those who need them.
+    /// Bisects the segments. It skips damaged ones, so that they fail only readers that need them.
     pub(super) fn find_segment(&self, head: &Head, target: Target) -> Result<Segment> {
         let (mut low, mut high) = (head.first_segment, head.tail.segment);
         while low < high {

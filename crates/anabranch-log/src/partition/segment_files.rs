@@ -27,7 +27,7 @@ impl Partition {
         Ok(Segment { file, header })
     }
 
-    /// Passes over segments that are damaged or missing.
+    /// The header of the first of these segments that is neither damaged nor missing.
     pub(super) fn first_whole_header(
         &self,
         numbers: RangeInclusive<u64>,
@@ -44,7 +44,7 @@ impl Partition {
         }
     }
 
-    /// Those that are there, in order.
+    /// The numbers in this range whose segment files exist.
     pub(super) fn segments_among(&self, numbers: &RangeInclusive<u64>) -> Result<BTreeSet<u64>> {
         let names = self.env().list(&self.path)?;
         let segments = names.iter().filter_map(|name| number_of(name, SEGMENT_ENDING));

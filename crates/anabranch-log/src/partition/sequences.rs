@@ -44,8 +44,8 @@ impl Locked {
 }
 
 impl Partition {
-    /// The times between which the producer's last sequence was stored. They are one, unless its
-    /// chunk is gone. `None` if there is no sequence, or damage is in the way.
+    /// The times between which the producer's last sequence was stored. The range is a single
+    /// instant, unless its chunk is gone. `None` if there is no sequence, or damage is in the way.
     pub(super) async fn last_sequence_time(
         self: &Arc<Self>,
         producer: Arc<str>,
@@ -66,7 +66,8 @@ impl Partition {
         }
     }
 
-    /// Its chunk is in the newest segment that did not begin with it, or else before all of them.
+    /// Finds when `last` was stored. Its chunk is in the newest segment whose initial sequences do
+    /// not have it. If they all have it, retention has removed the chunk.
     fn find_sealed(
         &self,
         head: &Head,

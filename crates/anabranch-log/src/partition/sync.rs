@@ -84,7 +84,7 @@ impl Partition {
         Ok(())
     }
 
-    /// Retention removes only what is synced, so such a segment needs no more care.
+    /// `None` if retention has removed the segment, which it does only once that is synced.
     fn open_unless_expired(&self, number: u64) -> Result<Option<Segment>> {
         match self.open_segment(number) {
             Err(_) if self.live_head()?.is_some_and(|now| number < now.first_segment) => Ok(None),
@@ -102,8 +102,8 @@ impl Locked {
         Ok(())
     }
 
-    /// After a failed sync a second one can succeed without writing anything. So this tells every
-    /// process to recover from the synced end before it goes on.
+    /// Makes every process recover from the synced end before it goes on. Syncing again is not
+    /// enough: after a failed sync, a second can succeed without writing anything.
     pub(super) fn record_failed_sync(&mut self) {
         self.head.boot_id = head::NEEDS_RECOVERY;
         if let Err(error) = self.publish() {
@@ -111,7 +111,7 @@ impl Locked {
         }
     }
 
-    /// Leaves the partition so that a reboot finds nothing to recover and skips no offset.
+    /// Writes a checkpoint after which a reboot finds nothing to recover and skips no offset.
     pub(super) fn checkpoint_clean(&mut self) -> Result<()> {
         if self.head.tail == self.head.synced {
             self.head.reserved = self.head.reserved.min(self.head.next_offset);

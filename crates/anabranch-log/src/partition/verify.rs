@@ -15,10 +15,10 @@ use crate::format::segment::{self, EMPTY_BYTES, PreviousEnd, Sequences};
 /// How much is searched at a time for the next whole chunk.
 const SEARCH_BYTES: usize = 1 << 20;
 
-/// A repair writes each of them anew. With more, it is the head that is wrong.
+/// A repair recreates each missing segment. If more than this are missing, the head is wrong.
 const MAX_MISSING_SEGMENTS: u64 = 10_000;
 
-/// Bytes of a segment that cannot be read. From 0, they include its header.
+/// Bytes of a segment that cannot be read. A range that starts at 0 includes the header.
 pub(super) struct DamagedRange {
     pub(super) bytes: Range<u64>,
     pub(super) offsets: Range<u64>,
@@ -27,7 +27,7 @@ pub(super) struct DamagedRange {
     cause: Error,
 }
 
-/// What it takes to write a wounded segment anew.
+/// What it takes to rewrite a damaged segment.
 pub(super) struct DamagedSegment {
     pub(super) number: u64,
     pub(super) previous: PreviousEnd,
@@ -46,12 +46,12 @@ pub(super) struct Scan<'a> {
     events: u64,
     pub(super) ranges: Vec<DamagedRange>,
     pub(super) damaged_segments: Vec<DamagedSegment>,
-    /// The wounds from here on have had nothing whole after them, so their offsets have no end yet.
+    /// The index of the first range with no whole chunk after it yet, so its end offset is unknown.
     first_open: usize,
 }
 
 impl Partition {
-    /// It takes no lock, so writers go on.
+    /// Checks every segment. It takes no lock, so writers go on.
     pub(crate) async fn verify(self: &Arc<Self>) -> Result<Inspection> {
         loop {
             let head = self.head().await?;
@@ -120,7 +120,8 @@ impl<'a> Scan<'a> {
         let (previous, first_range) = (self.reached, self.ranges.len());
         let start = self.check_start(number);
         if let (Some(file), Err(_)) = (&file, &start) {
-            // They may be whole behind a damaged header, and the oldest segment has the only copy.
+            // The sequences may be whole behind a damaged header, and no earlier segment may have
+            // them.
             let bytes = file.read_vec(segment::HEADER_BYTES as u64, SEARCH_BYTES)?;
             self.sequences.extend(segment::decode_sequences(&bytes).unwrap_or_default());
         }
@@ -136,7 +137,8 @@ impl<'a> Scan<'a> {
                 file.as_ref().map(|file| self.find_chunk(file, start, length.min(size), end));
             let resumed = found.transpose()?.flatten();
             if resumed.is_none() && end.is_none() {
-                // Nothing else tells this segment's length, so it can make room for what mends it.
+                // Nothing else records this segment's length, so it can grow to fit a header and a
+                // filler.
                 let header = if start == 0 { EMPTY_BYTES } else { 0 };
                 length = length.max(start + (header + chunk::HEADER_BYTES) as u64);
             }
@@ -175,7 +177,7 @@ impl<'a> Scan<'a> {
         Ok(segment.header.first_chunk_at)
     }
 
-    /// Says where the first damage is, and what.
+    /// Returns the position and the cause of the first damage.
     fn check_chunks(
         &mut self,
         file: Option<&NamedFile>,
@@ -232,7 +234,8 @@ impl<'a> Scan<'a> {
             let mut walk = ChunkWalk::new(file, position..length.max(position), 0);
             Ok(may_be && unless_damaged(walk.next())?.flatten().is_some())
         };
-        // Its own word comes first, since an event's body could hold what looks like a chunk.
+        // Prefer the size that the damaged chunk states, since an event's body could look like a
+        // chunk.
         let header_at = |position| file.read_vec(position, chunk::HEADER_BYTES);
         let mut claimed = chunk::claimed_size(&header_at(start)?).ok().map(|n| start + n as u64);
         if let Some(position) = claimed.filter(|&position| position != length)
@@ -262,7 +265,8 @@ impl<'a> Scan<'a> {
         self.ranges.push(DamagedRange { bytes, offsets: offset..offset, until, cause });
     }
 
-    /// Neighbours cannot tell which of them had which events, so the first answers for all.
+    /// Gives the open ranges their end offset. There is no telling which of them held which events,
+    /// so all the lost offsets are assigned to the first.
     fn close_ranges(&mut self, next_offset: u64, until: Timestamp) {
         for (index, range) in self.ranges[self.first_open..].iter_mut().enumerate() {
             let end = next_offset.max(range.offsets.start);

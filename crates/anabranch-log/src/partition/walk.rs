@@ -53,7 +53,8 @@ impl<'a> ChunkWalk<'a> {
         }
     }
 
-    /// Takes a chunk with offsets past `tail` for damage. Its reader would skip all that is appended.
+    /// Treats a chunk with offsets past `tail` as damage. A reader that accepted it would skip the
+    /// events that are appended later.
     pub(super) fn within(self, tail: &Tail) -> Self {
         Self { last_end_offset: tail.end_offset, ..self }
     }

@@ -58,13 +58,14 @@ impl Partition {
         lock.run(append).await
     }
 
-    /// The backlog never waits for the lock, since its holder may be suspended.
+    /// The queue only tries the lock, whose holder may be suspended. If that fails, this task
+    /// waits.
     async fn append_through_queue(
         self: &Arc<Self>,
         append: impl Append,
         deadline: Instant,
     ) -> Result<u64> {
-        // Whoever takes it out decides whether it happens.
+        // The worker takes the append to run it, or this task takes it back. Only one of them can.
         let pending = Arc::new(Mutex::new(Some(append)));
         let (partition, offered) = (Arc::clone(self), Arc::downgrade(&pending));
         let mut answered = self.env().buffered_appends.add(move || {
@@ -89,8 +90,8 @@ fn lock_timed_out() -> Error {
     Error::new(ErrorKind::TimedOut, message)
 }
 
-/// A writer whose confirms turned out false stops for good. Going on would leave a hole in its
-/// order, and make a second try at the lost sequences look like duplicates.
+/// Fails for good once confirmed events were lost. Going on would leave a gap in the producer's
+/// order, and the lost sequences would be dropped as duplicates if they were sent again.
 fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
     if losses_seen.is_none_or(|seen| seen == head.losses) {
         return Ok(());
@@ -108,7 +109,7 @@ impl Writer for LogWriter {
             locked.append(producer.as_deref(), batches).map(|()| locked.head.losses)
         };
         let is_buffered = self.partition.stream.settings().is_buffered();
-        // A first append mostly syncs a block of offsets, which would hold up the whole backlog.
+        // A first append usually syncs a block of offsets, which would hold up the whole queue.
         let is_quick = is_buffered && losses_seen.is_some();
         let losses = match is_quick && self.partition.env().fs.blocks() {
             true => self.partition.append_through_queue(append, deadline).await?,
@@ -125,7 +126,8 @@ impl Writer for LogWriter {
         let Some(producer) = self.producer.clone() else { return Ok(None) };
         let asking = move |locked: &mut Locked| Ok((locked.last_sequence(&producer)?, locked.head));
         let (last, head) = self.partition.with_lock(asking).await?;
-        // The caller takes those events for stored, and their writer may have died before its sync.
+        // Sync now: the caller treats these events as stored, but their writer may have died
+        // unsynced.
         if last.is_some() && head.tail.is_past(&head.synced) {
             self.losses_seen.get_or_insert(head.losses);
             self.sync().await?;

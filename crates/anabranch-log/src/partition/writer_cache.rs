@@ -17,12 +17,12 @@ pub(super) struct WriterCache {
     pub(super) sequences: Option<KnownSequences>,
 }
 
-/// The sequences as of a place in the log.
+/// The sequences as of a position in the log.
 pub(super) struct KnownSequences {
     pub(super) segment: u64,
     pub(super) position: u64,
     pub(super) last: Sequences,
-    /// When each was stored, for those whose chunk this process has read or written.
+    /// When each last sequence was stored, if this process has read or written its chunk.
     pub(super) times: HashMap<String, Timestamp>,
 }
 
