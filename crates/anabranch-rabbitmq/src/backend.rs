@@ -1,4 +1,4 @@
-//! The way into this backend.
+//! The backend's operations on a cluster: creating, opening, listing and deleting streams.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -33,7 +33,7 @@ impl RabbitMq {
     /// Tries each host once, so that a wrong URL shows at once. From then on, credentials that come
     /// from a callback are renewed.
     pub async fn connect(&self) -> Result<()> {
-        // A callback's failure is not a host's, so it is reported by itself.
+        // Ask the credentials callback first, so that its failure is not blamed on a host.
         self.cluster.config().login.secret().await?;
         self.cluster.lookup().await?;
         self.cluster.start_renewal();

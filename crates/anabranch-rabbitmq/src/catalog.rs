@@ -1,5 +1,5 @@
-//! The protocol cannot list streams or groups, so a stream of our own names them. It is a hint:
-//! what it names is checked, and whoever cannot write to it goes on without.
+//! The protocol cannot list streams or groups, so a stream of our own names them. It is only a
+//! hint: readers check its entries, and a client that cannot write to it goes on without it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::retry::{self, unavailable};
 use crate::topology::Topology;
 use crate::wire::{Code, Request};
 
-/// The longest that the catalog's troubles hold up anything else.
+/// The longest that the catalog's failures hold up anything else.
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 
 /// An entry is an event with an empty body and these headers. A stream's entry has no group.
@@ -37,8 +37,9 @@ impl Catalog {
         Self { cluster: Arc::clone(cluster) }
     }
 
-    /// Leaves out a stream that the broker will not tell this user about, since it may be deleted.
-    /// Such a companion stays, or its group would seem to have no dead letters or state.
+    /// The listed streams that exist. One that the broker will not tell this user about is left
+    /// out, since it may be deleted. A companion is kept even then, or its group would seem to have
+    /// no dead letters or state.
     pub(crate) async fn streams(&self) -> Result<Vec<String>> {
         let entries = self.read(|entry| {
             let first =
@@ -84,7 +85,8 @@ impl Catalog {
         }
     }
 
-    /// Waits up to `limit` for other clients to let go of `subject`. It only makes races rare.
+    /// Waits up to `limit` for the lock on `subject`. Callers go on without the lock if this fails,
+    /// so it only makes races rare.
     pub(crate) async fn lock(&self, subject: &[&str], limit: Duration) -> Option<Channel> {
         let name = names::hashed(subject);
         let queueing = || async { self.open_or_create().await?.queue_for_lock(&name).await };

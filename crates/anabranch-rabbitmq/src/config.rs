@@ -24,7 +24,7 @@ pub(crate) struct Config {
     pub(crate) login: Login,
     pub(crate) tls: Option<TlsFiles>,
     pub(crate) heartbeat: Duration,
-    /// For each request.
+    /// The time limit of each request.
     pub(crate) time_limit: Duration,
     pub(crate) packing: Option<Codec>,
 }
@@ -156,7 +156,7 @@ fn parse_login(login: &str) -> Result<(String, String)> {
     }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let user = decode(user)?;
-    // Errors name the user.
+    // Errors quote the user name, which here would include the password.
     if user.contains(':') && password.is_empty() {
         return Err(invalid("the : between the user name and the password must not be escaped"));
     }
@@ -171,7 +171,7 @@ fn parse_address(text: &str, default_port: u16) -> Result<Address> {
     if host.is_empty() {
         return Err(invalid("it needs a host, as in rabbitmq-stream://localhost"));
     }
-    // With the @ forgotten, this would be the password.
+    // The error does not quote the port: in a URL that lacks its @, that is the password.
     let port = match port {
         "" => Some(default_port),
         _ => port.strip_prefix(':').and_then(|port| port.parse().ok()),

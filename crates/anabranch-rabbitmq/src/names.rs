@@ -31,7 +31,8 @@ pub(crate) fn producer_note(producer: &str) -> String {
     format!("anabranch~producer~{producer}")
 }
 
-/// The consumer name that locks `subject`. On the catalog, also the note that it is listed.
+/// A name derived from `subject`: the consumer name of its lock, and on the catalog also the name
+/// of the note which says that it is listed.
 pub(crate) fn hashed(subject: &[&str]) -> String {
     format!("anabranch~about~{:032x}", xxh3_128(subject.join("\0").as_bytes()))
 }

@@ -16,7 +16,8 @@ use crate::wire::{Code, Command, Request};
 
 pub(crate) const MAX_NOTE: u64 = Note::MAX;
 
-/// No command removes a stored offset. With this in its note, one that is before the first is none.
+/// The commit note of a deleted group. No command removes a stored offset, so the group's is set to
+/// "before the first", and this note says that it means no commit.
 const DELETED: u64 = MAX_NOTE;
 
 const LONGEST_POLL_PAUSE: Duration = Duration::from_millis(50);
@@ -42,12 +43,12 @@ impl<'a> Offsets<'a> {
         Self { connection, stream }
     }
 
-    /// It sees all that was stored through this connection before, replicated or not.
+    /// Reads a note. It sees all that was stored through this connection before, replicated or not.
     pub(crate) async fn note(self, name: &str) -> Result<Option<u64>> {
         Ok(self.query(name).await?.map(|value| value & MAX_NOTE))
     }
 
-    /// The broker does not answer, and fails in silence.
+    /// Writes a note with no confirmation: the broker does not answer, even if it fails.
     pub(crate) fn write_note(self, name: &str, value: u64) {
         self.store(name, !MAX_NOTE | value);
     }
@@ -64,8 +65,8 @@ impl<'a> Offsets<'a> {
         self.wait_until_replicated().await
     }
 
-    /// The offset under the group's own name is what other clients use too, so it goes first. The
-    /// note is for when retention has dropped it.
+    /// A group's commit. The offset under the group's name wins, because other clients store that
+    /// too. The commit note is the fallback for when retention has dropped the offset.
     pub(crate) async fn committed(self, group: &str) -> Result<Option<Commit>> {
         let resume_at = match self.query(group).await? {
             Some(last_finished) if last_finished < u64::MAX => Some(last_finished + 1),
@@ -77,7 +78,7 @@ impl<'a> Offsets<'a> {
         Ok(resume_at.map(|resume_at| Commit { resume_at }))
     }
 
-    /// Gives a commit that another client has stored its note.
+    /// Writes the commit note if it is out of date, as when another client has stored the commit.
     pub(crate) async fn copy_commit_to_note(self, group: &str, commit: Commit) -> Result<()> {
         let name = names::commit_note(group);
         if self.note(&name).await? != Some(commit.resume_at & MAX_NOTE) {
@@ -99,7 +100,8 @@ impl<'a> Offsets<'a> {
         self.wait_until_replicated().await
     }
 
-    /// Another client's consumer of this name then starts at the first event.
+    /// Deletes a group's commit. Another client's consumer of this name then starts at the first
+    /// event.
     pub(crate) async fn delete_commit(self, group: &str) -> Result<()> {
         self.store(group, u64::MAX);
         self.write_note_replicated(&names::commit_note(group), DELETED).await
@@ -117,7 +119,7 @@ impl<'a> Offsets<'a> {
         })
     }
 
-    /// The leader answers any query only after it has written what it had stamped by then.
+    /// Waits until the leader has written every chunk that it has timestamped. Any query does that.
     pub(crate) async fn wait_for_writer(self) -> Result<()> {
         self.query(names::CREATION_NOTE).await.map(drop)
     }

@@ -1,4 +1,4 @@
-//! Trying again after failures that may pass, and knowing who is doing so.
+//! Trying again after transient failures, and tracking which tasks are doing so.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -27,7 +27,7 @@ impl Backoff {
     }
 }
 
-/// A failure that may pass, so that trying again makes sense.
+/// A transient failure, after which trying again makes sense.
 pub(crate) fn unavailable(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
@@ -91,7 +91,7 @@ impl Attempts<'_> {
         if !is_transient(&error) {
             return Err(error);
         }
-        // A success that does not last is no reason to hurry.
+        // Reset the backoff only after a recovery that has lasted.
         if self.recovered_at.take().is_some_and(|at| at.elapsed() > LONGEST_PAUSE) {
             self.backoff = Backoff::new();
         }

@@ -14,7 +14,7 @@ use crate::offsets::Offsets;
 use crate::retry::{self, Outages};
 use crate::wire::Placement;
 
-/// A leader may move with no failure to show for it.
+/// Placements are looked up again after this long, since a leader may move with no visible failure.
 const FRESH_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) struct Topology {
@@ -31,7 +31,8 @@ pub(crate) struct Topology {
     deleted: OnceLock<Error>,
 }
 
-/// What the birth note said at the opening. It tells a stream from a later one of its name.
+/// What the creation note said when the stream was opened. It tells this stream from a later one of
+/// the same name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CreationNote {
     Found(u64),
@@ -41,13 +42,13 @@ pub(crate) enum CreationNote {
     Unread,
 }
 
-/// The birth note has the partition count in these bits, and a random number above them.
+/// The creation note has the partition count in these bits, and a random number above them.
 pub(crate) const COUNT_MASK: u64 = 0xffff;
 
 #[derive(Default)]
 struct PlacementCache {
     placements: Vec<Placement>,
-    /// `None` once a failure has cast doubt on them.
+    /// `None` once a failure has invalidated them.
     found_at: Option<Instant>,
     /// When the lookup began that last found the stream.
     alive_at: Option<Instant>,
@@ -82,7 +83,7 @@ impl Topology {
         let found_at = self.cache.lock().found_at;
         match found_at {
             None => self.refresh().await?,
-            // What is only old stays in use while it cannot be renewed.
+            // Placements that are merely old stay in use if the lookup fails.
             Some(at) if at.elapsed() > FRESH_TIME => {
                 self.cache.lock().found_at = Some(Instant::now());
                 self.refresh().await.or_else(|_| self.check_not_deleted())?;
@@ -163,7 +164,8 @@ impl Topology {
         self.deleted.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// For calls that someone waits for. Each failure is followed by a new lookup.
+    /// Retries a call that someone waits for, up to the retry time limit. Each failure is followed
+    /// by a new lookup.
     pub(crate) async fn with_retries<T, F>(&self, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,

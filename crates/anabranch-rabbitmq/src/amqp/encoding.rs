@@ -15,7 +15,8 @@ pub(super) mod section {
     pub(crate) const FOOTER: u8 = 0x78;
 }
 
-/// Format codes. The ones with a size are the short forms; [`LONG`](code::LONG) makes it a `u32`.
+/// Format codes. Those of sized types are the short forms, whose size is a `u8`. Adding
+/// [`LONG`](code::LONG) gives the form whose size is a `u32`.
 pub(super) mod code {
     pub(crate) const DESCRIBED: u8 = 0x00;
     pub(crate) const NULL: u8 = 0x40;

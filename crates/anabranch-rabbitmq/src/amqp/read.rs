@@ -58,7 +58,7 @@ pub(crate) struct Message<'a> {
 pub(crate) enum Body<'a> {
     None,
     Slice(&'a [u8]),
-    /// Of several sections.
+    /// The bodies of several sections, joined.
     Joined(Vec<u8>),
 }
 
@@ -69,7 +69,7 @@ impl<'a> Message<'a> {
     pub(crate) fn parse(input: &'a [u8], headers: &mut Vec<u8>) -> Result<Self, Malformed> {
         let in_proportion = HEADER_BYTES_FOR_ANY_MESSAGE + HEADER_BYTES_PER_BYTE * input.len();
         let max_bytes = in_proportion.min(MAX_HEADER_BYTES);
-        // Plain bytes may begin as a message does, so it means little at which point they fail.
+        // Plain bytes may start like a message, so every parse failure is reported as "not AMQP".
         Self::read_sections(input, &mut HeaderWriter { encoded: headers, max_bytes })
             .map_err(|fault| if fault == HEADERS_TOO_LARGE { fault } else { NOT_AMQP })
     }
@@ -129,8 +129,8 @@ fn take_descriptor(input: &mut &[u8]) -> Result<u8, Malformed> {
     named.map(|&(_, section)| section).ok_or(NOT_AMQP)
 }
 
-/// Returns the key, if this map may hold it. A key that is neither bytes nor text is its text, and
-/// stays a header too.
+/// Returns the key, if this map may hold it. A key of any type other than bytes or text is
+/// converted to text, and is also kept as a header.
 #[inline]
 fn read_map<'a>(
     map: Value<'a>,

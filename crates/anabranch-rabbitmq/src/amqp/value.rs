@@ -14,7 +14,7 @@ pub(super) struct Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// Takes the first value off `input`. Of a described one, it gives what is described.
+    /// Takes the first value off `input`. It skips any descriptors in front of the value.
     #[inline]
     pub(super) fn take(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let mut descriptors = 0_usize;

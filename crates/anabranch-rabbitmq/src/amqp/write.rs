@@ -5,7 +5,7 @@ use bytes::BufMut;
 
 use super::encoding::{KEY_ANNOTATION, code, section};
 
-/// No less than [`write`] appends for an event whose key, encoded headers and body take `bytes`.
+/// An upper bound on what [`write()`] appends, if the key, encoded headers and body take `bytes`.
 #[inline]
 pub(crate) fn max_bytes(bytes: usize) -> usize {
     bytes + bytes / 128 + 48
@@ -35,7 +35,7 @@ fn start_section(out: &mut Vec<u8>, section: u8) {
     out.extend_from_slice(&[code::DESCRIBED, code::SMALL_ULONG, section]);
 }
 
-/// A map's size takes in its count.
+/// A map's size includes its count.
 #[inline]
 fn start_map(out: &mut Vec<u8>, items: usize, bytes: usize) {
     if let Ok(size) = u8::try_from(bytes + 1) {

@@ -61,8 +61,8 @@ impl Cluster {
         Err(Error::new(kind, failures.join("; and ")))
     }
 
-    /// Gives a connection to another node if there is no way to `node`. Its own address is dialled
-    /// only if none of the URL's hosts is known to lead to it.
+    /// Connects to `node`, or to another node if it cannot be reached. The address that `node`
+    /// advertises is dialled only if none of the URL's hosts is known to lead to it.
     pub(super) async fn dial_node(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
         self.try_new_seeds().await;
         let known_seed = self.address_book.lock().nodes.get(node).cloned().flatten();
@@ -115,7 +115,8 @@ impl Cluster {
     ) -> Result<Arc<Connection>> {
         for _ in 1..TRIES_PER_SEED {
             let connection = self.dial_seed(seed, role).await?;
-            // An address that a node calls its own leads to no other.
+            // If the node advertises `seed` itself, that is no load balancer, so another try is no
+            // use.
             if [node, seed].contains(&&connection.info.node) {
                 return Ok(connection);
             }

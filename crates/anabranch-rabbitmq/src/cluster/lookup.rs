@@ -1,5 +1,5 @@
-//! Questions that any node answers. Before 4.2.9 and 4.3.3 it answers every user; later versions
-//! refuse a name on which the user has no permission.
+//! Lookups that any node serves. Before 4.2.9 and 4.3.3 the broker answers every user; later
+//! versions refuse a name on which the user has no permission.
 
 use anabranch_core::{Error, ErrorKind, Result};
 
@@ -67,8 +67,9 @@ impl Cluster {
         Ok(Some(answer.strings()?))
     }
 
-    /// The broker announces no alarm. But during one it refuses a publisher before it has looked
-    /// for the stream, so asking for a stream that is not there tells.
+    /// Probes for a disk alarm, which the broker does not announce. During one, it refuses a
+    /// publisher before it looks for the stream, so declaring a publisher on a missing stream
+    /// reveals the alarm.
     pub(crate) async fn disk_alarm(&self) -> Option<Error> {
         let stream = self.publishers.ordinary_name();
         let request = Request::DeclarePublisher { id: 0, reference: "", stream };

@@ -58,12 +58,12 @@ impl Cluster {
         &self.dialer.buffers
     }
 
-    /// The smallest that any node has asked for.
+    /// The smallest frame size limit that any node has asked for.
     pub(crate) fn frame_max(&self) -> usize {
         self.dialer.smallest_frame_max.load(Ordering::Relaxed)
     }
 
-    /// The connection for questions that any node can answer.
+    /// The connection for requests that any node can answer.
     pub(crate) async fn lookup(&self) -> Result<Arc<Connection>> {
         let pool = self.pool(Role::Lookup, None);
         pool.get(None, self.dial_any(Role::Lookup), &self.on_reconnect).await
@@ -74,7 +74,7 @@ impl Cluster {
         self.dial_any(Role::Admin).await
     }
 
-    /// A connection with room for a slot. It leads to another node if `node` is out of reach.
+    /// A connection with room for a channel. It leads to another node if `node` is out of reach.
     pub(crate) async fn connect(&self, role: Role, node: &Address) -> Result<Arc<Connection>> {
         let pool = self.pool(role, Some(node));
         pool.get(Some(node), self.dial_node(role, node), &self.on_reconnect).await

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 use crate::address::Address;
 use crate::connection::Connection;
 
-/// How long a connection to another node stands in, before the wanted one is tried again.
+/// How long a connection to another node is used as a fallback, before the wanted one is tried
+/// again.
 const FALLBACK_TIME: Duration = Duration::from_secs(30);
 
 /// Locked while dialling, so that a thousand partitions make one connection, or one failure.

@@ -1,4 +1,4 @@
-//! The names under which a client publishes, and the slots on which they are declared.
+//! The names under which a client publishes, and the channels on which they are declared.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -28,12 +28,12 @@ impl Publishers {
         Self { ordinary_name: names::random_publisher(), last_ordinary_id, in_use }
     }
 
-    /// One for the whole client, because a partition remembers only 255 names.
+    /// The name that all unnamed producers share, because a partition remembers only 255 names.
     pub(crate) fn ordinary_name(&self) -> &str {
         &self.ordinary_name
     }
 
-    /// The first of `count` ids, for whoever has the turn on an ordinary publisher.
+    /// Returns the first of `count` new ids. The caller must hold an ordinary publisher's mutex.
     pub(crate) fn take_ordinary_ids(&self, count: u64) -> u64 {
         self.last_ordinary_id.fetch_add(count, Ordering::Relaxed) + 1
     }
@@ -64,8 +64,9 @@ pub(crate) struct DeclaredPublisher {
 }
 
 impl Drop for DeclaredPublisher {
-    /// The broker stops reading a connection at 50,000 unconfirmed events, and counts those that
-    /// it will never confirm. This also frees the frames that have not left yet.
+    /// Closes a connection that has unconfirmed events. The broker stops reading one at 50,000 of
+    /// those, and counts even events that it will never confirm. Closing also frees the unsent
+    /// frames.
     fn drop(&mut self) {
         if self.has_unconfirmed {
             self.channel.connection.abandon("events on it went unconfirmed");

@@ -1,4 +1,4 @@
-//! A publisher or a subscription on a connection.
+//! A channel: one publisher or one subscription on a connection.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -62,8 +62,8 @@ impl Channel {
         self.connection.mux.send(entries.frame(self.id));
     }
 
-    /// The broker holds chunks back until credit is above half of the first grant. With 0 or 1
-    /// here, every later credit counts at once.
+    /// Subscribes with a credit of 0 or 1. The broker holds chunks back until credit is above half
+    /// of the first grant, so this makes every later credit count at once.
     pub(crate) async fn subscribe(
         &self,
         position: Position,
@@ -79,7 +79,7 @@ impl Channel {
         self.connection.tell(Command::Credit { id: self.id, chunks });
     }
 
-    /// An error means that the slot has ended. It is cancel-safe.
+    /// An error means that the channel has ended. It is cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Notification> {
         let notification = self.notifications.recv().await;
         self.on_received(notification)
@@ -107,7 +107,8 @@ impl Channel {
         let _ = self.connection.wait(self.connection.info.time_limit, answer).await;
     }
 
-    /// Also for a slot that has ended, since the broker's notice does not say that it is gone.
+    /// Asks the broker to free the id. A channel that has ended needs this too, since the broker's
+    /// notification does not say that the id is free.
     fn unregister(&mut self) -> oneshot::Receiver<Answer> {
         self.notifications.close();
         while self.notifications.try_recv().is_ok() {}

@@ -20,7 +20,7 @@ use crate::config::{Config, Login};
 use crate::credentials::Secret;
 use crate::retry::unavailable;
 
-/// Short, since there may be another address to try.
+/// The limit is short, since there may be another address to try.
 const TCP_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 /// The broker waits 3 s before it refuses a login.
@@ -91,7 +91,8 @@ impl Dialer {
         Ok(Connection::start(socket, info, self.buffers.clone(), updates))
     }
 
-    /// A refused vhost counts too, since a token carries the user's permissions.
+    /// Tells the credentials cache of a refused login. A refused vhost counts too, since a token
+    /// carries the user's permissions.
     fn report_if_refused(&self, secret: Option<&Secret>, error: Error) -> Error {
         match (&self.config.login, secret) {
             (Login::Callback(cache), Some(secret)) if error.kind() == ErrorKind::AccessDenied => {

@@ -16,7 +16,7 @@ use crate::credentials::Secret;
 use crate::retry::unavailable;
 use crate::wire::{Answer, Code, Command, Inbound, Request};
 
-/// RabbitMQ's default, and what the limit on events is made for.
+/// RabbitMQ's default, and the size from which the limit on events is derived.
 pub(super) const MAX_FRAME_BYTES: u32 = 1 << 20;
 
 /// From 4.3.5, the broker by default hangs up on a larger frame until the vhost is open.
@@ -43,7 +43,8 @@ impl Handshake<'_> {
         };
         let frame_max =
             if frame_max == 0 { MAX_FRAME_BYTES } else { frame_max.min(MAX_FRAME_BYTES) };
-        // The broker sends no heartbeat while it works on a request, and these may take minutes.
+        // The broker sends no heartbeat while it works on a request, and an admin request may take
+        // minutes.
         let heartbeat = (role != Role::Admin).then_some(config.heartbeat);
         let heartbeat_seconds = heartbeat.map_or(0, |interval| interval.as_secs() as u32);
         let tune = Command::Tune { frame_max, heartbeat_seconds }.encode();

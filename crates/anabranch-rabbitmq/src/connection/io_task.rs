@@ -24,7 +24,7 @@ const HEARTBEAT_BYTES: u32 = 4;
 const BUFFER_BYTES: usize = 32 << 10;
 const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(1);
 
-/// Tells the connection's users even if the runtime goes down under them.
+/// Closes the multiplexer when the task ends, so that its users learn even of a runtime's shutdown.
 struct CloseOnDrop(Arc<Multiplexer>);
 
 impl Drop for CloseOnDrop {
@@ -94,7 +94,7 @@ async fn write(
     }
 }
 
-/// Without this, the broker logs a warning.
+/// Sends Close once the connection is unused. Otherwise the broker logs a warning.
 async fn send_close(mux: &Multiplexer, unused: &CancellationToken) {
     unused.cancelled().await;
     tokio::select! {

@@ -51,8 +51,9 @@ pub(super) struct LoginSnapshot {
 }
 
 impl LoginSnapshot {
-    /// Succeeds if a refusal was really about permissions, and otherwise gives an error that may pass.
-    /// The stated lifetime is no help, since a callback may give an old token.
+    /// Succeeds if a refusal was really about permissions. If an expired token may have caused it,
+    /// this gives a transient error. The token's stated lifetime is no help, since a callback may
+    /// give an old token.
     pub(super) async fn rule_out_expiry(mut self, mux: &Multiplexer) -> Result<()> {
         tokio::select! {
             biased;

@@ -48,7 +48,8 @@ pub(crate) enum Role {
     Publish,
 }
 
-/// On a slow link, an answer may wait behind chunks for many times the limit.
+/// How many time limits a request may wait while other data keeps arriving. On a slow link, its
+/// answer may be queued behind chunks.
 const MAX_TIME_LIMITS_WHILE_BUSY: usize = 30;
 
 /// What the handshake has settled.
@@ -67,7 +68,7 @@ pub(crate) struct ConnectionInfo {
     pub(crate) time_limit: Duration,
 }
 
-/// Dropping it closes it.
+/// An open connection. Dropping it closes it.
 pub(crate) struct Connection {
     pub(crate) info: ConnectionInfo,
     mux: Arc<Multiplexer>,
@@ -101,7 +102,7 @@ impl Connection {
         !self.mux.closed.is_cancelled()
     }
 
-    /// Ends all that uses it, and drops what is still unsent.
+    /// Closes the connection, ends its channels and requests, and drops what is still unsent.
     pub(crate) fn abandon(&self, reason: &str) -> Error {
         self.mux.close(reason)
     }
@@ -164,7 +165,7 @@ impl Connection {
         self.check(answer.code, stream, request).map(|()| answer)
     }
 
-    /// Only a lookup decides that a stream is gone, so "no such stream" is passing here.
+    /// Only a lookup decides that a stream is gone, so "no such stream" is a transient error here.
     pub(crate) fn check(&self, code: Code, stream: &str, request: Request<'_>) -> Result<()> {
         let node = &self.info.node;
         let refusal = |kind| Error::new(kind, format!("node {node} says of {stream:?}: {code}"));

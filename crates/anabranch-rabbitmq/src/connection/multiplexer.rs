@@ -1,4 +1,4 @@
-//! What a connection's users share with its task: who waits for which frame.
+//! Routing a connection's incoming frames to the requests and channels that wait for them.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -14,14 +14,14 @@ use crate::address::Address;
 use crate::retry::unavailable;
 use crate::wire::{Answer, Code, Command, Inbound, Request};
 
-/// Of 256 ids. They are given out in turn, so that a late frame for an old holder finds no new one.
+/// A connection has 256 ids. Some stay free and they are used in rotation, so that a late frame for
+/// a closed channel does not reach a new one.
 const MAX_CHANNELS: usize = 200;
 
-/// Credit counts chunks, and a chunk may have any size. This bounds them in bytes, should they
-/// suddenly grow.
+/// The most that a channel queues. Credit counts only chunks, and those may suddenly grow in size.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 
-/// In two parts, so that events are not copied once more to put a lead in front.
+/// An outgoing frame in two parts, so that events are not copied again to put a prefix in front.
 pub(super) type Frame = [Bytes; 2];
 
 pub(super) struct Multiplexer {
@@ -38,7 +38,7 @@ struct State {
     last_correlation: u32,
     pending: HashMap<u32, PendingRequest>,
     last_id: u8,
-    /// `None` for one that has ended, until the broker has let go of its id too.
+    /// A channel that has ended is `None` until the broker has freed its id too.
     channels: HashMap<u8, Option<ChannelSender>>,
 }
 
@@ -73,7 +73,8 @@ impl Multiplexer {
         self.send([command.encode(), Bytes::new()]);
     }
 
-    /// The slot `frees` hears nothing more from now on, and its id is free after the answer.
+    /// Sends a request. The channel `frees` gets no more notifications, and the answer frees its
+    /// id.
     pub(super) fn ask(&self, request: Request<'_>, frees: Option<u8>) -> oneshot::Receiver<Answer> {
         let (answer_sender, answer) = oneshot::channel();
         let mut state = self.state.lock();
@@ -104,13 +105,14 @@ impl Multiplexer {
         self.state.lock().channels.len() < MAX_CHANNELS
     }
 
-    /// Returns the failure. The first reason stands.
+    /// Ends all channels and requests, and returns their error. Only the first call's reason
+    /// counts.
     pub(super) fn close(&self, reason: &str) -> Error {
         let mut state = self.state.lock();
         let lost = || unavailable(format!("the connection to {} was lost: {reason}", self.address));
         let failure = state.failure.get_or_insert_with(lost).clone();
         self.closed.cancel();
-        // Slots first: a lease should know of its loss when one of its requests fails.
+        // End the channels first, so that a lease knows of its loss when one of its requests fails.
         let senders = state.channels.drain().filter_map(|(_, sender)| sender);
         senders.for_each(|sender| sender.end(failure.clone()));
         state.pending.clear();
@@ -136,8 +138,9 @@ impl Multiplexer {
                     ChannelSender::deliver(channel, frame);
                 }
             }
-            // A lease's subscription reads nothing, so there is no position to look up first. The
-            // broker would close the connection over an answer that nobody is left to give.
+            // Answer here and at once: the broker closes the connection if no answer comes, and the
+            // channel may be gone. A lease's subscription reads nothing, so there is no position to
+            // look up.
             Inbound::ConsumerUpdate { correlation, subscription, is_active: true } => {
                 self.tell(Command::AnswerConsumerUpdate { correlation });
                 self.notify(subscription, Notification::Activated);
@@ -163,7 +166,8 @@ impl Multiplexer {
     }
 
     fn notify(&self, id: u8, notification: Notification) {
-        // Dropping a step-down answers it, which takes the lock.
+        // Send with the lock released: a failed send drops a `StepDown`, whose answer takes the
+        // lock.
         let notifications = self
             .state
             .lock()
@@ -202,10 +206,10 @@ impl Multiplexer {
     }
 }
 
-/// What the broker has for a slot, in the order in which it came.
+/// What the broker sends to a channel, in the order in which it came.
 #[derive(Debug)]
 pub(crate) enum Notification {
-    /// Up to this publishing id.
+    /// The events up to this publishing id are confirmed.
     Confirmed(u64),
     Chunk(Vec<u8>),
     /// Too much was waiting, so the chunks from here on were dropped.
@@ -230,7 +234,7 @@ impl Drop for StepDown {
     }
 }
 
-/// The connection's end of a slot.
+/// The connection's end of a channel.
 pub(super) struct ChannelSender {
     pub(super) stream: String,
     pub(super) notifications: mpsc::UnboundedSender<Notification>,

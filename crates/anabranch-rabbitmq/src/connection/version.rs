@@ -6,14 +6,15 @@ use std::fmt;
 pub(super) struct Version(u32, u32, u32);
 
 impl Version {
-    /// The first whose protocol can create super streams. Older brokers are refused.
+    /// The first version whose protocol can create super streams. Older brokers are refused.
     pub(super) const SUPER_STREAMS: Self = Self(3, 13, 0);
 
-    /// The first that replaces a single active consumer which is lost while it steps down. 4.1.2
-    /// does so if only its connection is lost, but not if its node is.
+    /// The first version that replaces a single active consumer which is lost while it steps down.
+    /// 4.1.2 does so if only its connection is lost, but not if its node is.
     pub(super) const RELIABLE_GROUPS: Self = Self(4, 2, 4);
 
-    /// The first whose metadata has `stream.advertised_tls_host`, as the answer to Open always had.
+    /// The first version whose metadata has `stream.advertised_tls_host`, as the answer to Open
+    /// always had.
     pub(super) const TLS_HOST_IN_METADATA: Self = Self(4, 1, 4);
 
     /// Ignores a suffix, as in `4.1.0-rc.1`.

@@ -68,7 +68,7 @@ impl CredentialCache {
         state.latest.clone().ok_or_else(|| state.failure.clone().unwrap_or_else(stopped))
     }
 
-    /// Has the callback asked again, unless it has replaced `secret` already.
+    /// Schedules another call of the callback, unless `secret` has been replaced already.
     pub(crate) fn report_refusal(&self, secret: &Secret) {
         self.state.send_modify(|state| {
             if state.latest.as_ref().is_some_and(|latest| latest.serial == secret.serial) {
@@ -102,7 +102,7 @@ impl CredentialCache {
         }
     }
 
-    /// Has the open connections send `secret`.
+    /// Makes the open connections send `secret`.
     pub(crate) fn approve(&self, secret: Arc<Secret>) {
         self.state.send_modify(|state| state.approved = Some(secret));
     }
@@ -157,7 +157,7 @@ impl State {
 
     fn record(&mut self, outcome: Result<Issued>) {
         let now = Instant::now();
-        // Trouble that comes long after the last pause has ended is new trouble.
+        // A failure long after the last pause has ended starts the backoff anew.
         let is_same_trouble = now < self.paused_until + LONGEST_PAUSE;
         let is_repeat = self.failure.is_some() && outcome.is_err() || self.is_refused;
         self.pause = match is_same_trouble && is_repeat {

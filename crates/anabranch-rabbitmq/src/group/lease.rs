@@ -1,5 +1,6 @@
-//! A lease. It stores offsets only through its seat's connection: the broker does not fence, and
-//! whoever has lost that connection has lost the partition.
+//! A lease. It stores offsets only through the connection of its subscription. The broker does not
+//! fence, so this is what stops a member that has lost the connection, and with it the partition,
+//! from committing.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use crate::offsets::Offsets;
 use crate::partition::Partition;
 use crate::retry::{is_transient, unavailable};
 
-/// Dropped by the seat once it has handed the partition on.
+/// The lease task drops this once it has handed the partition on.
 pub(super) type ReleaseAck = oneshot::Sender<()>;
 
 pub(super) struct RabbitLease {
@@ -33,7 +34,7 @@ impl RabbitLease {
         Ok(Offsets::new(&self.connection, self.partition.name()))
     }
 
-    /// Nothing is tried again on a lease. Its seat gets a new one when the trouble has passed.
+    /// Ends the lease on a transient error. The lease task grants a new one after the outage.
     fn end_on_outage<T>(&self, outcome: Result<T>) -> Result<T> {
         if outcome.as_ref().is_err_and(is_transient) {
             self.state.send_replace(LeaseState::Lost);

@@ -1,4 +1,4 @@
-//! The task that keeps a member's place on one partition, and turns its activations into leases.
+//! The task that keeps a member subscribed to one partition, and turns activations into leases.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ const LONGEST_STALL_TIME: Duration = Duration::from_secs(64);
 /// How long joining waits for a partition to get or change its owner.
 const LONGEST_OWNER_WAIT: Duration = Duration::from_secs(2);
 
-/// Joining ends when each seat has dropped its own.
+/// Joining ends when every partition's task has dropped its guard.
 pub(super) type JoinGuard = mpsc::Sender<Infallible>;
 
 pub(super) struct LeaseTask {
@@ -46,7 +46,7 @@ pub(super) struct LeaseTask {
 struct Subscription {
     channel: Channel,
     is_active: bool,
-    /// Each is answered when it is dropped, and they go in order.
+    /// The step-downs that are still unanswered, oldest first. Dropping one answers it.
     step_downs: Vec<StepDown>,
     /// The note as it was before the last step-down was answered, until a successor has shown.
     at_step_down: Option<NoteValue>,
@@ -60,7 +60,7 @@ impl Subscription {
         }
     }
 
-    /// Also makes sure that the broker has what was written to the note.
+    /// Reads the note before answering, which makes sure that the broker has the last write to it.
     async fn answer_step_downs(&mut self, note: &OwnerNote<'_>) -> Result<()> {
         self.at_step_down = Some(note.read().await?);
         self.step_downs.clear();
@@ -75,7 +75,7 @@ impl Subscription {
     }
 }
 
-/// How a stay on one subscription goes on.
+/// What the task does next with its subscription.
 enum Action {
     Continue,
     Unsubscribe,
@@ -207,8 +207,8 @@ impl LeaseTask {
                 return Ok(Action::Continue);
             }
         }
-        // A rival that missed this claim was activated later, so its activation has put a step-down
-        // in front of the answer.
+        // Claim the partition, and read the claim back. A rival that has missed it was activated
+        // after this member, so this member's step-down arrives before the answer to the read.
         let claim = note.write(OwnerState::Consuming);
         if note.read().await? != claim {
             return Ok(Action::Continue);

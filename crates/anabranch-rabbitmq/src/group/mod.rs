@@ -1,8 +1,8 @@
 //! Groups, on the broker's single active consumer.
 //!
-//! A member has a [seat](seat) on every partition: a subscription that reads nothing and serves as
-//! the lock. The broker says which seat is active, and the [owner note](owner) covers the cases in
-//! which it says so too early, or not at all.
+//! A member runs a [task](lease_task) for every partition, with a subscription that reads nothing
+//! and serves as the lock. The broker says which subscription is active, and the [owner
+//! note](owner) covers the cases in which it says so too early, or not at all.
 
 mod lease;
 mod lease_task;
@@ -23,17 +23,18 @@ use crate::partition::Partition;
 /// The longest that a member waits for others to finish joining.
 pub(crate) const LONGEST_LOCK_WAIT: Duration = Duration::from_secs(5);
 
-/// The broker says nothing to a member that has to wait, so this much silence means that.
+/// The broker sends nothing to an inactive subscription, so one that is silent this long is
+/// inactive.
 const LONGEST_ACTIVATION: Duration = Duration::from_secs(2);
 
 pub(crate) struct RabbitMembership {
     initial_leases: Vec<Box<dyn Lease>>,
-    /// A seat has one lease at a time, and gives no other until that one has ended.
+    /// Each partition has one lease at a time, so the channel needs no bound.
     leases: mpsc::UnboundedReceiver<Result<Box<dyn Lease>>>,
     _member: DropGuard,
 }
 
-/// Returns once each seat has its lease, or has reason to expect none soon.
+/// Returns once each partition has its lease, or has reason to expect none soon.
 pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<RabbitMembership> {
     let ((sender, leases), left) = (mpsc::unbounded_channel(), CancellationToken::new());
     let mut membership =
@@ -57,7 +58,8 @@ pub(crate) async fn join(partitions: &[Arc<Partition>], group: &str) -> Result<R
     Ok(membership)
 }
 
-/// The first partition stays with whoever joined first, so a newcomer gets it only if it is alone.
+/// Subscribes to the first partition as a test. That partition stays with the member that joined
+/// first, so the test is activated only if the group has no members.
 pub(crate) async fn has_members(first: &Partition, group: &str) -> Result<bool> {
     let mut channel = subscribe_in_group(first, group).await?;
     let notification =

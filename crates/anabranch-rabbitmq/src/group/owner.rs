@@ -1,4 +1,4 @@
-//! The note in which a partition's owner says what it is doing. It mends two faults of the broker.
+//! The note in which a partition's owner says what it is doing. It works around two broker faults.
 //!
 //! - A member may be asked to step down several times, and each answer activates a successor, even
 //!   while an earlier successor is draining. So a new owner waits while the note keeps changing.
@@ -17,14 +17,15 @@ use crate::offsets::Offsets;
 /// How often an owner that is draining says so.
 pub(super) const DRAIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(200);
 
-/// An owner that has left no sign for this long is gone. One that has begun to drain was there a
-/// moment ago, and its signs may wait behind the hand-overs of its other partitions.
+/// An owner whose note has not changed for this long is gone. A draining owner gets longer: it was
+/// alive a moment ago, and its heartbeats may wait behind the hand-overs of its other partitions.
 const SILENCE: Duration = Duration::from_millis(600);
 const SILENCE_WHILE_DRAINING: Duration = Duration::from_secs(3);
 const REACTION_TIME: Duration = Duration::from_millis(50);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The low bits of the note. The others are random, so that each note differs from the last.
+/// What the owner is doing, in the note's low bits. The other bits are random, so that each value
+/// differs from the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum OwnerState {
     Idle = 0,
@@ -96,8 +97,8 @@ impl<'a> OwnerNote<'a> {
         Ok(())
     }
 
-    /// Watches until the note has stood still for `time`. Another client's member leaves no note,
-    /// and shows only by its commits.
+    /// Whether another member has taken the partition, judged once the note has not changed for
+    /// `time`. Another client's member writes no note, and shows only by its commits.
     pub(super) async fn is_taken_over(
         &self,
         at_step_down: NoteValue,
@@ -108,7 +109,7 @@ impl<'a> OwnerNote<'a> {
             sleep(time).await;
             let (value, commit) = self.read_with_commit().await?;
             let (is_unchanged, has_committed) = (value == before.0, commit != before.1);
-            // A drainer's last commit says nothing of a successor.
+            // A commit by a draining owner does not show that there is a successor.
             if is_unchanged && !(has_committed && value.is(OwnerState::Draining)) {
                 return Ok(
                     has_committed || (value != at_step_down && value.is(OwnerState::Consuming))

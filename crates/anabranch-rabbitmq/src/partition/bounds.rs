@@ -73,7 +73,7 @@ impl Partition {
         }
         offsets.wait_for_writer().await?;
         offsets.wait_until_replicated().await?;
-        // Credit makes it look again at once.
+        // Credit makes the broker look again at once.
         channel.grant_credit(1);
         offsets.chunks().await?;
         arrived(&mut channel)

@@ -42,8 +42,9 @@ impl Publisher {
         timeout_at(deadline, delivering).await.unwrap_or_else(|_| Err(timed_out(attempts.cause())))
     }
 
-    /// The highest id that the leader has under this name, or 0. The broker closes the connection
-    /// if it is asked during an election, and declaring the publisher first finds that out.
+    /// The highest id that the leader has under this name, or 0. The broker closes a connection
+    /// that asks for it during an election. Declaring the publisher first detects an election
+    /// without that.
     pub(super) async fn last_id(&mut self, partition: &Partition) -> Result<u64> {
         let declared = self.take_declared(partition).await?;
         let request = Request::QuerySequence { reference: &self.name, stream: partition.name() };
@@ -63,7 +64,7 @@ impl Publisher {
         let mut declared = self.take_declared(partition).await?;
         let (DeclaredPublisher { channel, leader, since, has_unconfirmed }, frames) =
             (&mut declared, &mut delivery.unconfirmed);
-        // A name may have come to mean a new stream by the time it was declared.
+        // The stream may have been deleted and created again before the publisher was declared.
         partition.topology.check_alive_at(*since).await?;
         check_sizes(frames, channel.connection.info.frame_max)?;
         (*has_unconfirmed, delivery.has_begun) = (true, true);
@@ -130,7 +131,8 @@ async fn wait_for_alarm(partition: &Partition) -> Error {
     }
 }
 
-/// Returns only if sending again can help. Until then it keeps the cause up to date.
+/// Looks for the reason why no confirm comes, and records it as the outage. It returns only if
+/// sending again can help, or on an error that is not transient.
 async fn diagnose_stall(
     partition: &Partition,
     leader: Option<&Address>,

@@ -25,7 +25,7 @@ pub(crate) struct Partition {
     known_bounds: Mutex<Option<KnownBounds>>,
 }
 
-/// The bounds for as long as these are the first and the last chunk.
+/// Cached bounds, which hold for as long as these are the first and the last chunk.
 #[derive(Clone, Copy)]
 struct KnownBounds {
     first_chunk: u64,
@@ -50,7 +50,8 @@ impl Partition {
         self.topology.with_retries(asking).await
     }
 
-    /// The generation goes first. With the old one, a new group's outputs would be dropped.
+    /// Resets the notes first. If the old generation were left, a new group of this name would have
+    /// its outputs dropped as duplicates.
     pub(crate) async fn delete_group(&self, group: &str) -> Result<()> {
         for note in Note::of_a_source() {
             let name = names::group_note(group, note);
@@ -83,8 +84,8 @@ impl Partition {
         self.topology.with_retries(storing).await
     }
 
-    /// To the leader if it can be reached, since only it knows at once what is confirmed. Any node
-    /// forwards events, and any replica serves readers.
+    /// Connects to the leader if it can be reached, since only it knows at once what is confirmed.
+    /// Otherwise any node can forward events, and any replica can serve readers.
     pub(crate) async fn connect(&self, role: Role) -> Result<Arc<Connection>> {
         let (cluster, placement) =
             (&self.topology.cluster, self.topology.placement(self.index).await?);
@@ -105,12 +106,13 @@ impl Partition {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        // Such a node may well have a replica, and refuses a subscription if it has none.
+        // An unidentified node is worth a try: it may have a replica, and refuses to subscribe if
+        // not.
         unidentified.ok_or_else(|| failure.unwrap_or_else(|| self.out_of_reach(leader, fallback)))
     }
 
-    /// A lock is a single active consumer that reads nothing. The slot holds it from its activation
-    /// until it is dropped.
+    /// A lock is a single active consumer that reads nothing. The channel holds it from its
+    /// activation until it is dropped.
     pub(crate) async fn queue_for_lock(&self, name: &str) -> Result<Channel> {
         let channel = self.open_channel(Role::Control).await?;
         let properties = [("single-active-consumer", "true"), ("name", name)];
@@ -119,7 +121,7 @@ impl Partition {
 
     pub(crate) async fn open_channel(&self, role: Role) -> Result<Channel> {
         loop {
-            // Another partition may have taken the connection's last slot.
+            // Another partition may have taken the connection's last channel.
             if let Some(channel) = self.connect(role).await?.open_channel(self.name()) {
                 return Ok(channel);
             }

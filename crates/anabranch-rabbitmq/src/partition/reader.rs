@@ -17,14 +17,14 @@ use crate::retry::Attempts;
 use crate::unpack::Unpacker;
 use crate::wire::{ChunkHeader, Position};
 
-/// What is asked for ahead of the reader, judged by the size of recent chunks.
+/// How much to prefetch, estimated from the size of recent chunks.
 const AHEAD_BYTES: usize = 2 << 20;
 const MAX_CHUNKS_AHEAD: usize = 128;
 
 const FIRST_IDLE_TIME: Duration = Duration::from_millis(500);
 const LONGEST_IDLE_TIME: Duration = Duration::from_secs(8);
 
-/// With the chunks of stored offsets too, no offset is left out, so any gap is retention's.
+/// Also asks for the chunks that hold only stored offsets, so that any gap is due to retention.
 const ALL_CHUNKS: (&str, &str) = ("chunk_selector", "all");
 
 pub(crate) struct RabbitReader {
@@ -60,7 +60,7 @@ impl Reader for RabbitReader {
 struct ReaderTask {
     partition: Arc<Partition>,
     sender: mpsc::Sender<Result<Fetched>>,
-    /// All below it has been passed on.
+    /// All events below this offset have been passed on.
     position: u64,
     last_chunk: Option<ChunkHeader>,
 }
@@ -87,7 +87,7 @@ impl ReaderTask {
             channel.subscribe(Position::Offset(from), true, &[ALL_CHUNKS]).await?;
             attempts.recovered();
             let mut window = CreditWindow::new();
-            // Anything else says that chunks were dropped for want of room.
+            // Any other notification means that the queue overflowed, so subscribe again.
             while let Notification::Chunk(frame) = next_notification(&mut channel).await? {
                 let bytes = frame.len();
                 self.pass_on(frame).await?;
@@ -135,14 +135,16 @@ impl ReaderTask {
     }
 }
 
-/// A replica that is catching up may send chunks from before `last`, and those are no newer.
+/// Whether `chunk` shows that the log was rewritten since `last`. An earlier chunk with no later
+/// timestamp does not: a replica that is catching up may send those.
 fn contradicts(chunk: &ChunkHeader, last: &ChunkHeader) -> bool {
     let is_earlier = chunk.end_offset <= last.first_offset && chunk.timestamp <= last.timestamp;
     chunk.first_offset < last.end_offset && chunk != last && !is_earlier
 }
 
-/// The broker stops following a stream for good if it looks for the next segment just as retention
-/// removes it. Any credit, even none, makes it look again.
+/// Sends an empty credit whenever the subscription is idle. The broker stops following a stream for
+/// good if it looks for the next segment just as retention removes it, and any credit makes it look
+/// again.
 async fn next_notification(channel: &mut Channel) -> Result<Notification> {
     let mut idle_time = FIRST_IDLE_TIME;
     loop {

@@ -17,7 +17,8 @@ use crate::offsets::Offsets;
 use crate::wire::{Entries, EntryWriter};
 use crate::{amqp, names};
 
-/// Giving up just before the caller does lets it learn the cause, and whether anything was sent.
+/// The writer gives up this long before its caller, which then learns the cause and whether
+/// anything was sent.
 const DEADLINE_MARGIN: Duration = Duration::from_millis(5);
 
 pub(crate) struct RabbitWriter {
@@ -51,7 +52,8 @@ impl Writer for RabbitWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
         let deadline = deadline.checked_sub(DEADLINE_MARGIN).unwrap_or(deadline);
         let mut delivery = Delivery { unconfirmed: VecDeque::new(), has_begun: false };
-        // The two sorts have different publishers, so each run waits for the one before.
+        // Batches with and without sequences use different publishers, so each run waits for the
+        // last.
         for run in batches.chunk_by(|one, next| is_sequenced(one) == is_sequenced(next)) {
             let outcome = self.append_run(run, &mut delivery, deadline).await;
             outcome.map_err(|error| error.with_may_be_stored(delivery.has_begun))?;
@@ -114,7 +116,8 @@ impl RabbitWriter {
     async fn cut_frames(&self, run: &[OutgoingBatch]) -> Result<Vec<Entries>> {
         let (cluster, is_ordinary) =
             (&self.partition.topology.cluster, !run.iter().any(is_sequenced));
-        // The broker drops a packed entry whole, and a rerun need not pack its events alike.
+        // Sequenced events are not packed: the broker deduplicates a packed entry as a whole, and a
+        // rerun may pack the same events differently.
         let packing = cluster.config().packing.filter(|_| is_ordinary);
         let mut frames = EntryWriter::new(cluster.buffers(), cluster.frame_max(), packing);
         for batch in run {
@@ -188,7 +191,8 @@ impl NamedProducer {
         Ok(last_id.checked_sub(1))
     }
 
-    /// It tells a name that the broker has forgotten from one that is new.
+    /// Records that this name was used, to tell a name that the broker has forgotten from a new
+    /// one.
     async fn write_note(&self, partition: &Partition) -> Result<()> {
         let connection = partition.connect(Role::Control).await?;
         let (offsets, note) =

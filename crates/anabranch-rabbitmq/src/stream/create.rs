@@ -50,7 +50,8 @@ pub(crate) async fn create(
     Ok(stream)
 }
 
-/// All owners in a group create its companions at once, and their user may have no access to the catalog.
+/// Locks the creation of a companion on its source stream. All owners in a group create it at once,
+/// and their user may have no access to the catalog's lock.
 async fn lock_on_source(cluster: &Arc<Cluster>, companion: &str) -> Option<Channel> {
     let source = companion.rsplitn(3, COMPANION_SEPARATOR).nth(2)?;
     find(cluster, source).await.ok()??.lock(&[companion]).await.ok()
@@ -121,7 +122,7 @@ impl<'a> Plan<'a> {
             )));
         }
         match answer?.code {
-            // A racing creator's, or what a deletion has not reached yet, unless it stays.
+            // A racing creator or an unfinished deletion may hold the name, so this is tried again.
             Code::ALREADY_EXISTS => Err(unavailable(format!(
                 "another queue or stream has the name of one of its partitions, such as {:?}",
                 partitions[0]
@@ -134,7 +135,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// The protocol gives no way to ask for a stream's settings.
+    /// Stores the settings as notes, since the protocol gives no way to ask for them.
     async fn write_notes(&self, first: &Partition) -> Result<()> {
         let connection = first.connect(Role::Control).await?;
         let offsets = Offsets::new(&connection, first.name());

@@ -16,7 +16,7 @@ use crate::retry::unavailable;
 use crate::topology::{COUNT_MASK, CreationNote, Topology, without_repeats};
 use crate::wire::max_event_bytes;
 
-/// A super stream that is still being created is a failure that may pass.
+/// A super stream that is still being created gives a transient error.
 pub(crate) async fn find(cluster: &Arc<Cluster>, name: &str) -> Result<Option<RabbitStream>> {
     names::check_length(name)?;
     let partitions = partitions_of(cluster, name).await?;

@@ -154,7 +154,7 @@ impl OpenStream for RabbitStream {
         Ok(())
     }
 
-    /// Other clients' streams have no birth note, so this is a note of its own.
+    /// Other clients' streams have no creation note, so the identity is a note of its own.
     async fn identity(&self) -> Result<u64> {
         let first = self.partition(0);
         if let Some(identity) = first.note(IDENTITY_NOTE).await? {

@@ -61,7 +61,8 @@ impl Unpacker {
         self.spans.reserve((left as usize).min(self.chunk.entries.len() / 9));
         while !self.chunk.entries.is_empty() {
             let added = self.chunk.buffer.len() - arrived + size_of_val(&self.spans[..]);
-            // Never less than is left, since that gets copied for the next batch.
+            // The rest is copied for the next batch, so this batch must add at least as much as
+            // that.
             if added > ADDED_BYTES_PER_BATCH.max(self.chunk.entries.len()) {
                 return Ok(());
             }

@@ -9,7 +9,7 @@ use super::Malformed;
 /// Far more than any client packs, and little enough to hold.
 const MAX_UNPACKED_BYTES: u32 = 64 << 20;
 
-/// Zstandard sizes a buffer by a frame's own word, which may otherwise be 128 MiB.
+/// Zstandard sizes a buffer by the window that a frame states, which could otherwise be 128 MiB.
 const ZSTD_MAX_WINDOW_LOG: u32 = 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

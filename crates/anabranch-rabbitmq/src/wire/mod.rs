@@ -91,7 +91,7 @@ fn get_string(bytes: &mut &[u8]) -> Result<String, Malformed> {
     Ok(String::from_utf8_lossy(take(bytes, length)?).into_owned())
 }
 
-/// The count comes off the wire, so it sizes nothing.
+/// The count comes off the wire, so it must not size an allocation.
 fn get_array<T>(
     bytes: &mut &[u8],
     get: impl Fn(&mut &[u8]) -> Result<T, Malformed>,
