@@ -5,7 +5,8 @@ use std::env::{self, VarError};
 use anabranch::Client;
 use anyhow::{Result, bail};
 
-/// There are no flags for it, since other users can read a command line.
+/// A login from the environment. There are no flags for it, since other users can read a command
+/// line.
 pub(crate) struct Login {
     user: String,
     password: String,
@@ -37,7 +38,7 @@ pub(crate) fn is_broker(url: &str) -> bool {
     !["file:", "memory:"].iter().any(|scheme| url.starts_with(scheme))
 }
 
-/// With no login and no options, to be shown.
+/// The URL without its login and options, so that it can be shown.
 pub(crate) fn without_secrets(url: &str) -> String {
     let public = match url.split_once("://").zip(url.rsplit_once('@')) {
         Some(((scheme, _), (_, hosts))) if is_broker(url) => format!("{scheme}://{hosts}"),

@@ -2,7 +2,7 @@
 
 use anyhow::anyhow;
 
-/// The parser's complaint about a single line, which it would call line 1.
+/// Rewords an error in a single line, leaving out the parser's misleading "line 1".
 #[expect(clippy::needless_pass_by_value, reason = "it is an argument to map_err")]
 pub(crate) fn json_error(error: serde_json::Error) -> anyhow::Error {
     let complaint = error.to_string().replace(" at line 1 column ", " at column ");

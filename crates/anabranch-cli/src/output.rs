@@ -20,7 +20,8 @@ pub(crate) fn is_closed() -> bool {
     IS_CLOSED.load(Ordering::Relaxed)
 }
 
-/// The text tells, since a pipeline's error has kept no more of its cause.
+/// Whether `error` is a write to a closed pipe. It compares text, since that is all that a
+/// pipeline's error keeps of its cause.
 pub(crate) fn is_for_closed_pipe(error: &anyhow::Error) -> bool {
     is_closed() && format!("{error:#}").contains(CANNOT_WRITE)
 }

@@ -48,7 +48,7 @@ pub(super) async fn repair(client: &Client, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The verdict stands even if nobody reads on.
+/// A closed pipe is ignored here, so that the exit status still reports the damage.
 pub(super) fn print_damage(damage: &[Damage], giving_up: &str) -> Result<()> {
     let printed = damage.iter().try_for_each(|one| {
         let loss = match one.lost_offsets() {

@@ -18,7 +18,7 @@ pub(super) enum Group {
     Shipping,
 }
 
-/// What is known of a member that comes and goes.
+/// The progress of the extra member, which joins a group and leaves again.
 pub(super) struct ExtraMember {
     pub(super) gained: Notify,
     pub(super) events: AtomicU64,

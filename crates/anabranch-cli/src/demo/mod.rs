@@ -108,8 +108,8 @@ async fn run_groups(stream: &Stream<Order>, events: u64, stop: &CancellationToke
     ))
 }
 
-/// Publishes in thirds. During the second, a visitor shares the work of `group`; it returns the
-/// visitor's count.
+/// Publishes in thirds. During the second, an extra member shares the work of `group`. Returns how
+/// many events that member handled.
 async fn publish(
     stream: &Stream<Order>,
     generator: &mut OrderGenerator,

@@ -71,11 +71,11 @@ pub(super) fn read_document(mut source: Source, key: Option<&str>, emit: Emit<'_
 #[derive(Default)]
 struct ReadPosition {
     line_breaks: Cell<usize>,
-    /// Since the end of the last value.
+    /// The bytes read since the end of the last value.
     bytes: Cell<usize>,
 }
 
-/// The parser reads a byte at a time, so this knows where it is.
+/// Tracks the parser's position, which is exact because the parser reads a byte at a time.
 struct PositionReader<'a, R>(R, &'a ReadPosition);
 
 impl<R: Read> Read for PositionReader<'_, R> {

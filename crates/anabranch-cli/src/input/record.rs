@@ -5,12 +5,12 @@ use anyhow::Result;
 /// Bounds memory. It leaves room for an event of the largest size with every byte escaped.
 pub(super) const MAX_RECORD_BYTES: usize = 8 << 20;
 
-/// One event to be.
+/// A record of the input, which is to become one event.
 #[derive(Default, PartialEq, Eq)]
 pub(crate) struct Record<'a> {
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) headers: &'a [(String, String)],
-    /// Where it lay in the stream that it came from.
+    /// Its partition in the stream that it came from.
     pub(crate) partition: Option<u32>,
     pub(crate) body: &'a [u8],
 }

@@ -45,7 +45,7 @@ impl Trend {
     }
 }
 
-/// From good to bad.
+/// A group's status on a partition, ordered from good to bad.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Status {

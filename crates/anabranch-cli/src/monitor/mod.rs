@@ -76,7 +76,7 @@ impl Monitor {
         }
     }
 
-    /// A broker that is down is the very thing to show.
+    /// Keeps trying while the broker is down, and shows that outage on the page meanwhile.
     async fn connect(&self, url: &str, dashboard: &Dashboard) -> Result<Client> {
         loop {
             match client::connect(url).await.map_err(anyhow::Error::downcast::<anabranch::Error>) {

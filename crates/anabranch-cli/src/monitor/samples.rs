@@ -32,7 +32,7 @@ pub(super) async fn recent_events(client: &Client, stream: &str) -> Result<Value
     Ok(events.into_iter().take(SHOWN).map(|(_, event)| event).collect())
 }
 
-/// Each with its time and offset.
+/// The events from `start` on, each with its time and offset.
 async fn read(
     stream: &Stream<Bytes>,
     partition: u32,

@@ -11,8 +11,8 @@ use tempfile::SpooledTempFile;
 use super::sequence::Sequence;
 use crate::input::Record;
 
-/// More goes to a temporary file. A crash leaves out no more than a producer's buffer of 16 MiB, so
-/// a rerun with the same input seldom needs one.
+/// Records beyond this size go to a temporary file. A crash loses no more than a producer's buffer
+/// of 16 MiB, so a rerun with the same input seldom needs one.
 const MEMORY_BYTES: usize = 32 << 20;
 
 const FILE_FAILURE: &str = "cannot keep records in a temporary file while the input is compared \

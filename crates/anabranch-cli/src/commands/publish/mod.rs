@@ -78,10 +78,10 @@ impl Publish {
         let closed = producers.close().await;
         let summary = summarize(&producers, &self.stream);
         match (closed, read) {
-            // A send that failed is the cause, whatever it made the reading say.
+            // A failed send is the real cause, even if it also made the reading fail.
             (Err(error), _) => Err(anyhow!("{error}. {summary}.")),
             (Ok(()), Err(error)) => {
-                // The line at which a change shows is not the line that has changed.
+                // Leave out the line number: a change is detected later than the line that changed.
                 let changed = error.downcast_ref().map(InputChanged::to_string);
                 let cause = changed.unwrap_or_else(|| format!("{error:#}"));
                 Err(anyhow!("{cause}. {summary} before that."))

@@ -41,7 +41,8 @@ pub(super) struct NamedSender {
     key_order: KeyOrder,
 }
 
-/// What version 0.1.0 began. It sent under NAME itself, with each record's number as its sequence.
+/// The producer of a run that version 0.1.0 began. That version sent under NAME itself, with each
+/// record's number as its sequence and no checksum.
 ///
 /// Records up to its highest number are sent in the same way, which fills the gaps that a crash left
 /// and does not move that number. So every later run divides the input at the same record.
@@ -115,7 +116,7 @@ impl NamedSender {
         }
     }
 
-    /// Fails if the input has ended before all that is stored has come by.
+    /// Fails if the input has ended before it has repeated all that is stored.
     pub(super) fn finish(&self) -> Result<()> {
         self.series.iter().try_for_each(Series::finish)
     }

@@ -15,7 +15,7 @@ pub(super) struct Producers {
     stream: Stream<Bytes>,
     pub(super) runtime: Handle,
     started: Mutex<Started>,
-    /// How many have stored records that the input has not yet been compared with.
+    /// How many producers have stored records that the input has not yet been compared with.
     pub(super) comparing: AtomicUsize,
 }
 

@@ -22,7 +22,7 @@ const ODD_MULTIPLIER: u64 = 0x9e37_79b1;
 /// Leaves room for the longest suffix within the limit on names.
 const NAME_PREFIX_CHARS: usize = 64;
 
-/// The default comes before the first record.
+/// A record's number and checksum. The default is the sequence before the first record.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Sequence(pub(super) u64);
 
@@ -41,7 +41,8 @@ impl Sequence {
     }
 }
 
-/// Covers all that is stored of a record, and what places it. Each sort of part has its own tag.
+/// Covers all that is stored of a record, and what chooses its partition. Each sort of part has its
+/// own tag.
 fn hash(record: &Record<'_>) -> u64 {
     let mut hash = xxh3_64(record.body);
     let mut add = |tag: u64, part: &[u8]| hash = xxh3_64_with_seed(part, hash ^ tag);

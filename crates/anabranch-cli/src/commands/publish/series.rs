@@ -15,7 +15,7 @@ pub(super) struct Series {
     name: String,
     source: Option<u32>,
     last: Sequence,
-    /// The partitions' last stored sequences that are still to come by, highest first.
+    /// The partitions' last stored sequences that the input has yet to reach, highest first.
     expected: Vec<Sequence>,
     /// The highest number that is stored, with or without a checksum.
     stored_to: u64,

@@ -10,7 +10,7 @@ use crate::terminal;
 
 pub(super) struct Columns {
     columns: Vec<Column>,
-    /// How many a row must have: up to the last one with a name.
+    /// How many cells a row must have: up to the last column with a name.
     needed: usize,
     key: Option<usize>,
     /// Each oddity is pointed out once.

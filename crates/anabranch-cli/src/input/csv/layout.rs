@@ -30,7 +30,7 @@ pub(super) struct Layout {
 struct RowShape {
     line: u64,
     cells: usize,
-    /// How many are not blank, and the number of the last such.
+    /// How many cells are not blank, and the number of the last of those.
     filled: usize,
     last_filled: usize,
     /// The cells on each of its lines, if there are several lines and they agree.
@@ -84,7 +84,8 @@ impl Layout {
                 // An unclosed quote in the header must not hide the delimiter.
                 rows = split(false);
             }
-            // Single columns look alike under every delimiter, so only the first offers that.
+            // A single column looks the same under every delimiter, so only the first guess may
+            // have one.
             let headers = [header, 0].into_iter().filter(|&header| header < rows.len());
             let is_first = guesses.is_empty();
             guesses.extend(headers.filter(|&header| is_first || rows[header].cells > 1).map(
@@ -134,7 +135,8 @@ impl Layout {
     }
 }
 
-/// It stops at a fault, which the real reading reports if this delimiter is chosen.
+/// The shapes of the sample's rows, up to the first malformed one. If this delimiter is chosen, the
+/// real reading reports that row.
 fn shapes(
     sample: &[u8],
     delimiter: u8,

@@ -12,9 +12,9 @@ pub(super) struct Quotes {
     pub(super) has_bare_quote: bool,
     /// `"Live" again`, whose quotes the parser drops.
     pub(super) has_text_after_quote: bool,
-    /// Within quotes. A CRLF counts once.
+    /// The line breaks within quotes. A CRLF counts once.
     pub(super) line_breaks: u64,
-    /// Within quotes.
+    /// The delimiters within quotes.
     pub(super) delimiters: usize,
     /// Whether a space follows one of those, as it follows a comma in a sentence.
     pub(super) has_punctuation: bool,

@@ -69,7 +69,7 @@ impl<R: BufRead> Rows<R> {
         }
     }
 
-    /// Takes spaces after a delimiter for layout, as people type it, rather than for data.
+    /// Treats spaces after a delimiter as padding rather than data, as in files that people type.
     pub(super) fn skip_padding(&mut self) {
         self.is_padded = true;
     }

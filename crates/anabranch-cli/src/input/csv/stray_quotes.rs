@@ -71,7 +71,7 @@ impl<'a> StrayQuotes<'a> {
             bail!("text follows a closing quote{on_line}; {LITERAL_ADVICE}");
         }
         let merge = self.observe(row, &quotes);
-        // Names seldom have quotes of their own.
+        // Column names seldom contain quotes, so a quoted name shows that the writer quotes.
         self.is_quoting_proven |= is_header && quotes.has_quoted_value && merge == Merge::Unlikely;
         if merge == Merge::Unlikely || self.options.trust_quotes {
             self.note_mixture(row.line, &quotes);
@@ -127,7 +127,7 @@ impl<'a> StrayQuotes<'a> {
         }
     }
 
-    /// Weighs later rows now, so that a refusal comes before `row` is sent. A pipe is not waited
+    /// Observes later rows now, so that a refusal comes before `row` is sent. A pipe is not waited
     /// for, since its next row may never come.
     fn look_ahead(&mut self, row: &Row<'_>) {
         // The real reading reports any other fault when it gets there.

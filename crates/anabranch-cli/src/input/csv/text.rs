@@ -12,7 +12,7 @@ pub(super) struct RowDecoder {
     ends: Vec<usize>,
 }
 
-/// The first row that is not plain ASCII settles it for the whole file.
+/// The guessed encoding. The first row that is not plain ASCII settles it for the whole file.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Guess {
     Open,
