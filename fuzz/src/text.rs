@@ -1,7 +1,7 @@
 //! URLs, and the other text that users give.
 
 // By path, since the public way to it would go on to open whatever a URL names.
-#[path = "../../crates/anabranch/src/url.rs"]
+#[path = "../../crates/anabranch/src/client/url.rs"]
 #[allow(dead_code, reason = "nothing is opened")]
 mod url;
 
