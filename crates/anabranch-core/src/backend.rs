@@ -208,6 +208,10 @@ pub enum Note {
     CopyEnd,
     /// How far the group's exactly-once outputs have surely got, or 0.
     Published,
+    /// One above the offset at which an output of state has last failed for good, or 0.
+    FailedOutput,
+    /// Failed outputs of state are to be set aside for all offsets below this.
+    SkipOutputs,
 }
 
 impl Note {
@@ -221,6 +225,7 @@ impl Note {
     pub fn of_a_source() -> impl Iterator<Item = Self> {
         [Self::Generation, Self::Call, Self::Skip, Self::State, Self::CopyEnd, Self::Published]
             .into_iter()
+            .chain([Self::FailedOutput, Self::SkipOutputs])
             .chain((0..Self::SKIP_SLOTS).map(Self::SkipSlot))
     }
 
@@ -243,6 +248,8 @@ impl fmt::Display for Note {
             Self::State => "state",
             Self::CopyEnd => "copy-end",
             Self::Published => "published",
+            Self::FailedOutput => "failed-output",
+            Self::SkipOutputs => "skip-outputs",
         })
     }
 }

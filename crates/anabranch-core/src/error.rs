@@ -97,6 +97,7 @@ struct Details {
     partition: Option<u32>,
     offset: Option<u64>,
     may_be_stored: bool,
+    is_transient: bool,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -144,6 +145,10 @@ impl Error {
             partition: None,
             offset: None,
             may_be_stored: false,
+            is_transient: matches!(
+                kind,
+                ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::DiskFull
+            ),
             cause: None,
         }))
     }
@@ -189,6 +194,23 @@ impl Error {
     #[must_use]
     pub fn with_may_be_stored(self, may_be_stored: bool) -> Self {
         self.edit(|details| details.may_be_stored = may_be_stored)
+    }
+
+    /// Whether the same call may succeed later with nobody's help, so that a retry makes sense.
+    pub fn is_transient(&self) -> bool {
+        self.0.is_transient
+    }
+
+    /// Overrides what the kind says about [`is_transient`](Self::is_transient).
+    #[must_use]
+    pub fn with_transient(self, is_transient: bool) -> Self {
+        self.edit(|details| details.is_transient = is_transient)
+    }
+
+    /// Replaces the first `old` in the message.
+    #[must_use]
+    pub fn reworded(self, old: &str, new: &str) -> Self {
+        self.edit(|details| details.message = details.message.replacen(old, new, 1))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {

@@ -127,6 +127,12 @@ impl Partitioner {
         }
     }
 
+    /// Whether it places keys with a function of the user's.
+    #[doc(hidden)]
+    pub fn has_function(&self) -> bool {
+        self.function.is_some()
+    }
+
     fn call_custom(&self, key: &[u8], partitions: u32) -> Result<u32> {
         let Some(function) = &self.function else {
             return Err(Error::invalid(format!(

@@ -73,6 +73,10 @@ impl Origin {
         self.index == other.index && self.batch.is_same(&other.batch)
     }
 
+    pub(crate) fn next_attempt(&self) -> Self {
+        Self { attempt: self.attempt.saturating_add(1), ..self.clone() }
+    }
+
     #[inline]
     pub(crate) fn with<T>(self, value: T) -> Event<T> {
         Event { value, origin: self }
@@ -80,6 +84,11 @@ impl Origin {
 }
 
 impl<T> Event<T> {
+    #[inline]
+    pub(crate) fn into_parts(self) -> (Origin, T) {
+        (self.origin, self.value)
+    }
+
     /// The value alone.
     pub fn into_inner(self) -> T {
         self.value

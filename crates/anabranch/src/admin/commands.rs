@@ -45,6 +45,12 @@ pub(super) async fn skip(
     source.check_group(group).await?;
     source.backend.layout().check_partition(partition)?;
     let ordering = async {
+        // It is an output of state that waits at this offset, and the event there is not at fault.
+        let failed_output = source.backend.note(group, partition, Note::FailedOutput).await?;
+        if let Some(end) = failed_output.filter(|end| end.checked_sub(1) == Some(offset)) {
+            source.backend.set_note(group, partition, Note::SkipOutputs, end).await?;
+            return call_owner(source, group, partition).await;
+        }
         if !has_event_at(source, partition, offset).await? {
             return Err(Error::invalid(format!("there is no event at offset {offset}")));
         }

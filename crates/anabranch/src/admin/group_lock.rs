@@ -12,14 +12,14 @@ use crate::stream::SharedStream;
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
 
-pub(super) struct GroupLock {
+pub(crate) struct GroupLock {
     membership: Box<dyn Membership>,
-    pub(super) leases: BTreeMap<u32, Box<dyn Lease>>,
+    pub(crate) leases: BTreeMap<u32, Box<dyn Lease>>,
 }
 
 impl GroupLock {
     /// It disturbs no member: if there is one, it fails.
-    pub(super) async fn begin(stream: &SharedStream, group: &str) -> Result<Self> {
+    pub(crate) async fn begin(stream: &SharedStream, group: &str) -> Result<Self> {
         let in_use = || {
             let name = stream.name();
             let message =
@@ -44,7 +44,7 @@ impl GroupLock {
         Ok(lock)
     }
 
-    pub(super) async fn end<T>(self, outcome: Result<T>) -> Result<T> {
+    pub(crate) async fn end<T>(self, outcome: Result<T>) -> Result<T> {
         drop(self.membership);
         join_all(self.leases.values().map(|lease| lease.release())).await;
         outcome

@@ -13,6 +13,7 @@ use anabranch_core::{Result, Start};
 
 pub(crate) use self::delete_group::delete_group;
 pub use self::describe::{GroupPartition, PartitionInfo, StreamInfo};
+pub(crate) use self::group_lock::GroupLock;
 pub use self::reset::{PartitionReset, Reset};
 pub use self::retention::RetentionChange;
 use self::verify::Treatment;

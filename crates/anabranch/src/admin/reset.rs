@@ -170,8 +170,10 @@ impl Reset {
                 .set_note(group, partition, Note::Generation, Note::random_value())
                 .await?;
         }
-        if backend.note(group, partition, Note::Skip).await?.is_some() {
-            backend.set_note(group, partition, Note::Skip, 0).await?;
+        for order in [Note::Skip, Note::SkipOutputs, Note::FailedOutput] {
+            if backend.note(group, partition, order).await?.is_some() {
+                backend.set_note(group, partition, order, 0).await?;
+            }
         }
         if discards_state {
             SnapshotPointer::clear(&self.stream, group, partition).await?;

@@ -179,9 +179,7 @@ impl<T: 'static> StreamCodec<T> {
         }
         match guard(|| Ok(self.codec.decode(body)?)) {
             Ok(value) => Ok(origin.with(value)),
-            Err(failure) => {
-                Err(failure.of_event(ErrorKind::Decode, "the codec", origin.offset()).error)
-            }
+            Err(failure) => Err(failure.on_event(ErrorKind::Decode, "the codec", origin.offset())),
         }
     }
 

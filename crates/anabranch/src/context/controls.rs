@@ -1,55 +1,34 @@
-//! How a partition's owner steers its pipeline, and learns why it does not move.
+//! How a supervisor steers its partition's task.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anabranch_core::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::flag::Flag;
-use crate::failure::Fault;
-use crate::observe::Throttle;
 
 #[derive(Default)]
 pub(crate) struct Controls {
-    /// Asks the pipeline to take no more events, finish those that it has started, and return.
+    /// Asks the task to take no more events, finish those that it has started, and return.
     pub(crate) must_end: Flag,
-    /// It is ending for good, so nothing may wait for an operator.
+    /// No other task will follow, so nothing may wait for an admin's command.
     pub(crate) must_stop: Flag,
     /// Dead letters are waiting to be redriven.
     pub(crate) must_redrive: Flag,
     /// When a stop will cut work off.
     cut_off_at: OnceLock<Instant>,
-    /// Aborting the task is not enough: that needs a handler that waits, and never reaches rayon.
+    /// Keeps users' code from getting more events. Aborting the task is not enough: that acts only
+    /// when a handler awaits something, and never reaches rayon.
     pub(crate) is_cut_off: Flag,
-    /// The offsets that operators want set aside.
+    /// The offsets that an admin wants set aside.
     pub(crate) skip: watch::Sender<BTreeSet<u64>>,
-    /// The failure at which the pipeline waits for that.
-    pub(crate) parked: watch::Sender<Option<Error>>,
-    /// Why a pipeline with state has halted, if going back to its last checkpoint will help.
-    pub(crate) setback: Mutex<Option<Rollback>>,
-    /// A restore moves no offset, however long it takes, and is not stuck for that.
-    has_restore_moved: AtomicBool,
-    latest_trouble: Mutex<Option<(Instant, Error)>>,
-    trouble_warnings: Throttle,
+    /// An admin wants the failed outputs of state set aside for all offsets below this.
+    pub(crate) skip_outputs_below: watch::Sender<u64>,
     pub(crate) limit: Option<Arc<EventLimit>>,
-}
-
-/// Why the state in memory cannot be used, so that the owner goes back to the last checkpoint.
-pub(crate) enum Rollback {
-    /// Another member has claimed the state.
-    Fenced,
-    /// Users' code may have left it half changed. The event is to fail without being applied.
-    Panicked(PoisonEvent),
-}
-
-pub(crate) struct PoisonEvent {
-    pub(crate) position: u64,
-    pub(crate) fault: Fault,
 }
 
 impl Controls {
@@ -110,25 +89,6 @@ impl Controls {
         }
         sleep_until(retry_at).await;
         Ok(())
-    }
-
-    /// Notes a failure that will be tried again, and says whether it is time for a warning.
-    pub(crate) fn note_trouble(&self, error: &Error) -> bool {
-        *self.latest_trouble.lock() = Some((Instant::now(), error.clone()));
-        self.trouble_warnings.is_due()
-    }
-
-    pub(crate) fn note_restore_step(&self) {
-        self.has_restore_moved.store(true, Ordering::Relaxed);
-    }
-
-    /// Whether there has been one since the last call.
-    pub(crate) fn take_restore_step(&self) -> bool {
-        self.has_restore_moved.swap(false, Ordering::Relaxed)
-    }
-
-    pub(crate) fn trouble_since(&self, time: Instant) -> Option<Error> {
-        self.latest_trouble.lock().clone().filter(|(at, _)| *at >= time).map(|(_, error)| error)
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::{ErrorKind, Result};
 use futures_util::future::BoxFuture;
 
-use super::partition::PartitionContext;
 use crate::Failure;
 use crate::failure::guard_async;
 
@@ -81,33 +80,8 @@ impl<T> Hook<T> {
     }
 
     pub(crate) async fn call(self, handover: Handover) -> Result<T> {
-        guard_async(|| (self.call)(handover)).await.map_err(|failure| self.describe(failure))
-    }
-
-    pub(crate) async fn call_with_retries(
-        &self,
-        handover: Handover,
-        context: &PartitionContext,
-    ) -> Result<T> {
-        let (options, mut attempt) = (&context.options, 1);
-        loop {
-            let failure = match guard_async(|| (self.call)(handover.clone())).await {
-                Ok(answer) => return Ok(answer),
-                Err(failure) => failure,
-            };
-            let is_retried = failure.may_pass()
-                && options.retry.allows_another(attempt, options.dead_letters.is_some());
-            let error = self.describe(failure);
-            if !is_retried {
-                return Err(error);
-            }
-            context.back_off(options.retry.delay_after(attempt), &error).await?;
-            attempt = attempt.saturating_add(1);
-        }
-    }
-
-    fn describe(&self, failure: Failure) -> Error {
-        failure.into_error(ErrorKind::Handler, self.name, "the partition")
+        let called = guard_async(|| (self.call)(handover)).await;
+        called.map_err(|failure| failure.into_error(ErrorKind::Handler, self.name, "the partition"))
     }
 }
 

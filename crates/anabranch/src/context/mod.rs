@@ -1,20 +1,27 @@
-//! What the parts of a running member share: its options, and its live state for each partition.
+//! What the parts of a running member share. [`Options`] never change. Live state is in
+//! [`MemberContext`], in a [`PartitionContext`] for each lease, and in a [`TaskSource`] for each task.
 
 mod concurrency;
 mod controls;
 mod flag;
 mod hook;
+mod mark;
+mod member;
 mod options;
 mod partition;
 mod progress;
 mod rate_limit;
+mod source;
 
 pub use self::concurrency::Concurrency;
-pub(crate) use self::controls::{Controls, EventLimit, PoisonEvent, Rollback};
+pub(crate) use self::controls::{Controls, EventLimit};
 pub(crate) use self::flag::Flag;
 pub use self::hook::Handover;
 pub(crate) use self::hook::Hook;
+pub(crate) use self::mark::{HeldMark, Mark, Outcome, Recount};
+pub(crate) use self::member::MemberContext;
 pub(crate) use self::options::{Options, StateOptions};
 pub(crate) use self::partition::PartitionContext;
-pub(crate) use self::progress::{HeldPoint, Mark, Point, Progress};
+pub(crate) use self::progress::Progress;
 pub(crate) use self::rate_limit::RateLimit;
+pub(crate) use self::source::TaskSource;

@@ -1,24 +1,17 @@
-//! A member's options, and the little that its partitions share.
+//! A member's options. They do not change once it runs.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Batch, BufferPool, Error, NameKind, Result, Start};
-use tokio::sync::OnceCell;
+use anabranch_core::{Batch, Error, NameKind, Result, Start};
 
 use super::concurrency::Concurrency;
-use super::flag::Flag;
 use super::hook::Hook;
-use super::rate_limit::RateLimit;
-use crate::failure::until_available;
 use crate::observe::Labels;
 use crate::state::Schema;
-use crate::stream::{Companion, SharedStream, StopConditions};
-use crate::testing::Recorder;
+use crate::stream::{SharedStream, StopConditions};
 use crate::{Pattern, Retry};
-
-const SPARE_BUFFER_BYTES: usize = 16 << 20;
 
 type Rekey = dyn Fn(&Batch) -> Batch + Send + Sync;
 
@@ -33,23 +26,20 @@ pub(crate) struct Options {
     pub(crate) max_age: Option<Duration>,
 
     pub(crate) concurrency: Concurrency,
-    pub(crate) rate: Option<RateLimit>,
+    /// The shortest time between two attempts, over all partitions.
+    pub(crate) attempt_interval: Option<Duration>,
     pub(crate) buffer_bytes: usize,
-    pub(crate) paused: Flag,
 
     pub(crate) retry: Retry,
     pub(crate) time_limit: Option<Duration>,
     /// How many may come in a row, if the group has them.
     pub(crate) dead_letters: Option<u32>,
-    dead_letter_stream: OnceCell<Arc<SharedStream>>,
     pub(crate) stuck_after: Duration,
     /// How long the sink may hold an event on purpose.
     pub(crate) longest_hold: Duration,
 
     pub(crate) state: Option<StateOptions>,
     pub(crate) outputs: Outputs,
-    pub(crate) buffers: BufferPool,
-    pub(crate) recorder: Option<Arc<Recorder>>,
 
     pub(crate) commit_interval: Duration,
     pub(crate) drain_time_limit: Duration,
@@ -86,19 +76,15 @@ impl Options {
             patterns: Vec::new(),
             max_age: None,
             concurrency: Concurrency::default(),
-            rate: None,
+            attempt_interval: None,
             buffer_bytes: 8 << 20,
-            paused: Flag::default(),
             retry: Retry::default(),
             time_limit: None,
             dead_letters: None,
-            dead_letter_stream: OnceCell::new(),
             stuck_after: Duration::from_secs(30),
             longest_hold: Duration::ZERO,
             state: None,
             outputs: Outputs { streams: Vec::new(), is_exactly_once: false, keeps_headers: true },
-            buffers: BufferPool::new(SPARE_BUFFER_BYTES),
-            recorder: None,
             commit_interval: Duration::from_secs(1),
             drain_time_limit: Duration::from_secs(20),
             resume_from: None,
@@ -135,7 +121,7 @@ impl Options {
             let fault = format!("migrate_state({other}, ..) needs a state_version above {other}");
             return Err(Error::invalid(fault));
         }
-        if self.resume_from.is_some() && !self.is_rehearsal() {
+        if self.resume_from.is_some() {
             return Err(Error::invalid(
                 "a pipeline with state resumes at its checkpoint, so it cannot have resume_from",
             ));
@@ -168,32 +154,13 @@ impl Options {
         })
     }
 
-    /// The stream of dead letters, which is created when it is first needed.
-    pub(crate) async fn dead_letter_stream(&self) -> Result<&Arc<SharedStream>> {
-        self.dead_letter_stream
-            .get_or_try_init(|| {
-                until_available(|| Companion::DeadLetters.create(&self.stream, &self.group))
-            })
-            .await
+    /// The retry policy of events and hooks.
+    pub(crate) fn retry_policy(&self) -> Retry {
+        if self.dead_letters.is_some() { self.retry.with_dead_letters() } else { self.retry }
     }
 
     pub(crate) fn refuses_redrives(&self) -> bool {
         self.state.is_some() && self.outputs.is_exactly_once
-    }
-
-    /// Whether a test is running the pipeline only to see what it would store.
-    #[inline]
-    pub(crate) fn is_rehearsal(&self) -> bool {
-        self.recorder.as_ref().is_some_and(|recorder| recorder.is_rehearsal)
-    }
-
-    /// Why a stream that the member reads or writes is out of reach.
-    pub(crate) fn outage(&self) -> Option<Error> {
-        let streams = [&self.stream]
-            .into_iter()
-            .chain(&self.outputs.streams)
-            .chain(self.dead_letter_stream.get());
-        { streams }.find_map(|stream| stream.backend.outage())
     }
 
     /// The end of the drain time limit that handlers may not use.

@@ -1,50 +1,154 @@
-//! A member's place on one partition.
+//! The live state of one partition that a member holds. It outlasts the partition's tasks.
 
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
+use metrics::Counter;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::controls::Controls;
+use super::member::MemberContext;
 use super::options::Options;
+use super::rate_limit::RateLimit;
 use crate::Retry;
+use crate::failure::retry;
+use crate::observe::metrics::catalog;
+use crate::observe::{Labels, Throttle};
 use crate::time::deadline;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_STORAGE_DELAY: Duration = Duration::from_secs(5);
+
+pub(crate) struct PartitionContext {
+    pub(crate) index: u32,
+    pub(crate) options: Arc<Options>,
+    pub(crate) member: Arc<MemberContext>,
+    pub(crate) controls: Controls,
+    pub(crate) labels: Labels,
+    pub(crate) counters: Counters,
+    /// The failure at which the partition waits for an admin.
+    pub(crate) parked: watch::Sender<Option<Error>>,
+    pub(crate) last_retry: watch::Sender<Option<PlannedRetry>>,
+    /// A restore moves no offset, however long it takes. It sets this so as not to look stuck.
+    pub(crate) has_restore_moved: AtomicBool,
+    retry_warnings: Throttle,
+}
+
+pub(crate) struct Counters {
+    pub(crate) retries: Counter,
+    pub(crate) expired: Counter,
+    pub(crate) late: Counter,
+    pub(crate) dead_letters: Counter,
+}
 
 #[derive(Clone)]
-pub(crate) struct PartitionContext {
-    pub(crate) options: Arc<Options>,
-    pub(crate) controls: Arc<Controls>,
-    pub(crate) partition: u32,
+pub(crate) struct PlannedRetry {
+    pub(crate) cause: Error,
+    pub(crate) failed_at: Instant,
+    pub(crate) retry_at: Instant,
+}
+
+impl PlannedRetry {
+    /// Whether it is the log or the broker that has failed, and not users' code.
+    pub(crate) fn is_of_storage(&self) -> bool {
+        self.cause.kind() != ErrorKind::Handler
+    }
 }
 
 impl PartitionContext {
-    /// Warns of a failure that is no event's, and waits before the next try. It fails with `error`
-    /// if a stop leaves no time for that.
-    pub(crate) async fn back_off(&self, pause: Duration, error: &Error) -> Result<()> {
-        if self.controls.note_trouble(error) {
-            tracing::warn!("{}; trying again", self.options.locate(self.partition, error.clone()));
-        }
-        self.controls.sleep_until(deadline::after(pause), error).await
+    pub(crate) fn new(member: &Arc<MemberContext>, index: u32, controls: Controls) -> Arc<Self> {
+        let labels = member.options.labels().partition(index);
+        let [expired, late, dead_letters] = ["expired", "late", "dead_letter"]
+            .map(|outcome| labels.with("outcome", outcome).counter(catalog::PROCESSED_EVENTS));
+        let retries = labels.counter(catalog::RETRIES);
+        Arc::new(Self {
+            index,
+            options: Arc::clone(&member.options),
+            member: Arc::clone(member),
+            controls,
+            labels,
+            counters: Counters { retries, expired, late, dead_letters },
+            parked: watch::Sender::default(),
+            last_retry: watch::Sender::default(),
+            has_restore_moved: AtomicBool::new(false),
+            retry_warnings: Throttle::default(),
+        })
     }
 
-    /// Tries a write again while the disk is full or the broker is away.
-    pub(crate) async fn keep_writing<F>(&self, write: impl Fn() -> F) -> Result<()>
-    where
-        F: Future<Output = Result<()>>,
-    {
-        let (retry, mut attempt) = (Retry::default().max_delay(LONGEST_PAUSE), 0_u32);
-        while let Err(error) = write().await {
-            if !matches!(
-                error.kind(),
-                ErrorKind::DiskFull | ErrorKind::TimedOut | ErrorKind::Unavailable
-            ) {
-                return Err(error);
-            }
-            attempt = attempt.saturating_add(1);
-            self.back_off(retry.delay_after(attempt), &error).await?;
+    /// Adds the group, the stream and the partition to an error.
+    pub(crate) fn locate(&self, error: Error) -> Error {
+        self.options.locate(self.index, error)
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.member.paused.is_on() && !self.controls.must_stop.is_on()
+    }
+
+    pub(crate) async fn wait_while_paused(&self) {
+        tokio::select! {
+            () = self.member.paused.wait_until(false) => {}
+            () = self.controls.must_stop.wait_until(true) => {}
         }
+    }
+
+    /// Waits until the rate limit and a pause allow a retry, and counts it.
+    pub(crate) async fn admit_retry(&self) {
+        if let Some(turn) = self.member.rate.as_ref().and_then(RateLimit::book) {
+            sleep_until(turn).await;
+        }
+        self.wait_while_paused().await;
+        self.counters.retries.increment(1);
+    }
+
+    /// Shows the partition as parked at `reason` until `way_out` completes. It fails at a stop.
+    pub(crate) async fn park(
+        &self,
+        reason: Error,
+        way_out: impl Future<Output = ()>,
+    ) -> Result<()> {
+        self.parked.send_replace(Some(reason.clone()));
+        tokio::select! {
+            biased;
+            () = self.controls.must_stop.wait_until(true) => return Err(reason),
+            () = way_out => {}
+        }
+        self.parked.send_replace(None);
         Ok(())
+    }
+
+    /// Calls the log or the broker, for as long as its errors are transient.
+    pub(crate) async fn retry<T, F>(&self, call: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let policy = Retry::default().max_delay(LONGEST_STORAGE_DELAY);
+        retry(policy, |_| call(), |delay, cause| self.back_off(delay, cause)).await
+    }
+
+    /// Waits before a retry. It fails with `cause` if a stop leaves no time for that.
+    pub(crate) async fn back_off(&self, delay: Duration, cause: Error) -> Result<()> {
+        let retry_at = self.plan_retry(delay, &cause, "trying again");
+        self.controls.sleep_until(retry_at, &cause).await
+    }
+
+    /// Tells health and the log of a retry that follows in `delay`, and gives its time.
+    pub(crate) fn plan_retry(
+        &self,
+        delay: Duration,
+        cause: &Error,
+        next_step: impl fmt::Display,
+    ) -> Instant {
+        if self.retry_warnings.is_due() {
+            tracing::warn!("{}; {next_step}", self.locate(cause.clone()));
+        }
+        let (failed_at, retry_at) = (Instant::now(), deadline::after(delay));
+        // Only a failure of storage changes the partition's health at once.
+        self.last_retry.send_if_modified(|last| {
+            last.insert(PlannedRetry { cause: cause.clone(), failed_at, retry_at }).is_of_storage()
+        });
+        retry_at
     }
 }

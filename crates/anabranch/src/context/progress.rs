@@ -1,90 +1,17 @@
-//! What a partition's pipeline tells its owner, with plain stores and no lock.
+//! How far a task has got. The task writes it with plain stores, and the supervisor reads it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use anabranch_core::{Batch, Timestamp};
+use anabranch_core::Timestamp;
 use metrics::{Counter, Histogram};
-use tokio::time::Instant;
 
+use super::mark::{HeldMark, Mark, Sample};
 use super::options::Options;
 use crate::observe::metrics::catalog;
 use crate::stream::SharedStream;
 
 const NO_TIMESTAMP: u64 = u64::MAX;
-
-/// A point between two events of the source.
-#[derive(Clone, Copy, Default)]
-pub struct Mark {
-    pub(crate) resume_at: u64,
-    /// How many events lie before it.
-    pub(crate) events: u64,
-    /// When the event after this point was stored, if that has been fetched.
-    pub(crate) next_stored_at: Option<Timestamp>,
-    /// Present if the event before this point is being timed.
-    pub(crate) sample: Option<Sample>,
-}
-
-impl Mark {
-    #[inline]
-    pub(crate) fn step_over(&mut self, batch: &Batch, index: usize, started_at: Option<Instant>) {
-        let (span, next) = (&batch.spans()[index], batch.spans().get(index + 1));
-        self.resume_at = span.offset + 1;
-        self.events += 1;
-        self.next_stored_at = next.map(|next| next.timestamp);
-        self.sample = started_at.map(|started_at| Sample { started_at, stored_at: span.timestamp });
-    }
-
-    /// Moves over no event.
-    pub(crate) fn move_to(&mut self, resume_at: u64, next_stored_at: Option<Timestamp>) {
-        *self = Self { resume_at, next_stored_at, sample: None, events: self.events };
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Sample {
-    started_at: Instant,
-    stored_at: Timestamp,
-}
-
-/// A mark, and what became of the events before it. Those that are in neither count have expired, or
-/// are late or dead letters.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Point {
-    pub(crate) mark: Mark,
-    /// With an output that the sink has taken.
-    pub(crate) handled: u64,
-    /// With none.
-    pub(crate) filtered: u64,
-}
-
-/// The point that is reached once a sink has let go of what it holds.
-#[derive(Default)]
-pub(crate) struct HeldPoint {
-    latest: Option<Point>,
-    samples: Vec<Sample>,
-}
-
-impl HeldPoint {
-    /// Events with no output go on being timed while a sink waits, so their samples need a bound.
-    const MAX_SAMPLES: usize = 1024;
-
-    #[inline]
-    pub(crate) fn hold(&mut self, point: &Point) {
-        self.samples.extend(point.mark.sample.filter(|_| self.samples.len() < Self::MAX_SAMPLES));
-        self.latest.insert(*point).mark.sample = None;
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.latest.is_none()
-    }
-
-    /// Records the samples, and gives the point to pass on.
-    pub(crate) fn release(self, progress: &Progress) -> Option<Point> {
-        self.samples.into_iter().for_each(|sample| progress.record(sample));
-        self.latest
-    }
-}
 
 // Its own cache lines, since it is written for every event.
 #[repr(align(128))]
@@ -97,6 +24,8 @@ pub(crate) struct Progress {
     finished: AtomicU64,
     handled: Total,
     filtered: Total,
+    /// How many dead letters there have been since an event last succeeded.
+    dead_in_a_row: AtomicU32,
     stream: Arc<SharedStream>,
     handler_seconds: Histogram,
     end_to_end_seconds: Histogram,
@@ -128,6 +57,7 @@ impl Progress {
             finished: AtomicU64::new(0),
             handled,
             filtered,
+            dead_in_a_row: AtomicU32::new(0),
             stream: Arc::clone(&options.stream),
             handler_seconds: group.histogram(catalog::HANDLER_SECONDS),
             end_to_end_seconds: group.histogram(catalog::END_TO_END_SECONDS),
@@ -137,6 +67,10 @@ impl Progress {
     pub(crate) fn begin_at(&self, offset: u64) {
         self.resume_at.store(offset, Ordering::Release);
         self.note_checkpoint(offset);
+        self.clear_in_flight();
+    }
+
+    pub(crate) fn clear_in_flight(&self) {
         self.set_started(self.finished());
     }
 
@@ -160,12 +94,12 @@ impl Progress {
         (stored_at != NO_TIMESTAMP).then_some(Timestamp(stored_at))
     }
 
-    /// Where a pipeline that starts now goes on.
-    pub(crate) fn point(&self) -> Point {
-        let mark = Mark { resume_at: self.resume_at(), events: self.finished(), ..Mark::default() };
+    /// Where a task that starts now goes on.
+    pub(crate) fn mark(&self) -> Mark {
         let [handled, filtered] =
             [&self.handled, &self.filtered].map(|total| total.count.load(Ordering::Relaxed));
-        Point { mark, handled, filtered }
+        let (resume_at, events) = (self.resume_at(), self.finished());
+        Mark { resume_at, events, handled, filtered, ..Mark::default() }
     }
 
     pub(crate) fn finished(&self) -> u64 {
@@ -189,17 +123,39 @@ impl Progress {
     }
 
     #[inline]
-    pub(crate) fn advance_to(&self, Point { mark, handled, filtered }: &Point) {
+    pub(crate) fn advance_to(&self, mark: Mark) {
         let oldest = mark.next_stored_at.map_or(NO_TIMESTAMP, |stored_at| stored_at.0);
         self.oldest_unfinished.store(oldest, Ordering::Relaxed);
-        self.handled.count.store(*handled, Ordering::Relaxed);
-        self.filtered.count.store(*filtered, Ordering::Relaxed);
+        self.handled.count.store(mark.handled, Ordering::Relaxed);
+        self.filtered.count.store(mark.filtered, Ordering::Relaxed);
         self.finished.store(mark.events, Ordering::Relaxed);
         self.resume_at.store(mark.resume_at, Ordering::Release);
+        if let Some(sample) = mark.sample {
+            self.record(sample);
+        }
+    }
+
+    /// Records the samples, and gives the mark to pass on.
+    pub(crate) fn release(&self, held: HeldMark) -> Option<Mark> {
+        held.samples.into_iter().for_each(|sample| self.record(sample));
+        held.latest
+    }
+
+    #[inline]
+    pub(crate) fn note_success(&self) {
+        self.dead_in_a_row.store(0, Ordering::Relaxed);
+    }
+
+    pub(crate) fn note_dead_letter(&self) {
+        self.dead_in_a_row.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub(crate) fn dead_in_a_row(&self) -> u32 {
+        self.dead_in_a_row.load(Ordering::Relaxed)
     }
 
     #[cold]
-    pub(crate) fn record(&self, sample: Sample) {
+    fn record(&self, sample: Sample) {
         self.handler_seconds.record(sample.started_at.elapsed());
         self.end_to_end_seconds.record(self.stream.now().since(sample.stored_at));
     }

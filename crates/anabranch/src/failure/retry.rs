@@ -84,20 +84,24 @@ impl Retry {
         Self { attempts: Attempts::Unlimited, ..self }
     }
 
-    /// The same, but never for ever in a group with dead letters.
-    pub(crate) fn bounded(self) -> Self {
+    /// The same, as it acts in a group with dead letters.
+    pub(crate) fn with_dead_letters(self) -> Self {
         match self.attempts {
-            Attempts::Unlimited => Self { attempts: Attempts::ByGroup, ..self },
+            Attempts::ByGroup => self.attempts(DEFAULT_ATTEMPTS_WITH_DEAD_LETTERS),
             _ => self,
         }
     }
 
-    pub(crate) fn allows_another(self, made: u32, has_dead_letters: bool) -> bool {
+    /// The same, but never for ever.
+    pub(crate) fn bounded(self) -> Self {
         match self.attempts {
-            Attempts::ByGroup => !has_dead_letters || made < DEFAULT_ATTEMPTS_WITH_DEAD_LETTERS,
-            Attempts::Limited(attempts) => made < attempts,
-            Attempts::Unlimited => true,
+            Attempts::Limited(_) => self,
+            _ => self.attempts(DEFAULT_ATTEMPTS_WITH_DEAD_LETTERS),
         }
+    }
+
+    pub(crate) fn allows_another(self, made: u32) -> bool {
+        !matches!(self.attempts, Attempts::Limited(attempts) if made >= attempts)
     }
 
     pub(crate) fn delay_after(self, made: u32) -> Duration {

@@ -1,63 +1,65 @@
-//! Watching for an operator's orders to one partition.
+//! Watching for an admin's orders to one partition: to skip, and to redrive.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
+use parking_lot::Mutex;
 
 use super::skips::Skips;
 use crate::context::{Options, PartitionContext};
 use crate::dead_letters::{pending_redrive, redrive_refusal};
-use crate::failure::until_available;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct AdminCommands {
-    context: PartitionContext,
-    last_call: Option<u64>,
+    partition: Arc<PartitionContext>,
+    /// The last call whose orders have been handed to the partition's controls.
+    followed: Mutex<Option<u64>>,
 }
 
 impl AdminCommands {
-    pub(super) fn new(context: PartitionContext) -> Self {
-        Self { context, last_call: None }
+    pub(super) fn new(partition: &Arc<PartitionContext>) -> Self {
+        Self { partition: Arc::clone(partition), followed: Mutex::default() }
     }
 
-    pub(super) async fn keep_looking(&mut self) -> Infallible {
+    pub(super) async fn keep_looking(&self) -> Infallible {
         let mut was_failing = false;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let outcome = self.look().await;
             if let (Err(error), false) = (&outcome, was_failing) {
                 let error = error.clone().context("cannot look for orders to skip or redrive");
-                tracing::warn!("{}", self.context.options.locate(self.context.partition, error));
+                tracing::warn!("{}", self.partition.locate(error));
             }
             was_failing = outcome.is_err();
         }
     }
 
-    pub(super) async fn look(&mut self) -> Result<()> {
-        let PartitionContext { ref options, ref controls, partition } = self.context;
-        let call = until_available(|| last_call(options, partition)).await?;
-        if call == self.last_call {
+    pub(super) async fn look(&self) -> Result<()> {
+        let partition = &*self.partition;
+        let &PartitionContext { ref options, ref controls, index, .. } = partition;
+        let call = last_call(options, index).await?;
+        if call == *self.followed.lock() {
             return Ok(());
         }
-        let skips = Skips { stream: &*options.stream.backend, group: &options.group, partition };
-        let ordered = until_available(|| skips.offsets()).await?;
-        controls.skip.send_modify(|offsets| offsets.extend(ordered));
-        let letters = options.dead_letter_stream().await?;
-        if !until_available(|| pending_redrive(letters, &options.group, partition))
-            .await?
-            .is_empty()
-        {
+        let (stream, group) = (&*options.stream.backend, &options.group);
+        let skips = Skips { stream, group, partition: index }.offsets().await?;
+        controls.skip.send_modify(|offsets| offsets.extend(skips));
+        let skip_outputs_below = stream.note(group, index, Note::SkipOutputs).await?;
+        controls.skip_outputs_below.send_replace(skip_outputs_below.unwrap_or(0));
+        let letters = partition.member.dead_letter_stream().await?;
+        if !pending_redrive(letters, group, index).await?.is_empty() {
             if options.refuses_redrives() {
-                tracing::warn!("{}", options.locate(partition, redrive_refusal()));
+                tracing::warn!("{}", partition.locate(redrive_refusal()));
             } else {
                 controls.must_redrive.set(true);
                 controls.must_end.set(true);
             }
         }
-        self.last_call = call;
+        *self.followed.lock() = call;
         Ok(())
     }
 }

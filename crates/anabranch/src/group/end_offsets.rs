@@ -6,7 +6,7 @@ use crate::context::Options;
 
 /// The point that the whole group's commits have to reach.
 pub(super) struct EndOffsets {
-    /// What each partition held at the start, if that is part of the goal.
+    /// What each partition held at the start, if that is part of the end.
     ends: Option<Vec<u64>>,
 }
 
@@ -27,7 +27,7 @@ impl EndOffsets {
         self.ends.as_ref()?.get(partition as usize).copied()
     }
 
-    /// Whether the group's commit has reached the goal on a partition that this member does not hold.
+    /// Whether the group's commit has reached the end on a partition that this member does not hold.
     pub(super) async fn is_reached_elsewhere(
         &self,
         options: &Options,

@@ -10,10 +10,13 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::catch_up::{CatchUp, LONGEST_PARKED};
-use super::member::{Status, Statuses};
-use super::{Consumer, member};
+use super::member::Launch;
+use super::membership::run_member;
+use super::status::{Status, Statuses};
 use crate::Health;
-use crate::context::Options;
+use crate::context::MemberContext;
+use crate::output::WriterFactory;
+use crate::runtime::Step;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -37,7 +40,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Handle {
     milestones: Arc<Milestones>,
     stop: DropGuard,
-    pub(crate) options: Arc<Options>,
+    pub(crate) context: Arc<MemberContext>,
     task: AbortHandle,
     statuses: watch::Receiver<Statuses>,
 }
@@ -65,18 +68,26 @@ impl Drop for Reporter {
 }
 
 impl Handle {
-    pub(super) fn spawn(consumer: Consumer) -> Self {
+    pub(crate) fn spawn(
+        context: Arc<MemberContext>,
+        step: Arc<dyn Step>,
+        writer_factory: Arc<dyn WriterFactory>,
+    ) -> Self {
         let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
-        let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
-        let Consumer { options, work } = consumer;
-        let options = Arc::new(options);
-        let shared = Arc::clone(&options);
+        let reporter = Reporter(Arc::clone(&milestones));
         let (reported, statuses) = watch::channel(Statuses::new());
+        let launch = Launch {
+            context: Arc::clone(&context),
+            step,
+            writer_factory,
+            stop: stop.clone(),
+            statuses: reported,
+        };
         let task = tokio::spawn(async move {
             let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
-            reporter.end(member::run(shared, work, stopping, reported, on_ready).await);
+            reporter.end(run_member(launch, on_ready).await);
         });
-        Self { milestones, stop: stop.drop_guard(), options, task: task.abort_handle(), statuses }
+        Self { milestones, stop: stop.drop_guard(), context, task: task.abort_handle(), statuses }
     }
 
     /// Waits until the member has joined its group, with or without a partition. A group that
@@ -112,16 +123,16 @@ impl Handle {
     pub async fn caught_up(&self) -> Result<()> {
         self.ready().await?;
         let (mut catch_up, mut parked_for) =
-            (CatchUp::with_now(&self.options).await?, Duration::ZERO);
+            (CatchUp::with_now(&self.context).await?, Duration::ZERO);
         loop {
             // Read first, since a member commits as it ends.
             let ended = self.milestones.ended.get().cloned();
-            if catch_up.is_done(&self.options).await? {
+            if catch_up.is_done(&self.context).await? {
                 return Ok(());
             }
             if let Some(outcome) = ended {
                 let early = Error::new(ErrorKind::Closed, "the member ended before it caught up");
-                return outcome.and(Err(self.options.name_group(early)));
+                return outcome.and(Err(self.context.options.name_group(early)));
             }
             match self.health() {
                 Health::Parked(error) if parked_for > LONGEST_PARKED => return Err(error),
@@ -135,20 +146,18 @@ impl Handle {
     /// Whether the member can do its work now. Of its partitions' states, this is the worst.
     pub fn health(&self) -> Health {
         let statuses = self.statuses.borrow();
-        let stuck = |status: &Status| {
-            if let Status::Stuck(error) = status { Some(error.clone()) } else { None }
-        };
+        let stuck = |status: &&Status| matches!(status.health, Health::Stuck(_));
         if self.milestones.ended.initialized() {
             Health::Stopped
         } else if let Some(error) = statuses.values().find_map(Status::failure) {
             Health::Parked(error)
-        } else if let Some(error) = self.options.outage() {
+        } else if let Some(error) = self.context.outage() {
             Health::Disconnected(error)
-        } else if self.options.paused.is_on() {
+        } else if self.context.paused.is_on() {
             Health::Paused
-        } else if let Some(error) = statuses.values().find_map(stuck) {
-            Health::Stuck(error)
-        } else if statuses.values().all(|status| matches!(status, Status::Idle | Status::Done)) {
+        } else if let Some(status) = statuses.values().find(stuck) {
+            status.health.clone()
+        } else if statuses.values().all(|status| matches!(status.health, Health::Idle)) {
             Health::Idle
         } else {
             Health::Up
@@ -158,19 +167,19 @@ impl Handle {
     /// Starts no more events or retries until [`resume`](Self::resume). Those under way finish and
     /// are committed. The member keeps its partitions, and hands them over as usual.
     pub fn pause(&self) {
-        self.options.paused.set(true);
+        self.context.paused.set(true);
     }
 
     /// Ends a [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.options.paused.set(false);
+        self.context.paused.set(false);
     }
 
     /// Drops the member's tasks where they stand, and waits until they are gone.
     pub(crate) async fn kill(mut self) {
         self.task.abort();
         while self.statuses.changed().await.is_ok() {}
-        // The owners have gone, and their pipelines' tasks follow.
+        // The supervisors have gone, and their tasks follow.
         tokio::task::yield_now().await;
     }
 

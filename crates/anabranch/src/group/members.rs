@@ -3,7 +3,7 @@
 use anabranch_core::Result;
 use futures_util::future::{join_all, try_join_all};
 
-use super::Consumer;
+use super::consumer::Consumer;
 use super::handle::Handle;
 
 /// Members, of any groups and streams, that run in the background and stop together.

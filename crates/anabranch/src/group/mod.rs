@@ -1,120 +1,32 @@
 //! Running a pipeline as one member of a group.
 //!
-//! A member's task takes leases and decides when to stop. Each lease gets an owner task, which
-//! commits and reports, and a pipeline task, which runs users' code. So a handler that hangs holds
-//! up neither commits nor a hand-over.
+//! A member takes leases and decides when to stop. Each lease gets a supervisor, which commits and
+//! reports. Users' code runs in a tokio task apart from that, so a handler that hangs holds up neither
+//! commits nor a hand-over.
 
 mod admin_commands;
 mod catch_up;
+mod committer;
+mod consumer;
 mod end_offsets;
 mod handle;
 mod lag;
 mod member;
 mod members;
+mod membership;
 mod relay;
 mod report;
 mod signal;
 mod skips;
+mod status;
 mod supervisor;
-
-use std::fmt;
-
-use anabranch_core::Result;
-use futures_util::future::BoxFuture;
+mod task_launcher;
+mod user_code;
 
 pub(crate) use self::catch_up::{CatchUp, LONGEST_PARKED};
+pub use self::consumer::Consumer;
 pub use self::handle::Handle;
 pub use self::members::Members;
 pub use self::relay::Relay;
 pub use self::signal::shutdown_signal;
 pub(crate) use self::skips::Skips;
-use crate::context::Options;
-use crate::runtime::TaskInput;
-
-/// A pipeline with its types erased: it runs one partition.
-type Work = Box<dyn Fn(TaskInput) -> BoxFuture<'static, Result<()>> + Send + Sync>;
-
-/// A whole pipeline that has not started. Running it makes it a *member* of its group.
-///
-/// Members share the group's partitions evenly, within a process and across processes. However it
-/// stops, a member first finishes the events that it has started and commits them.
-///
-/// ```
-/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
-/// # async fn main() -> anabranch::Result<()> {
-/// # let client = anabranch::Client::connect("memory:").await?;
-/// # let orders = client.stream("orders").partitions(1).json::<u64>().create().await?;
-/// # orders.producer().await?.send("ada", &1250).await?.confirmed().await?;
-/// use std::time::Duration;
-///
-/// let billing = || orders.group("billing").for_each(async |_| Ok(()));
-/// billing().run_to_end().await?;
-/// billing().run_until(tokio::time::sleep(Duration::from_secs(60))).await?;
-/// billing().spawn().shutdown().await?;
-/// # Ok(())
-/// # }
-/// ```
-#[must_use = "call run_until, run_to_end or spawn"]
-pub struct Consumer {
-    pub(crate) options: Options,
-    work: Work,
-}
-
-impl Consumer {
-    pub(crate) fn new(
-        options: Options,
-        work: impl Fn(TaskInput) -> BoxFuture<'static, Result<()>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { options, work: Box::new(work) }
-    }
-
-    /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
-    pub fn until_end(mut self) -> Self {
-        self.options.stops.at_end = true;
-        self
-    }
-
-    /// The name of its group.
-    pub fn group(&self) -> &str {
-        &self.options.group
-    }
-
-    /// Runs until `stop` completes; see [`shutdown_signal`](crate::shutdown_signal).
-    ///
-    /// # Errors
-    ///
-    /// As for [`Handle::wait`].
-    pub async fn run_until(self, stop: impl Future) -> Result<()> {
-        let handle = self.spawn();
-        tokio::select! {
-            outcome = handle.wait() => outcome,
-            _ = stop => handle.shutdown().await,
-        }
-    }
-
-    /// Runs until the group, with all its members, has committed what the stream holds now.
-    /// Windows that are still open then stay in the group's state, for the next run to close.
-    ///
-    /// # Errors
-    ///
-    /// As for [`Handle::wait`]. If one of this member's partitions is parked, its others are
-    /// finished first. A partition that is parked on another member is waited for.
-    pub async fn run_to_end(self) -> Result<()> {
-        self.until_end().spawn().wait().await
-    }
-
-    /// Starts the member in the background.
-    ///
-    /// # Panics
-    ///
-    /// Outside a tokio runtime.
-    pub fn spawn(self) -> Handle {
-        Handle::spawn(self)
-    }
-}
-
-impl fmt::Debug for Consumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Consumer").field(&self.options).finish()
-    }
-}

@@ -2,7 +2,7 @@
 
 use anabranch_core::Result;
 
-use super::Consumer;
+use super::consumer::Consumer;
 use super::handle::Handle;
 
 /// A [`Consumer`] whose sink is [`publish`](crate::Pipeline::publish) or

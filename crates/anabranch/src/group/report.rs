@@ -1,101 +1,169 @@
-//! The metrics and the health of a partition that a member holds.
+//! The health and the metrics of a partition that a member holds.
 
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anabranch_core::{Age, Commit, Error, ErrorKind};
+use anabranch_core::{Age, Error, ErrorKind};
 use metrics::Gauge;
-use tokio::time::Instant;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
-use super::member::Status;
-use crate::context::{Controls, Options, Progress};
-use crate::observe::Labels;
+use super::member::Member;
+use super::status::{Phase, Status};
+use crate::Health;
+use crate::context::{PartitionContext, Progress};
 use crate::observe::metrics::catalog;
+use crate::time::deadline;
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Report {
+    member: Arc<Member>,
+    partition: Arc<PartitionContext>,
     in_flight: Gauge,
-    committed: Gauge,
     active: Gauge,
     parked: Gauge,
+    seen: Mutex<Seen>,
+}
+
+struct Seen {
+    phase: Phase,
+    /// Of the latest task. `None` until the hooks have run and the state is read.
+    progress: Option<Arc<Progress>>,
     /// Where the partition stood at the last look, and since when work has been waiting there.
     position: u64,
     waiting_since: Instant,
+    /// Up, idle or stuck, as of the last look.
+    activity: Health,
+    is_parked: bool,
 }
 
 impl Report {
-    pub(super) fn open(labels: &Labels) -> Self {
+    pub(super) fn open(member: &Arc<Member>, partition: &Arc<PartitionContext>) -> Self {
+        let labels = &partition.labels;
         let report = Self {
+            member: Arc::clone(member),
+            partition: Arc::clone(partition),
             in_flight: labels.gauge(catalog::IN_FLIGHT_EVENTS),
-            committed: labels.gauge(catalog::COMMITTED_OFFSET),
             active: labels.gauge(catalog::PARTITION_ACTIVE),
             parked: labels.gauge(catalog::PARTITION_PARKED),
-            position: 0,
-            waiting_since: Instant::now(),
+            seen: Mutex::new(Seen {
+                phase: Phase::Starting,
+                progress: None,
+                position: 0,
+                waiting_since: Instant::now(),
+                activity: Health::Up,
+                is_parked: false,
+            }),
         };
         // Present from the start, so that a rate over it sees the first gap.
         labels.counter(catalog::RETENTION_SKIPPED).increment(0);
         labels.counter(catalog::HANDOVERS).increment(1);
         report.active.set(1);
+        report.publish();
         report
     }
 
-    pub(super) fn counts(&self, progress: &Progress, is_running: bool) {
+    pub(super) fn set_phase(&self, phase: Phase) {
+        let activity = if phase == Phase::Done { Health::Idle } else { Health::Up };
+        let mut seen = self.seen.lock();
+        (seen.phase, seen.activity) = (phase, activity);
+        drop(seen);
+        self.publish();
+    }
+
+    pub(super) fn follow(&self, progress: &Arc<Progress>) {
+        let earlier = self.seen.lock().progress.replace(Arc::clone(progress));
+        earlier.inspect(|earlier| earlier.report_counts());
+    }
+
+    /// `group_progress` is that of the group's own stream, which is not the task's in a redrive.
+    pub(super) async fn keep_reporting(&self, group_progress: &Progress) -> Infallible {
+        let mut parked = self.partition.parked.subscribe();
+        let mut last_retry = self.partition.last_retry.subscribe();
+        let mut look_at = Instant::now();
+        loop {
+            self.publish();
+            tokio::select! {
+                () = sleep_until(look_at) => {
+                    self.look(group_progress);
+                    look_at = deadline::after(REPORT_INTERVAL);
+                }
+                _ = parked.changed() => {}
+                _ = last_retry.changed() => {}
+            }
+        }
+    }
+
+    fn look(&self, group_progress: &Progress) {
+        let (partition, seen) = (&*self.partition, &mut *self.seen.lock());
+        let progress = seen.progress.as_deref().unwrap_or(group_progress);
         progress.report_counts();
-        self.in_flight.set(if is_running { progress.in_flight() as f64 } else { 0.0 });
-    }
+        self.in_flight.set(progress.in_flight() as f64);
 
-    /// What a partition that is not parked has been doing since the last call.
-    pub(super) fn activity(
-        &mut self,
-        options: &Options,
-        controls: &Controls,
-        progress: &Progress,
-        is_starting: bool,
-    ) -> Status {
         let position = progress.resume_at();
-        let has_moved = std::mem::replace(&mut self.position, position) != position;
-        let has_moved = controls.take_restore_step() || has_moved;
-        let has_work = is_starting || progress.in_flight() > 0;
-        if has_moved || !has_work || options.paused.is_on() {
-            self.waiting_since = Instant::now();
+        let has_moved = std::mem::replace(&mut seen.position, position) != position;
+        let has_moved = partition.has_restore_moved.swap(false, Ordering::Relaxed) || has_moved;
+        let has_work = seen.progress.is_none() || progress.in_flight() > 0;
+        if has_moved || !has_work || partition.member.paused.is_on() {
+            seen.waiting_since = Instant::now();
         }
-        let waited = self.waiting_since.elapsed();
-        if waited <= options.stuck_after.saturating_add(options.longest_hold) {
-            return if has_work || has_moved || progress.oldest_unfinished().is_some() {
-                Status::Busy
-            } else {
-                Status::Idle
-            };
-        }
-        let message = format!(
-            "it has not got past offset {position} for {}",
-            Age::from(Duration::from_secs(waited.as_secs()))
-        );
+        let patience = partition.options.stuck_after.saturating_add(partition.options.longest_hold);
+        seen.activity = if seen.waiting_since.elapsed() > patience {
+            Health::Stuck(self.describe_wait(position, seen.waiting_since))
+        } else if seen.phase != Phase::Done
+            && (has_work || has_moved || progress.oldest_unfinished().is_some())
+        {
+            Health::Up
+        } else {
+            Health::Idle
+        };
+    }
+
+    fn describe_wait(&self, position: u64, since: Instant) -> Error {
+        let waited = Age::from(Duration::from_secs(since.elapsed().as_secs()));
+        let message = format!("it has not got past offset {position} for {waited}");
+        let stuck = Error::new(ErrorKind::TimedOut, message).with_offset(position);
         // The failure that began the wait may have come just before the last look.
-        let cause = controls.trouble_since(self.waiting_since - REPORT_INTERVAL);
-        Status::Stuck(
-            cause.into_iter().fold(
-                Error::new(ErrorKind::TimedOut, message).with_offset(position),
-                Error::caused_by,
-            ),
-        )
+        let retry = self.partition.last_retry.borrow().clone();
+        let cause = retry.filter(|retry| retry.failed_at + REPORT_INTERVAL >= since);
+        self.partition
+            .locate(cause.map(|retry| retry.cause).into_iter().fold(stuck, Error::caused_by))
     }
 
-    pub(super) fn commit(&self, commit: Commit) {
-        self.committed.set(commit.resume_at as f64 - 1.0);
-    }
-
-    pub(super) fn set_parked(&self, is_parked: bool) {
-        self.parked.set(u8::from(is_parked));
+    fn publish(&self) {
+        let (partition, seen) = (&*self.partition, &mut *self.seen.lock());
+        let parked = partition.parked.borrow().clone().map(|error| partition.locate(error));
+        if !std::mem::replace(&mut seen.is_parked, parked.is_some())
+            && let Some(error) = parked.as_ref().filter(|_| !partition.controls.must_stop.is_on())
+        {
+            tracing::error!("{error}; the partition is parked");
+        }
+        self.parked.set(u8::from(seen.is_parked));
+        let retry = partition.last_retry.borrow().clone();
+        let outage =
+            retry.filter(|retry| retry.is_of_storage() && Instant::now() <= retry.retry_at);
+        let health = match (parked, outage, &seen.activity) {
+            (Some(error), ..) => Health::Parked(error),
+            (_, Some(retry), Health::Up | Health::Idle) => {
+                Health::Stuck(partition.locate(retry.cause))
+            }
+            (.., activity) => activity.clone(),
+        };
+        let status = Status { phase: seen.phase, health };
+        self.member.statuses.send_modify(|all| drop(all.insert(partition.index, status)));
     }
 }
 
 impl Drop for Report {
     /// The next owner reports from here on, perhaps from another process.
     fn drop(&mut self) {
+        self.seen.get_mut().progress.iter().for_each(|progress| progress.report_counts());
         for gauge in [&self.in_flight, &self.parked, &self.active] {
             gauge.set(0);
         }
+        self.member.statuses.send_modify(|all| drop(all.remove(&self.partition.index)));
     }
 }

@@ -1,18 +1,26 @@
 //! What an event does to its key's cells, and what a cell gives when it ends.
 
+use std::convert::Infallible;
+use std::future::ready;
+
+use anabranch_core::Error;
+use futures_util::FutureExt;
+
+use super::stateless::Transform;
 use crate::Event;
+use crate::context::Outcome;
+use crate::failure::TaskResult;
+use crate::runtime::{End, Operator, TaskContext};
 use crate::state::{Cell, Cells};
 
-pub(crate) type Emit<'a, U> = &'a mut dyn FnMut(Event<U>);
-
 #[derive(Clone, Copy)]
-pub(crate) struct Moment {
-    /// The event's time.
-    pub(crate) time: i64,
+pub(crate) struct Times {
+    /// The event's.
+    pub(super) event: i64,
     /// The partition's, which is no earlier.
-    pub(crate) now: i64,
+    pub(super) watermark: i64,
     /// Cells that end by this time are as good as gone.
-    pub(crate) ended_by: i64,
+    pub(super) ended_by: i64,
 }
 
 pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
@@ -21,17 +29,48 @@ pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        moment: Moment,
-        emit: Emit<'_, U>,
-    ) -> Option<Event<T>>;
+        times: Times,
+        out: &mut Emitter<'_, U>,
+    ) -> TaskResult<Option<Event<T>>>;
 
-    fn close(&self, cell: Event<Cell<A>>, emit: Emit<'_, U>);
+    fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, U>) -> TaskResult;
 }
 
-/// A handler, with at most one cell for each key.
-pub(crate) struct Keyed<F>(pub(crate) F);
+/// Takes the outputs of a [`KeyedFunction`]. It never waits.
+pub(crate) struct Emitter<'a, U> {
+    task: &'a TaskContext,
+    pub(super) emit: &'a mut (dyn FnMut(Event<U>) -> TaskResult + Send),
+    end: End,
+}
 
-impl<T, A, I: IntoIterator, F> KeyedFunction<T, A, I::Item> for Keyed<F>
+impl<'a, U> Emitter<'a, U> {
+    #[inline]
+    pub(super) fn new(
+        task: &'a TaskContext,
+        emit: &'a mut (dyn FnMut(Event<U>) -> TaskResult + Send),
+    ) -> Self {
+        Self { task, emit, end: End }
+    }
+}
+
+impl<U: 'static> Operator<U> for Emitter<'_, U> {
+    type Output = Infallible;
+    type Next = End;
+
+    fn next(&mut self) -> &mut End {
+        &mut self.end
+    }
+
+    #[inline]
+    fn on_event(&mut self, output: Event<U>) -> impl Future<Output = TaskResult<Outcome>> + Send {
+        ready((self.emit)(output).map(|()| Outcome::Handled))
+    }
+}
+
+/// The handler of `stateful`, with at most one cell for each key.
+pub(crate) struct PerKey<F>(pub(crate) F);
+
+impl<T, A, I: IntoIterator, F> KeyedFunction<T, A, I::Item> for PerKey<F>
 where
     F: Fn(&mut Option<A>, Event<T>) -> I + Send + Sync + 'static,
 {
@@ -39,42 +78,61 @@ where
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        Moment { now, ended_by, .. }: Moment,
-        emit: Emit<'_, I::Item>,
-    ) -> Option<Event<T>> {
+        Times { watermark, ended_by, .. }: Times,
+        out: &mut Emitter<'_, I::Item>,
+    ) -> TaskResult<Option<Event<T>>> {
         let mut state = cells.pop().filter(|cell| cell.end > ended_by).map(|cell| cell.value);
         let origin = event.origin.clone();
-        (self.0)(&mut state, event).into_iter().for_each(|value| emit(origin.clone().with(value)));
-        if let Some(value) = state {
-            cells.push(Cell { start: now, end: now, value });
+        for value in (self.0)(&mut state, event) {
+            (out.emit)(origin.clone().with(value))?;
         }
-        None
+        if let Some(value) = state {
+            cells.push(Cell { start: watermark, end: watermark, value });
+        }
+        Ok(None)
     }
 
-    fn close(&self, _: Event<Cell<A>>, _: Emit<'_, I::Item>) {}
+    fn close(&self, _: Event<Cell<A>>, _: &mut Emitter<'_, I::Item>) -> TaskResult {
+        Ok(())
+    }
 }
 
-/// With a stage that takes its outputs.
-pub(crate) struct Followed<T, A, U, F> {
-    pub(crate) logic: Box<dyn KeyedFunction<T, A, U>>,
-    pub(crate) stage: F,
+/// A function with a `map`, `filter` or `flat_map` after it. They run as one, so that an event whose
+/// output makes that stage panic can still be rolled back before any of its outputs is sent.
+pub(crate) struct WithStage<T, A, U, P> {
+    pub(crate) function: Box<dyn KeyedFunction<T, A, U>>,
+    pub(crate) stage: P,
 }
 
-impl<T: 'static, A: 'static, U: 'static, V, F> KeyedFunction<T, A, V> for Followed<T, A, U, F>
-where
-    F: Fn(Event<U>, Emit<'_, V>) + Send + Sync + 'static,
+impl<T, A, U, P: Transform<U>> WithStage<T, A, U, P> {
+    fn through_stage<R>(
+        &self,
+        out: &mut Emitter<'_, P::Output>,
+        call: impl FnOnce(&mut Emitter<'_, U>) -> R,
+    ) -> R {
+        let (task, stage) = (out.task, &self.stage);
+        let mut emit = |output| {
+            let applied = stage.apply(output, task, out).now_or_never();
+            applied.ok_or_else(|| Error::invalid("a stage after the state may not wait"))?.map(drop)
+        };
+        call(&mut Emitter::new(task, &mut emit))
+    }
+}
+
+impl<T: 'static, A: 'static, U: 'static, P: Transform<U>> KeyedFunction<T, A, P::Output>
+    for WithStage<T, A, U, P>
 {
     fn apply(
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        moment: Moment,
-        emit: Emit<'_, V>,
-    ) -> Option<Event<T>> {
-        self.logic.apply(cells, event, moment, &mut |output| (self.stage)(output, emit))
+        times: Times,
+        out: &mut Emitter<'_, P::Output>,
+    ) -> TaskResult<Option<Event<T>>> {
+        self.through_stage(out, |out| self.function.apply(cells, event, times, out))
     }
 
-    fn close(&self, cell: Event<Cell<A>>, emit: Emit<'_, V>) {
-        self.logic.close(cell, &mut |output| (self.stage)(output, emit));
+    fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, P::Output>) -> TaskResult {
+        self.through_stage(out, |out| self.function.close(cell, out))
     }
 }

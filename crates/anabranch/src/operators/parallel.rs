@@ -8,10 +8,10 @@ use rayon::prelude::*;
 use tokio::time::Instant;
 
 use super::stateless::TryMap;
-use crate::context::{Controls, Mark};
+use crate::context::{Mark, Outcome, Recount};
 use crate::event::Origin;
-use crate::failure::Fault;
-use crate::runtime::{Flow, Flush, Operator, Outcome, TaskContext};
+use crate::failure::TaskResult;
+use crate::runtime::{Attempt, Operator, Scope, TaskContext, recover};
 use crate::time::resize;
 use crate::{Event, Failure, Stages};
 
@@ -39,82 +39,74 @@ where
 
     fn link<'a, N: Operator<U> + 'a>(
         &'a self,
-        track: &'a TaskContext,
+        task: &'a TaskContext,
+        scope: Scope,
         next: N,
     ) -> impl Operator<()> + 'a {
-        let gatherer = ParallelMap {
+        let operator = ParallelMap {
             map: &self.map,
-            controls: &track.controls,
+            task,
+            stages: (scope == Scope::Task).then_some(self as &dyn Attempt<U>),
             due_at: None,
             events: Vec::new(),
-            signs: Vec::new(),
+            marks: Vec::new(),
+            outcome: None,
+            recount: Recount::default(),
             recovered: None,
             run_events: rayon::current_num_threads(),
             next,
         };
-        self.upstream.link(track, gatherer)
+        self.upstream.link(task, scope, operator)
     }
 }
 
-enum Sign {
-    Note(Outcome),
-    Mark(Mark),
-}
-
-struct ParallelMap<'a, T, F, N> {
+struct ParallelMap<'a, T, U, F, N> {
     map: &'a Arc<TryMap<F>>,
-    controls: &'a Arc<Controls>,
+    task: &'a TaskContext,
+    /// The stages up to this one, for retries. `None` if failures go back to the caller.
+    stages: Option<&'a dyn Attempt<U>>,
     /// Slow stages before this one must not keep gathered events waiting.
     due_at: Option<Instant>,
     events: Vec<Event<T>>,
     /// Each with the number of gathered events that came before it.
-    signs: Vec<(usize, Sign)>,
-    /// The last event that failed from here on. The rest of its outputs are not wanted.
+    marks: Vec<(usize, Mark)>,
+    /// Of the values that were passed on since the last mark.
+    outcome: Option<Outcome>,
+    recount: Recount,
+    /// The last event that was run again from the start. The rest of its values are not wanted.
     recovered: Option<Origin>,
     run_events: usize,
     next: N,
 }
 
-impl<T: Send + 'static, U: Send + 'static, F, N: Operator<U>> ParallelMap<'_, T, F, N>
+impl<T: Send + 'static, U: Send + 'static, F, N: Operator<U>> ParallelMap<'_, T, U, F, N>
 where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
-    async fn run(&mut self) -> Flow {
-        if self.due_at.take().is_none() {
+    async fn run(&mut self) -> TaskResult {
+        self.due_at = None;
+        if self.events.is_empty() {
             return Ok(());
         }
         let (started_at, count) = (Instant::now(), self.events.len());
-        let mut signs = self.signs.drain(..).peekable();
-        let events = std::mem::replace(&mut self.events, Vec::with_capacity(count));
-        let (map, controls) = (Arc::clone(self.map), Arc::clone(self.controls));
-        // A blocking thread waits for the pool, never a worker. That also holds a paused clock still.
-        let mapping = tokio::task::spawn_blocking(move || {
-            let map = |event: Event<T>| match controls.check_not_cut_off() {
-                Ok(()) => map.map(event),
-                Err(error) => (event.origin, Err(error.into())),
-            };
-            events.into_par_iter().map(map).collect::<Vec<_>>()
-        });
-        let outputs = mapping.await.map_err(|cause| {
-            Error::new(ErrorKind::Handler, format!("{} was cut off", self.map.name))
-                .caused_by(cause)
-        })?;
-        for (passed, (origin, mapped)) in (1..).zip(outputs) {
-            if !is_of(self.recovered.as_ref(), &origin) {
-                let pushed = match mapped {
-                    Ok(value) => self.next.push(origin.clone().with(value)).await,
+        let mut marks = std::mem::take(&mut self.marks).into_iter().peekable();
+        self.marks.reserve(marks.len());
+        for (passed, (origin, mapped)) in (1..).zip(self.map_gathered().await?) {
+            if !self.has_recovered(&origin) {
+                let attempted = match mapped {
+                    Ok(value) => self.next.on_event(origin.clone().with(value)).await,
                     Err(fault) => Err(fault),
                 };
-                if let Err(fault) = pushed {
-                    self.recovered = Some(origin.clone());
-                    self.next.recover(origin, fault.unless_halt()?).await?;
-                }
+                self.outcome = match (attempted, self.stages) {
+                    (Err(fault), Some(stages)) => {
+                        self.recovered = Some(origin.clone());
+                        Some(recover(self.task, stages, &mut self.next, origin, fault).await?)
+                    }
+                    (attempted, _) => self.outcome.max(Some(attempted?)),
+                };
             }
-            while let Some((_, sign)) = signs.next_if(|(after, _)| *after == passed) {
-                match sign {
-                    Sign::Note(outcome) => self.next.note(outcome),
-                    Sign::Mark(mark) => self.next.mark(&mark),
-                }
+            while let Some((_, mark)) = marks.next_if(|(after, _)| *after == passed) {
+                self.pass_on(mark).await?;
             }
         }
         let took = started_at.elapsed();
@@ -125,55 +117,85 @@ where
         }
         Ok(())
     }
+
+    async fn map_gathered(&mut self) -> Result<Vec<(Origin, TaskResult<U>)>> {
+        let room = Vec::with_capacity(self.events.len());
+        let events = std::mem::replace(&mut self.events, room);
+        let (map, partition) = (Arc::clone(self.map), Arc::clone(&self.task.partition));
+        // A blocking thread waits for the pool, never a worker. That also holds a paused clock still.
+        let mapping = tokio::task::spawn_blocking(move || {
+            let map = |event: Event<T>| match partition.controls.check_not_cut_off() {
+                Ok(()) => map.map(event),
+                Err(error) => (event.origin, Err(error.into())),
+            };
+            events.into_par_iter().map(map).collect()
+        });
+        let cut_off = format!("{} was cut off", self.map.name);
+        mapping.await.map_err(|cause| Error::new(ErrorKind::Handler, cut_off).caused_by(cause))
+    }
+
+    fn pass_on(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        self.outcome.take().inspect(|&outcome| self.recount.settle(outcome));
+        self.next.on_mark(self.recount.apply(mark))
+    }
+
+    fn has_recovered(&self, origin: &Origin) -> bool {
+        self.recovered.as_ref().is_some_and(|recovered| recovered.is_same_event(origin))
+    }
 }
 
 impl<T: Send + 'static, U: Send + 'static, F, N: Operator<U>> Operator<T>
-    for ParallelMap<'_, T, F, N>
+    for ParallelMap<'_, T, U, F, N>
 where
     F: Fn(Event<T>) -> Result<U, Failure> + Send + Sync + 'static,
 {
-    async fn push(&mut self, event: Event<T>) -> Flow {
+    type Output = U;
+    type Next = N;
+
+    fn next(&mut self) -> &mut N {
+        &mut self.next
+    }
+
+    async fn on_event(&mut self, event: Event<T>) -> TaskResult<Outcome> {
         self.due_at.get_or_insert_with(|| Instant::now() + RUN_TIME);
         self.events.push(event);
-        if self.events.len() >= self.run_events { self.run().await } else { Ok(()) }
-    }
-
-    fn note(&mut self, outcome: Outcome) {
-        match self.events.len() {
-            0 => self.next.note(outcome),
-            gathered => self.signs.push((gathered, Sign::Note(outcome))),
+        if self.events.len() >= self.run_events {
+            self.run().await?;
         }
+        Ok(Outcome::Handled)
     }
 
-    async fn recover(&mut self, origin: Origin, fault: Fault) -> Flow {
-        while self.events.pop_if(|last| last.origin.is_same_event(&origin)).is_some() {}
+    async fn on_mark(&mut self, mark: Mark) -> TaskResult {
         if self.events.is_empty() {
-            self.due_at = None;
+            return self.pass_on(mark).await;
         }
+        self.marks.push((self.events.len(), mark));
+        Ok(())
+    }
+
+    async fn discard(&mut self, origin: &Origin) -> TaskResult<bool> {
+        while self.events.pop_if(|last| last.origin.is_same_event(origin)).is_some() {}
+        // The events before the failed one have to be dealt with first.
         self.run().await?;
-        if is_of(self.recovered.as_ref(), &origin) {
-            return Ok(());
+        if self.has_recovered(origin) || self.next.discard(origin).await? {
+            return Ok(true);
         }
-        self.next.recover(origin, fault).await
+        self.outcome = None;
+        Ok(false)
     }
 
-    fn mark(&mut self, mark: &Mark) {
-        match self.events.len() {
-            0 => self.next.mark(mark),
-            gathered => self.signs.push((gathered, Sign::Mark(*mark))),
-        }
+    fn next_timer(&mut self) -> Option<Instant> {
+        self.due_at.into_iter().chain(self.next.next_timer()).min()
     }
 
-    async fn flush(&mut self, flush: Flush) -> Flow {
-        let ran = self.run().await;
-        self.next.flush(flush).await.and(ran)
+    /// It does not wait for its timer, since an early call means that no more events are at hand.
+    async fn on_timer(&mut self) -> TaskResult {
+        self.run().await?;
+        self.next.on_timer().await
     }
 
-    fn due_at(&self) -> Option<Instant> {
-        self.due_at.into_iter().chain(self.next.due_at()).min()
+    async fn on_snapshot(&mut self, is_last: bool) -> TaskResult {
+        self.run().await?;
+        self.next.on_snapshot(is_last).await
     }
-}
-
-fn is_of(event: Option<&Origin>, origin: &Origin) -> bool {
-    event.is_some_and(|event| event.is_same_event(origin))
 }

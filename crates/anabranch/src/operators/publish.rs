@@ -1,93 +1,86 @@
 //! `publish` and `route`. An event's outputs are pending until its mark, so that all of them are
 //! sent or none.
 
+use std::convert::Infallible;
+use std::future::ready;
 use std::sync::Arc;
 
 use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
 
 use super::sink::Sink;
-use crate::context::{Options, Point};
+use crate::context::{Mark, Options, Outcome};
 use crate::event::Origin;
-use crate::failure::{Fault, guard, until_available};
-use crate::output::{Destination, Unroutable};
+use crate::failure::{Fault, TaskResult, guard};
+use crate::output::{EventOutputs, OutputCopy, Unroutable};
 use crate::producer::encoding_error;
-use crate::runtime::{Flow, Outcome, TaskContext};
+use crate::runtime::{End, Operator, TaskContext};
 use crate::{Event, Failure, Payload, Router};
 
+const STAGE: &str = "publish";
+
 pub(crate) struct PublishSink<T> {
-    router: Arc<Router<T>>,
+    router: Router<T>,
     /// Where the router's streams begin among the member's.
     first_target: usize,
-    track: Arc<TaskContext>,
-    records: BatchBuilder,
-    pending: Vec<Pending>,
-    /// The current event's, and how many outputs it has had.
-    position: u64,
-    outputs: u64,
-    key: Vec<u8>,
 }
 
-/// One copy of an output.
-struct Pending {
-    target: usize,
-    /// `None` until the broker has matched its binding key.
-    partition: Option<u32>,
-    record: std::ops::Range<usize>,
-    sequence: Option<u64>,
-}
-
-impl<T: Send + 'static> PublishSink<T> {
-    /// Adds the router's streams to the member's, and returns what makes a partition's sink.
-    pub(crate) fn prepare(
-        options: &mut Options,
-        router: Router<T>,
-    ) -> impl Fn(Arc<TaskContext>) -> Self + Send + Sync + use<T> {
-        let (streams, router) = (&mut options.outputs.streams, Arc::new(router));
+impl<T> PublishSink<T> {
+    /// Adds the router's streams to the member's.
+    pub(crate) fn new(options: &mut Options, router: Router<T>) -> Self {
+        let streams = &mut options.outputs.streams;
         let first_target = streams.len();
         streams.extend(router.targets.iter().map(|target| Arc::clone(&target.stream.shared)));
-        move |track| Self {
-            router: Arc::clone(&router),
-            first_target,
-            track,
-            records: BatchBuilder::new(Vec::new()),
-            pending: Vec::new(),
-            position: 0,
-            outputs: 0,
-            key: Vec::new(),
-        }
+        Self { router, first_target }
     }
 
+    pub(super) fn operator<'a>(&'a self, task: &'a TaskContext) -> PublishOperator<'a, T> {
+        let (records, copies) = (BatchBuilder::new(Vec::new()), Vec::new());
+        let pending = EventOutputs { position: 0, next_sequence: 0, records, copies };
+        PublishOperator { sink: self, task, pending, outputs: 0, key: Vec::new(), end: End }
+    }
+}
+
+impl<T: Send + 'static> Sink<T> for PublishSink<T> {
+    fn open<'a>(&'a self, task: &'a TaskContext) -> impl Operator<T> + 'a {
+        self.operator(task)
+    }
+}
+
+pub(super) struct PublishOperator<'a, T> {
+    sink: &'a PublishSink<T>,
+    task: &'a TaskContext,
+    pending: EventOutputs,
+    /// How many outputs the current event has had.
+    outputs: u64,
+    key: Vec<u8>,
+    end: End,
+}
+
+impl<T: Send + 'static> PublishOperator<'_, T> {
     /// Lets what is pending go.
     #[inline]
-    pub(crate) fn send(&mut self) {
-        let (track, records) = (&*self.track, self.records.records());
-        if !self.pending.is_empty() {
-            let copies =
-                self.pending.iter().map(|Pending { target, partition, record, sequence }| {
-                    let writer =
-                        Destination::Output { target: *target, partition: partition.unwrap_or(0) };
-                    (writer, &records[record.clone()], *sequence)
-                });
-            if let Some(recorder) = &track.options.recorder {
-                recorder.note_outputs(track, self.position, copies.clone());
-            }
-            if !track.options.is_rehearsal() {
-                track.outbox.add(track, copies);
-            }
-            track.note_success();
+    pub(super) fn send(&mut self) {
+        if !self.pending.copies.is_empty() {
+            self.pending.next_sequence = self.task.replay.sequences.lowest();
+            self.task.writer.write_outputs(&self.pending);
+            self.task.progress.note_success();
         }
         self.clear();
     }
 
     #[inline]
-    fn add_pending(&mut self, event: &Event<T>) -> Flow {
-        let Self { router, first_target, track, records, pending, position, outputs, key } = self;
+    fn add_pending(&mut self, event: &Event<T>) -> TaskResult {
+        let Self {
+            sink: PublishSink { router, first_target }, task, pending, outputs, key, ..
+        } = self;
+        let EventOutputs { position, records, copies, .. } = pending;
         *position = event.origin.position();
-        let failed = |failure: Failure| failure.of_stage("publish", event.offset());
-        let sequence = track
-            .take_sequence(*position, *outputs)
-            .map_err(|overflow| failed(Failure::reject(overflow)))?;
-        track.check_not_taken_for_duplicate(*position, sequence)?;
+        let failed = |failure: Failure| failure.of_stage(STAGE, event.offset());
+        let sequence = task.replay.sequences.take(*position, *outputs);
+        let sequence = sequence.map_err(|overflow| failed(Failure::reject(overflow)))?;
+        if let Some(check) = &task.replay.source_check {
+            check.check_output(*position, sequence)?;
+        }
         let key = match &router.write_key {
             None => event.key(),
             Some(write_key) => {
@@ -100,10 +93,10 @@ impl<T: Send + 'static> PublishSink<T> {
                 Some(&key[..])
             }
         };
-        let mut copy_to = |target: usize| -> Flow {
+        let keeps_headers = task.partition.options.outputs.keeps_headers;
+        let mut copy_to = |target: usize| -> TaskResult {
             let (stream, start) = (&router.targets[target].stream, records.records().len());
-            let headers =
-                if track.options.outputs.keeps_headers { event.headers().encoded() } else { &[] };
+            let headers = if keeps_headers { event.headers().encoded() } else { &[] };
             let limit = stream.shared.backend.layout().max_event_bytes;
             let encoding = || {
                 Ok(records.push_within(limit, key, headers, None, |body| {
@@ -113,18 +106,19 @@ impl<T: Send + 'static> PublishSink<T> {
             let rejected = |error| failed(Failure::reject(encoding_error(error, limit)));
             guard(encoding).map_err(failed)?.map_err(rejected)?;
             let (partitioner, count) = (&stream.shared.partitioner, stream.partitions());
+            // With no function to call, no other event would fare better.
+            let unplaced = |error| match partitioner.has_function() {
+                true => failed(Failure::reject(error)),
+                false => Fault::Fatal(error),
+            };
             let partition = match key {
                 _ if *partitioner.id() == PartitionerId::BindingKey => None,
-                Some(key) => Some(partitioner.partition_of(key, count)?),
+                Some(key) => Some(partitioner.partition_of(key, count).map_err(unplaced)?),
                 // Keyless events count as one key per partition.
-                None => Some(track.partition % count),
+                None => Some(task.partition.index % count),
             };
-            pending.push(Pending {
-                target: *first_target + target,
-                partition,
-                record: start..records.records().len(),
-                sequence,
-            });
+            let record = start..records.records().len();
+            copies.push(OutputCopy { target: first_target + target, partition, record, sequence });
             Ok(())
         };
         let mut is_routed = false;
@@ -142,56 +136,66 @@ impl<T: Send + 'static> PublishSink<T> {
         }
     }
 
-    async fn place_and_wait(&mut self, from: usize, offset: u64) -> Flow {
-        let records = self.records.records();
-        for copy in self.pending[from..].iter_mut().filter(|copy| copy.partition.is_none()) {
+    /// Asks the broker where the copies from the index `from` on belong, and waits for the outbox.
+    async fn route_and_wait(&mut self, from: usize, offset: u64) -> TaskResult {
+        let (records, partition) = (self.pending.records.records(), &self.task.partition);
+        for copy in self.pending.copies[from..].iter_mut().filter(|copy| copy.partition.is_none()) {
             let key = record::parse(records, copy.record.start as u32).and_then(|parts| parts.key);
             let key = key.map_or(&[][..], |key| &records[key.start as usize..key.end as usize]);
-            let stream = &self.track.options.outputs.streams[copy.target];
+            let stream = &partition.options.outputs.streams[copy.target];
             let unrouted =
                 |error: Error| match error.context(format_args!("stream {:?}", stream.name())) {
                     unbound if unbound.kind() == ErrorKind::InvalidInput => {
-                        Failure::reject(unbound).of_stage("publish", offset)
+                        Failure::reject(unbound).of_stage(STAGE, offset)
                     }
-                    other => Fault::from(other),
+                    other => Fault::Fatal(other),
                 };
-            copy.partition =
-                Some(until_available(|| stream.backend.route(key)).await.map_err(unrouted)?);
+            let routed = partition.retry(|| stream.backend.route(key)).await;
+            copy.partition = Some(routed.map_err(unrouted)?);
         }
-        self.track.outbox.wait_for_room().await;
+        self.task.outbox.wait_for_room().await;
         Ok(())
     }
 
     fn clear(&mut self) {
-        self.records.clear();
-        self.pending.clear();
+        self.pending.records.clear();
+        self.pending.copies.clear();
         self.outputs = 0;
     }
 }
 
-impl<T: Send + 'static> Sink<T> for PublishSink<T> {
+impl<T: Send + 'static> Operator<T> for PublishOperator<'_, T> {
+    type Output = Infallible;
+    type Next = End;
+
+    fn next(&mut self) -> &mut End {
+        &mut self.end
+    }
+
     #[inline]
-    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow<bool>> + Send {
-        let (from, offset) = (self.pending.len(), event.offset());
+    fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send {
+        let (from, offset) = (self.pending.copies.len(), event.offset());
         let adding = self.add_pending(&event);
         async move {
             adding?;
-            if !self.track.outbox.has_room()
-                || self.pending[from..].iter().any(|copy| copy.partition.is_none())
+            if !self.task.outbox.has_room()
+                || self.pending.copies[from..].iter().any(|copy| copy.partition.is_none())
             {
-                Box::pin(self.place_and_wait(from, offset)).await?;
+                Box::pin(self.route_and_wait(from, offset)).await?;
             }
-            Ok(self.pending.len() > from)
+            Ok(if self.pending.copies.len() > from { Outcome::Handled } else { Outcome::Filtered })
         }
     }
 
-    fn discard(&mut self, _: &Origin) {
-        self.clear();
+    #[inline]
+    fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        self.send();
+        self.task.outbox.finish_up_to(mark);
+        ready(Ok(()))
     }
 
-    #[inline]
-    fn mark(&mut self, point: &Point, _: Outcome) {
-        self.send();
-        self.track.finish_up_to(point);
+    fn discard(&mut self, _: &Origin) -> impl Future<Output = TaskResult<bool>> + Send {
+        self.clear();
+        ready(Ok(false))
     }
 }

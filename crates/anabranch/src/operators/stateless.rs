@@ -1,31 +1,30 @@
 //! The stages that deal with one event and hold nothing.
 
-use std::convert::Infallible;
 use std::future::ready;
 
 use anabranch_core::Result;
-use futures_util::TryFutureExt;
 use futures_util::future::Either;
-use tokio::time::Instant;
 
-use crate::context::Mark;
+use crate::context::Outcome;
 use crate::event::Origin;
-use crate::failure::{Fault, guard, unless_failed};
-use crate::runtime::{Flow, Flush, Operator, Outcome, TaskContext};
+use crate::failure::{TaskResult, guard, unless_failed};
+use crate::runtime::{Operator, Scope, TaskContext};
 use crate::{Event, Failure, Stages};
 
+/// All that a stateless stage has to provide.
 pub(crate) trait Transform<T>: Send + Sync + 'static {
     type Output: Send + 'static;
 
-    /// Pushes all outputs of `event` into `next`.
+    /// Gives all outputs of `event` to `next`.
     fn apply<N: Operator<Self::Output>>(
         &self,
         event: Event<T>,
-        track: &TaskContext,
+        task: &TaskContext,
         next: &mut N,
-    ) -> impl Future<Output = Flow> + Send;
+    ) -> impl Future<Output = TaskResult<Outcome>> + Send;
 }
 
+/// Stages that end in a stateless one.
 pub(crate) struct Chain<S, P> {
     pub(crate) upstream: S,
     pub(crate) stage: P,
@@ -36,45 +35,32 @@ impl<S: Stages, P: Transform<S::Item>> Stages for Chain<S, P> {
 
     fn link<'a, N: Operator<Self::Item> + 'a>(
         &'a self,
-        track: &'a TaskContext,
+        task: &'a TaskContext,
+        scope: Scope,
         next: N,
     ) -> impl Operator<()> + 'a {
-        self.upstream.link(track, Stateless { stage: &self.stage, track, next })
+        self.upstream.link(task, scope, Stateless { stage: &self.stage, task, next })
     }
 }
 
 pub(crate) struct Stateless<'a, P, N> {
     pub(crate) stage: &'a P,
-    pub(crate) track: &'a TaskContext,
+    pub(crate) task: &'a TaskContext,
     pub(crate) next: N,
 }
 
-impl<T, P: Transform<T>, N: Operator<P::Output>> Operator<T> for Stateless<'_, P, N> {
-    #[inline]
-    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow> + Send {
-        self.stage.apply(event, self.track, &mut self.next)
-    }
-
-    #[inline]
-    fn note(&mut self, outcome: Outcome) {
-        self.next.note(outcome);
-    }
-
-    fn recover(&mut self, origin: Origin, fault: Fault) -> impl Future<Output = Flow> + Send {
-        self.next.recover(origin, fault)
-    }
+impl<T: 'static, P: Transform<T>, N: Operator<P::Output>> Operator<T> for Stateless<'_, P, N> {
+    type Output = P::Output;
+    type Next = N;
 
     #[inline(always)]
-    fn mark(&mut self, mark: &Mark) {
-        self.next.mark(mark);
+    fn next(&mut self) -> &mut N {
+        &mut self.next
     }
 
-    fn flush(&mut self, flush: Flush) -> impl Future<Output = Flow> + Send {
-        self.next.flush(flush)
-    }
-
-    fn due_at(&self) -> Option<Instant> {
-        self.next.due_at()
+    #[inline]
+    fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send {
+        self.stage.apply(event, self.task, &mut self.next)
     }
 }
 
@@ -85,7 +71,7 @@ pub(crate) struct TryMap<F> {
 
 impl<F> TryMap<F> {
     #[inline]
-    pub(crate) fn map<T, U>(&self, event: Event<T>) -> (Origin, Flow<U>)
+    pub(crate) fn map<T, U>(&self, event: Event<T>) -> (Origin, TaskResult<U>)
     where
         F: Fn(Event<T>) -> Result<U, Failure>,
     {
@@ -108,9 +94,9 @@ where
         event: Event<T>,
         _: &TaskContext,
         next: &mut N,
-    ) -> impl Future<Output = Flow> + Send {
+    ) -> impl Future<Output = TaskResult<Outcome>> + Send {
         let (origin, mapped) = self.map(event);
-        unless_failed(mapped.map(|value| next.push(origin.with(value))))
+        unless_failed(mapped.map(|value| next.on_event(origin.with(value))))
     }
 }
 
@@ -128,10 +114,10 @@ where
         event: Event<T>,
         _: &TaskContext,
         next: &mut N,
-    ) -> impl Future<Output = Flow> + Send {
+    ) -> impl Future<Output = TaskResult<Outcome>> + Send {
         match guard(|| Ok((self.0)(&event))) {
-            Ok(true) => Either::Left(next.push(event)),
-            Ok(false) => Either::Right(ready(Ok(()))),
+            Ok(true) => Either::Left(next.on_event(event)),
+            Ok(false) => Either::Right(ready(Ok(Outcome::Filtered))),
             Err(failure) => Either::Right(ready(Err(failure.of_stage("filter", event.offset())))),
         }
     }
@@ -151,14 +137,15 @@ where
         event: Event<T>,
         _: &TaskContext,
         next: &mut N,
-    ) -> Flow {
+    ) -> TaskResult<Outcome> {
         let origin = event.origin.clone();
         let failed = |failure: Failure| failure.of_stage("flat_map", origin.offset());
         let mut values = guard(|| Ok((self.0)(event).into_iter())).map_err(failed)?;
+        let mut outcome = Outcome::Filtered;
         while let Some(value) = guard(|| Ok(values.next())).map_err(failed)? {
-            next.push(origin.clone().with(value)).await?;
+            outcome = outcome.max(next.on_event(origin.clone().with(value)).await?);
         }
-        Ok(())
+        Ok(outcome)
     }
 }
 
@@ -174,41 +161,14 @@ where
     async fn apply<N: Operator<U>>(
         &self,
         event: Event<T>,
-        track: &TaskContext,
+        task: &TaskContext,
         next: &mut N,
-    ) -> Flow {
-        track.controls.check_not_cut_off()?;
+    ) -> TaskResult<Outcome> {
+        task.partition.controls.check_not_cut_off()?;
         let origin = event.origin.clone();
-        match track.call(|| (self.0)(event)).await {
-            Ok(value) => next.push(origin.with(value)).await,
+        match task.call(|| (self.0)(event)).await {
+            Ok(value) => next.on_event(origin.with(value)).await,
             Err(failure) => Err(failure.of_stage("the `then` stage", origin.offset())),
         }
-    }
-}
-
-/// `for_each` is a stage with no output, so that it runs for many events at once as others do.
-pub(crate) struct ForEach<F>(pub(crate) F);
-
-impl<T: Send, F, R> Transform<T> for ForEach<F>
-where
-    F: Fn(Event<T>) -> R + Send + Sync + 'static,
-    R: Future<Output = Result<(), Failure>> + Send,
-{
-    type Output = Infallible;
-
-    #[inline]
-    fn apply<N: Operator<Infallible>>(
-        &self,
-        event: Event<T>,
-        track: &TaskContext,
-        next: &mut N,
-    ) -> impl Future<Output = Flow> + Send {
-        let (offset, handler) = (event.offset(), &self.0);
-        next.note(Outcome::Handled);
-        unless_failed(track.controls.check_not_cut_off().map_err(Fault::from).map(|()| {
-            track
-                .call(move || handler(event))
-                .map_err(move |failure| failure.of_stage("for_each", offset))
-        }))
     }
 }

@@ -1,6 +1,7 @@
 //! Folding an event into its key's open windows.
 
-use super::keyed_function::{Emit, KeyedFunction, Moment};
+use super::keyed_function::{Emitter, KeyedFunction, Times};
+use crate::failure::TaskResult;
 use crate::state::{Cell, Cells};
 use crate::time::{Shape, to_system_time};
 use crate::{Event, Windowed};
@@ -28,14 +29,14 @@ impl<A: Clone, F> WindowFold<A, F> {
     }
 
     /// The open session that an event extends, joins or begins, unless that would be closed.
-    fn session<'a>(&self, cells: &'a mut Cells<A>, gap: i64, moment: Moment) -> Option<&'a mut A> {
-        let (start, end) = (moment.time, moment.time + gap);
-        let first = cells.partition_point(|cell| cell.end <= start.max(moment.ended_by));
+    fn session<'a>(&self, cells: &'a mut Cells<A>, gap: i64, times: Times) -> Option<&'a mut A> {
+        let (start, end) = (times.event, times.event + gap);
+        let first = cells.partition_point(|cell| cell.end <= start.max(times.ended_by));
         let is_reached = |cells: &Cells<A>, index| {
             cells.get(index).is_some_and(|cell: &Cell<A>| cell.start < end)
         };
         if !is_reached(cells, first) {
-            return (end > moment.ended_by).then(|| self.window(cells, start, end));
+            return (end > times.ended_by).then(|| self.window(cells, start, end));
         }
         while let Some(merge) = self.merge.as_ref().filter(|_| is_reached(cells, first + 1)) {
             let later = cells.remove(first + 1);
@@ -57,34 +58,29 @@ where
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        moment: Moment,
-        _: Emit<'_, Windowed<A>>,
-    ) -> Option<Event<T>> {
+        times: Times,
+        _: &mut Emitter<'_, Windowed<A>>,
+    ) -> TaskResult<Option<Event<T>>> {
         let mut is_late = true;
         let mut add_to = |value: &mut A| {
             (self.add)(value, &event);
             is_late = false;
         };
         match self.shape {
-            Shape::Session { gap } => self.session(cells, gap, moment).into_iter().for_each(add_to),
+            Shape::Session { gap } => self.session(cells, gap, times).into_iter().for_each(add_to),
             Shape::Fixed { size, hop, shift } => {
-                let mut start = moment.time - (moment.time - shift).rem_euclid(hop);
-                while start + size > moment.time.max(moment.ended_by) {
+                let mut start = times.event - (times.event - shift).rem_euclid(hop);
+                while start + size > times.event.max(times.ended_by) {
                     add_to(self.window(cells, start, start + size));
                     start -= hop;
                 }
             }
         }
-        is_late.then_some(event)
+        Ok(is_late.then_some(event))
     }
 
-    fn close(&self, cell: Event<Cell<A>>, emit: Emit<'_, Windowed<A>>) {
-        let origin = cell.origin.clone();
-        let Cell { start, end, value } = cell.into_inner();
-        emit(origin.with(Windowed {
-            start: to_system_time(start),
-            end: to_system_time(end),
-            value,
-        }));
+    fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, Windowed<A>>) -> TaskResult {
+        let (origin, Cell { start, end, value }) = cell.into_parts();
+        (out.emit)(origin.with(Windowed::new(to_system_time(start), to_system_time(end), value)))
     }
 }

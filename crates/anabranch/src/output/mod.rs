@@ -1,6 +1,7 @@
 //! Outputs and dead letters on their way to storage, and what makes outputs exactly-once.
 
 mod outbox;
+mod output_writer;
 mod partition_writer;
 mod pattern;
 mod replay_guard;
@@ -8,11 +9,15 @@ mod restored_outputs;
 mod restored_source;
 mod router;
 mod sequences;
+mod writers;
 
-pub(crate) use self::outbox::{Destination, Outbox};
+pub(crate) use self::outbox::WriterFactory;
+pub(crate) use self::outbox::{Outbox, StoreOutputs};
+pub(crate) use self::output_writer::{Destination, EventOutputs, OutputCopy, OutputWriter};
 pub(crate) use self::partition_writer::PartitionWriter;
 pub use self::pattern::Pattern;
 pub(crate) use self::replay_guard::ReplayGuard;
 pub(crate) use self::restored_source::check_source_has;
 pub use self::router::Router;
 pub(crate) use self::router::Unroutable;
+pub(crate) use self::writers::Writers;

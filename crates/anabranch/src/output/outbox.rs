@@ -1,34 +1,41 @@
-//! A track's outputs and dead letters on their way to being stored. They leave in rounds: whatever
-//! gathered while the last round was under way is the next, and progress follows its confirms.
+//! The queue of a task's outputs and dead letters. They leave in rounds: whatever has gathered while
+//! one round was being stored is the next. Marks wait in the same rounds, so progress never gets
+//! ahead of what is stored.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anabranch_core::{BatchBuilder, Error, Result};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::partition_writer::PartitionWriter;
-use crate::context::{Flag, HeldPoint, Point};
-use crate::runtime::TaskContext;
+use super::output_writer::{Destination, EventOutputs, OutputWriter};
+use super::replay_guard::ReplayGuard;
+use super::writers::Writers;
+use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Destination {
-    DeadLetters,
-    /// `target` counts the pipeline's output streams.
-    Output {
-        target: usize,
-        partition: u32,
-    },
+/// Gives each task of a member its [`OutputWriter`].
+pub(crate) trait WriterFactory: Send + Sync {
+    /// For a task that reads `source` from the offset `start`.
+    fn open(&self, source: &TaskSource, start: u64, outbox: Arc<Outbox>) -> Arc<dyn OutputWriter>;
 }
 
-#[derive(Default)]
+/// The factory of every member outside the test harness.
+pub(crate) struct StoreOutputs;
+
+impl WriterFactory for StoreOutputs {
+    fn open(&self, _: &TaskSource, _: u64, outbox: Arc<Outbox>) -> Arc<dyn OutputWriter> {
+        outbox
+    }
+}
+
 pub(crate) struct Outbox {
+    pub(crate) writers: Arc<Writers>,
+    progress: Arc<Progress>,
     gathering: Mutex<Round>,
     /// Something is gathered or on its way.
     is_busy: Flag,
     is_full: Flag,
-    writers: Mutex<HashMap<Destination, Arc<PartitionWriter>>>,
 }
 
 #[derive(Default)]
@@ -36,30 +43,20 @@ struct Round {
     batches: BTreeMap<Destination, Vec<BatchBuilder>>,
     bytes: usize,
     /// What is finished once the round is stored.
-    point: HeldPoint,
-}
-
-impl Round {
-    #[inline]
-    fn add(
-        &mut self,
-        track: &TaskContext,
-        writer: Destination,
-        record: &[u8],
-        sequence: Option<u64>,
-    ) {
-        let batches = self.batches.entry(writer).or_default();
-        match batches.last_mut().filter(|batch| !batch.is_full()) {
-            Some(batch) => batch.push_record(record, sequence),
-            None => batches
-                .push_mut(BatchBuilder::new(track.options.buffers.take()))
-                .push_record(record, sequence),
-        }
-        self.bytes += record.len();
-    }
+    mark: HeldMark,
 }
 
 impl Outbox {
+    pub(crate) fn new(writers: Arc<Writers>, progress: &Arc<Progress>) -> Arc<Self> {
+        Arc::new(Self {
+            writers,
+            progress: Arc::clone(progress),
+            gathering: Mutex::default(),
+            is_busy: Flag::default(),
+            is_full: Flag::default(),
+        })
+    }
+
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         !self.is_full.is_on()
@@ -73,17 +70,47 @@ impl Outbox {
         self.is_busy.wait_until(false).await;
     }
 
-    /// All outputs of one event, so that no round holds only some of them.
+    /// Takes all before `mark` as finished, once the outputs and dead letters so far are stored.
     #[inline]
-    pub(crate) fn add<'a>(
-        &self,
-        track: &TaskContext,
-        outputs: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>,
-    ) {
-        let mut round = self.gathering.lock();
-        outputs.for_each(|(writer, record, sequence)| round.add(track, writer, record, sequence));
+    pub(crate) fn finish_up_to(&self, mark: Mark) {
+        if self.is_busy.is_on() { self.hold(mark) } else { self.progress.advance_to(mark) }
+    }
+
+    /// Runs beside the operators, in their task. It returns only with a failure.
+    pub(crate) async fn keep_storing(&self, replay: &ReplayGuard) -> Error {
+        loop {
+            self.is_busy.wait_until(true).await;
+            let Round { batches, mark, .. } = std::mem::take(&mut *self.gathering.lock());
+            self.is_full.set(false);
+            if let Err(error) = self.store(batches, replay).await {
+                return error;
+            }
+            self.progress.release(mark).inspect(|&mark| self.progress.advance_to(mark));
+            let next = self.gathering.lock();
+            self.is_busy.set(!next.batches.is_empty() || !next.mark.is_empty());
+        }
+    }
+
+    fn hold(&self, mark: Mark) {
+        self.gathering.lock().mark.hold(mark);
+    }
+
+    /// All `records` join one round.
+    #[inline]
+    fn add<'a>(&self, records: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>) {
+        let (member, mut round) = (&self.writers.source.partition.member, self.gathering.lock());
+        for (destination, record, sequence) in records {
+            let batches = round.batches.entry(destination).or_default();
+            match batches.last_mut().filter(|batch| !batch.is_full()) {
+                Some(batch) => batch.push_record(record, sequence),
+                None => batches
+                    .push_mut(BatchBuilder::new(member.buffers.take()))
+                    .push_record(record, sequence),
+            }
+            round.bytes += record.len();
+        }
         // Half, since another round is under way.
-        if round.bytes > track.options.buffer_bytes / 2 {
+        if round.bytes > member.options.buffer_bytes / 2 {
             self.is_full.set(true);
         }
         if !self.is_busy.is_on() {
@@ -91,81 +118,30 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn add_dead_letter(&self, track: &TaskContext, record: &[u8]) {
-        self.add(track, std::iter::once((Destination::DeadLetters, record, None)));
-    }
-
-    /// Runs beside the pipeline, in its task. It returns only with a failure that will not pass.
-    pub(crate) async fn keep_storing(&self, track: &TaskContext) -> Error {
-        loop {
-            self.is_busy.wait_until(true).await;
-            let Round { batches, point, .. } = std::mem::take(&mut *self.gathering.lock());
-            self.is_full.set(false);
-            if let Err(error) = self.store(track, batches).await {
-                return error;
-            }
-            point.release(&track.progress).inspect(|point| track.progress.advance_to(point));
-            let next = self.gathering.lock();
-            self.is_busy.set(!next.batches.is_empty() || !next.point.is_empty());
-        }
-    }
-
-    /// Makes all that has been stored as durable as a commit.
-    pub(crate) async fn sync(&self) -> Result<()> {
-        let unsynced: Vec<_> =
-            self.writers.lock().values().filter(|writer| writer.needs_sync()).cloned().collect();
-        try_join_all(unsynced.iter().map(|writer| writer.sync())).await.map(drop)
-    }
-
-    /// The highest sequence that each outlet is known to have stored.
-    pub(crate) fn last_sequences(&self) -> Vec<u64> {
-        self.writers.lock().values().map(|writer| writer.known_sequence()).collect()
-    }
-
-    pub(crate) async fn writer(
-        &self,
-        track: &TaskContext,
-        id: Destination,
-    ) -> Result<Arc<PartitionWriter>> {
-        if let Some(writer) = self.writers.lock().get(&id) {
-            return Ok(Arc::clone(writer));
-        }
-        let writer = Arc::new(PartitionWriter::of_track(track, id).await?);
-        self.writers.lock().insert(id, Arc::clone(&writer));
-        Ok(writer)
-    }
-
     /// Dead letters go first, so that a stored output shows that none is missing before it.
     async fn store(
         &self,
-        track: &TaskContext,
         mut batches: BTreeMap<Destination, Vec<BatchBuilder>>,
+        replay: &ReplayGuard,
     ) -> Result<()> {
-        let store =
-            |(id, batches)| async move { self.writer(track, id).await?.store(batches).await };
+        let store = |(to, batches)| async move { self.writers.get(to).await?.store(batches).await };
         if let Some(letters) = batches.remove_entry(&Destination::DeadLetters) {
             store(letters).await?;
         }
-        let last_sequence = batches.values().filter_map(|batches| batches.last()?.last_sequence());
-        track.forget_copy_end_before(last_sequence.max()).await?;
+        if let Some(check) = &replay.source_check {
+            let sequences = batches.values().filter_map(|batches| batches.last()?.last_sequence());
+            check.forget_copy_end_before(sequences.max()).await?;
+        }
         try_join_all(batches.into_iter().map(store)).await.map(drop)
     }
 }
 
-impl TaskContext {
-    /// Takes all before `point` as finished, once the outputs and dead letters so far are stored.
-    #[inline]
-    pub(crate) fn finish_up_to(&self, point: &Point) {
-        if self.outbox.is_busy.is_on() {
-            return self.finish_with_round(point);
-        }
-        self.progress.advance_to(point);
-        if let Some(sample) = point.mark.sample {
-            self.progress.record(sample);
-        }
+impl OutputWriter for Outbox {
+    fn write_outputs(&self, outputs: &EventOutputs) {
+        self.add(outputs.iter());
     }
 
-    fn finish_with_round(&self, point: &Point) {
-        self.outbox.gathering.lock().point.hold(point);
+    fn write_dead_letter(&self, _: u64, record: &[u8]) {
+        self.add(std::iter::once((Destination::DeadLetters, record, None)));
     }
 }

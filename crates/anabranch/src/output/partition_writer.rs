@@ -1,4 +1,4 @@
-//! An owner's writer to one partition. A failed append is tried again for as long as it takes,
+//! A task's writer to one partition. A failed append is tried again for as long as it takes,
 //! since the commit waits for it anyway.
 
 use std::ops::RangeInclusive;
@@ -11,10 +11,8 @@ use anabranch_core::{BatchBuilder, Error, OutgoingBatch, Result, Timestamp};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::outbox::Destination;
 use crate::context::PartitionContext;
 use crate::producer::PublishMetrics;
-use crate::runtime::TaskContext;
 use crate::stream::SharedStream;
 use crate::time::deadline;
 
@@ -22,7 +20,7 @@ use crate::time::deadline;
 const APPEND_TIME_LIMIT: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(crate) struct PartitionWriter {
-    context: PartitionContext,
+    context: Arc<PartitionContext>,
     stream: Arc<SharedStream>,
     partition: u32,
     writer: Mutex<Box<dyn Writer>>,
@@ -33,32 +31,21 @@ pub(crate) struct PartitionWriter {
 }
 
 impl PartitionWriter {
-    pub(crate) async fn of_track(track: &TaskContext, id: Destination) -> Result<Self> {
-        let (stream, partition, name) = match id {
-            Destination::DeadLetters => {
-                (track.options.dead_letter_stream().await?, track.partition, None)
-            }
-            Destination::Output { target, partition } => (
-                &track.options.outputs.streams[target],
-                partition,
-                producer_name(track, target).await?,
-            ),
-        };
-        Self::open(track.context(), stream, partition, name.as_deref()).await
-    }
-
     pub(crate) async fn open(
-        context: PartitionContext,
+        context: &Arc<PartitionContext>,
         stream: &Arc<SharedStream>,
         partition: u32,
         producer: Option<&str>,
     ) -> Result<Self> {
-        let writer = stream.backend.writer(partition, producer).await;
+        let opening = || async {
+            let opened = stream.backend.writer(partition, producer).await;
+            opened.map_err(|error| locate(stream, partition, error))
+        };
         Ok(Self {
-            context,
+            context: Arc::clone(context),
             stream: Arc::clone(stream),
             partition,
-            writer: Mutex::new(writer.map_err(|error| locate(stream, partition, error))?),
+            writer: Mutex::new(context.retry(opening).await?),
             needs_sync: AtomicBool::new(false),
             known_sequence: AtomicU64::new(0),
             metrics: PublishMetrics::new(stream, partition),
@@ -91,7 +78,7 @@ impl PartitionWriter {
     }
 
     pub(crate) async fn store(&self, batches: Vec<BatchBuilder>) -> Result<()> {
-        let buffers = &self.context.options.buffers;
+        let buffers = &self.context.member.buffers;
         let last_sequence = batches.last().and_then(BatchBuilder::last_sequence);
         let batches: Vec<_> = batches.into_iter().map(|batch| batch.finish(buffers)).collect();
         let (began, events) =
@@ -101,7 +88,7 @@ impl PartitionWriter {
                 .await
                 .inspect_err(|_| self.metrics.errors.increment(events))
         };
-        self.context.keep_writing(appending).await?;
+        self.context.retry(appending).await?;
         self.note_sequence(last_sequence);
         let bytes = batches.iter().map(OutgoingBatch::event_bytes).sum();
         self.metrics.confirm(events, bytes, began.elapsed());
@@ -139,17 +126,4 @@ fn locate(stream: &SharedStream, partition: u32, error: Error) -> Error {
         "cannot write to partition {partition} of stream {:?}",
         stream.name()
     ))
-}
-
-/// The generation is random, so it stands for the source stream too. The last part sets apart
-/// output streams of one name, which may be one stream reached through two clients.
-async fn producer_name(track: &TaskContext, target: usize) -> Result<Option<String>> {
-    let (group, outputs) = (&track.options.group, &track.options.outputs);
-    if !outputs.is_exactly_once {
-        return Ok(None);
-    }
-    let name = outputs.streams[target].name();
-    let namesakes =
-        outputs.streams[..target].iter().filter(|earlier| earlier.name() == name).count();
-    Ok(Some(format!("{group}~{:016x}~{}~{namesakes}", track.generation().await?, track.partition)))
 }

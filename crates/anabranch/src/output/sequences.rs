@@ -1,10 +1,8 @@
 //! Numbering outputs, so that a replay gives each the sequence that it had before.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::Result;
-
-use crate::runtime::TaskContext;
+use crate::context::Options;
 
 /// A sequence is the source's position plus one, followed by this many bits of the output's number.
 const OUTPUT_BITS: u32 = 16;
@@ -28,47 +26,57 @@ pub(crate) fn is_of_event_from(sequence: u64, position: u64) -> bool {
     events_up_to(sequence) > position
 }
 
-impl TaskContext {
-    /// An output's sequence, if the pipeline is exactly-once.
+pub(crate) struct Sequences {
+    is_exactly_once: bool,
+    has_state: bool,
+    /// No later output has a lower one. It stays 0 with no state.
+    lowest: AtomicU64,
+    /// With exactly-once: the highest that any output stream had when the task started.
+    last_stored: Option<u64>,
+}
+
+impl Sequences {
+    pub(super) fn new(options: &Options, last_stored: Option<u64>) -> Self {
+        Self {
+            is_exactly_once: options.outputs.is_exactly_once,
+            has_state: options.state.is_some(),
+            lowest: AtomicU64::new(0),
+            last_stored,
+        }
+    }
+
+    /// The sequence of an event's `output`th output, if the pipeline is exactly-once.
     ///
     /// With state, one event may close any number of windows, and silence may close some too. So its
     /// numbers run on into those of the next events, and checkpoints keep the count.
     #[inline]
-    pub(crate) fn take_sequence(
-        &self,
-        position: u64,
-        output: u64,
-    ) -> Result<Option<u64>, &'static str> {
-        let sequence = match self.options.state {
-            None => sequence_of(position, output),
-            Some(_) => self.next_sequence(position).inspect(|taken| self.number_from(taken + 1)),
+    pub(crate) fn take(&self, position: u64, output: u64) -> Result<Option<u64>, &'static str> {
+        let sequence = match self.has_state {
+            false => sequence_of(position, output),
+            true => self.next_of(position).inspect(|taken| self.go_on_from(taken + 1)),
         };
-        match self.options.outputs.is_exactly_once {
-            true => sequence.map(Some).ok_or(OVERFLOW),
-            false => Ok(None),
-        }
-    }
-
-    /// No later output has a lower one. It stays 0 with no state.
-    #[inline]
-    pub(crate) fn lowest_sequence(&self) -> u64 {
-        self.lowest_sequence.load(Ordering::Relaxed)
+        if self.is_exactly_once { sequence.map(Some).ok_or(OVERFLOW) } else { Ok(None) }
     }
 
     #[inline]
-    pub(crate) fn number_from(&self, sequence: u64) {
-        self.lowest_sequence.store(sequence, Ordering::Relaxed);
+    pub(crate) fn lowest(&self) -> u64 {
+        self.lowest.load(Ordering::Relaxed)
     }
 
-    /// Whether an earlier owner has stored an output of this event or a later one. Outputs are sent in
+    #[inline]
+    pub(crate) fn go_on_from(&self, sequence: u64) {
+        self.lowest.store(sequence, Ordering::Relaxed);
+    }
+
+    /// Whether an earlier task has stored an output of this event or a later one. Outputs are sent in
     /// order, after the dead letters before them, so the event has then succeeded once.
     pub(crate) fn has_succeeded_before(&self, position: u64) -> bool {
-        self.next_sequence(position).is_some_and(|next| Some(next) <= self.recall.last_sequence)
+        self.next_of(position).is_some_and(|next| Some(next) <= self.last_stored)
     }
 
     #[inline]
-    fn next_sequence(&self, position: u64) -> Option<u64> {
+    fn next_of(&self, position: u64) -> Option<u64> {
         let first = sequence_of(position, 0)?;
-        Some(first.max(self.lowest_sequence())).filter(|next| next >> 63 == 0)
+        Some(first.max(self.lowest())).filter(|next| next >> 63 == 0)
     }
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use anabranch_core::{ByteSize, Error, Result, Start};
 
-use super::Pipeline;
-use crate::context::{Hook, RateLimit};
+use super::builder::Pipeline;
+use crate::context::Hook;
 use crate::{Concurrency, Failure, Handover, Pattern, Retry, Stages};
 
 const DEFAULT_DEAD_LETTERS_IN_A_ROW: u32 = 1000;
@@ -118,7 +118,7 @@ impl<S: Stages> Pipeline<S> {
     /// Starts at most `attempts` in each `period`, evenly spaced, over all this member's partitions.
     /// Retries count too.
     pub fn rate_limit(mut self, attempts: u32, period: Duration) -> Self {
-        self.options.rate = period.checked_div(attempts).map(RateLimit::new);
+        self.options.attempt_interval = period.checked_div(attempts);
         if attempts == 0 {
             self.options.misuse = Some(Error::invalid("rate_limit needs attempts above 0"));
         }

@@ -1,5 +1,4 @@
-//! Keyed state and windows. To the runtime, such a stage is the sink: it gets events in the order of
-//! the source, once no earlier stage can fail them, and drives the real sink itself.
+//! A pipeline from its stateful stage on: how the state is kept, later stages, and sinks.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,14 +7,16 @@ use std::time::Duration;
 use anabranch_core::{Error, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
-use super::Pipeline;
-use crate::context::StateOptions;
+use super::builder::Pipeline;
+use super::step::StatefulStep;
+use crate::context::{Options, StateOptions};
 use crate::operators::{
-    Batching, CallEach, CallInBatches, Emit, Followed, KeyedFunction, PublishSink, Sink, StateSink,
+    BatchSink, Filter, FlatMap, ForEach, ForEachOutput, KeyedFunction, KeyedStage, PublishSink,
+    RetryClones, Sink, Transform, TryMap, WithStage,
 };
-use crate::runtime::{TaskContext, TaskInput};
-use crate::state::{Encoding, Kind, Schema, StateCodec, StateStore};
+use crate::state::{Encoding, Kind, Schema, StateCodec};
 use crate::time::{EventTime, millis};
 use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 
@@ -25,10 +26,10 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 /// [commit interval](Pipeline::commit_interval), stop and hand-over. After a crash the next owner
 /// goes back to the last checkpoint, so each event changes the state once.
 ///
-/// An event cannot be taken out of the state again, so a sink's failure makes no dead letter. A
-/// handler's error is retried with a clone of the output, and any other parks the partition until the
-/// member restarts. So does a panic in a stage after a window; one after
-/// [`stateful`](Pipeline::stateful) counts as the handler's.
+/// An event cannot be taken out of the state again, so it is the output that a sink fails. A handler's
+/// error is retried with a clone of the output. Any other failure, and a panic in a stage after a
+/// window, parks the partition until [`Stream::skip`] gives that output up. A panic in a stage after
+/// [`stateful`](Pipeline::stateful) counts as a panic of its handler.
 ///
 /// ```
 /// # use anabranch::*;
@@ -45,44 +46,35 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 #[must_use = "a pipeline needs a sink, such as publish, and then a call that runs it"]
 pub struct Stateful<S: Stages, A, U> {
     pipeline: Pipeline<S>,
-    rules: Rules<S::Item>,
+    rules: TimeRules<S::Item>,
     values: StateCodec<A>,
-    logic: Box<dyn KeyedFunction<S::Item, A, U>>,
+    function: Box<dyn KeyedFunction<S::Item, A, U>>,
 }
 
 /// How time acts on the state.
-pub(crate) struct Rules<T> {
-    pub(crate) clock: EventTime<T>,
-    /// How many milliseconds a cell outlives its end, unless it stays for good.
-    pub(crate) linger: Option<i64>,
-    pub(crate) idle_after: Option<Duration>,
-    pub(crate) late_stream: Option<Stream<T>>,
+pub(super) struct TimeRules<T> {
+    pub(super) event_time: EventTime<T>,
+    /// As in [`KeyedStage`].
+    pub(super) keep_for: Option<i64>,
+    pub(super) idle_after: Option<Duration>,
+    pub(super) late_stream: Option<Stream<T>>,
 }
 
-impl<T> Rules<T> {
-    /// Cells that end by this are gone when the partition's event time is `time`.
-    #[inline]
-    pub(crate) fn ended_by(&self, time: i64) -> i64 {
-        self.linger.map_or(i64::MIN, |linger| time.saturating_sub(linger))
+impl<T> TimeRules<T> {
+    pub(super) fn new(event_time: EventTime<T>, keep_for: Option<i64>) -> Self {
+        Self { event_time, keep_for, idle_after: None, late_stream: None }
     }
 }
 
-/// What a member's partitions share.
-pub(crate) struct Plan<T, A, U> {
-    pub(crate) rules: Rules<T>,
-    pub(crate) values: Arc<StateCodec<A>>,
-    pub(crate) logic: Box<dyn KeyedFunction<T, A, U>>,
-}
-
 impl<S: Stages, A: Serialize + DeserializeOwned + Send + 'static, U> Stateful<S, A, U> {
-    pub(crate) fn new(
+    pub(super) fn new(
         pipeline: Pipeline<S>,
-        rules: Rules<S::Item>,
+        rules: TimeRules<S::Item>,
         kind: Kind,
-        logic: impl KeyedFunction<S::Item, A, U>,
+        function: impl KeyedFunction<S::Item, A, U>,
     ) -> Self {
         let values = StateCodec::new(Schema { version: 1, encoding: Encoding::MessagePack, kind });
-        Self { pipeline, rules, values, logic: Box::new(logic) }
+        Self { pipeline, rules, values, function: Box::new(function) }
     }
 }
 
@@ -91,7 +83,7 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     /// Forgets a key once the partition's event time is `age` past where it stood at the key's last
     /// event. It is for [`stateful`](Pipeline::stateful); windows end by themselves.
     pub fn expire_state_after(mut self, age: Duration) -> Self {
-        self.rules.linger = Some(millis(age).max(1));
+        self.rules.keep_for = Some(millis(age).max(1));
         if age.is_zero() || self.values.schema.kind != Kind::Keyed {
             let misuse =
                 "expire_state_after needs an age above zero, and does not apply to windows";
@@ -166,12 +158,12 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
         self,
         map: impl Fn(Event<U>) -> V + Send + Sync + 'static,
     ) -> Stateful<S, A, V> {
-        self.flat_map(move |output| [map(output)])
+        self.stage(TryMap { name: "map", call: move |output| Ok(map(output)) })
     }
 
     /// Keeps the outputs for which `keep` is true.
     pub fn filter(self, keep: impl Fn(&Event<U>) -> bool + Send + Sync + 'static) -> Self {
-        self.flat_map(move |output| keep(&output).then(|| output.into_inner()))
+        self.stage(Filter(keep))
     }
 
     /// Replaces each output with any number.
@@ -179,12 +171,13 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
         self,
         map: impl Fn(Event<U>) -> I + Send + Sync + 'static,
     ) -> Stateful<S, A, I::Item> {
-        let Self { pipeline, rules, values, logic } = self;
-        let stage = move |output: Event<U>, emit: Emit<'_, I::Item>| {
-            let origin = output.origin.clone();
-            map(output).into_iter().for_each(|value| emit(origin.clone().with(value)));
-        };
-        Stateful { pipeline, rules, values, logic: Box::new(Followed { logic, stage }) }
+        // Collected, since this iterator need not be `Send`.
+        self.stage(FlatMap(move |output| SmallVec::<[_; 1]>::from_iter(map(output))))
+    }
+
+    fn stage<P: Transform<U>>(self, stage: P) -> Stateful<S, A, P::Output> {
+        let Self { pipeline, rules, values, function } = self;
+        Stateful { pipeline, rules, values, function: Box::new(WithStage { function, stage }) }
     }
 }
 
@@ -198,24 +191,17 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
         F: Fn(Event<U>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send,
     {
-        let handler = Arc::new(handler);
-        self.finish(move |track| CallEach { handler: Arc::clone(&handler), track })
+        self.finish(|_| ForEachOutput(ForEach(handler)))
     }
 
     /// As [`Pipeline::for_each_batch`]. A checkpoint delivers a batch too.
-    pub fn for_each_batch<F, R>(
-        mut self,
-        max_events: usize,
-        max_wait: Duration,
-        handler: F,
-    ) -> Consumer
+    pub fn for_each_batch<F, R>(self, max_events: usize, max_wait: Duration, handler: F) -> Consumer
     where
         U: Clone,
         F: Fn(Vec<Event<U>>) -> R + Send + Sync + 'static,
         R: Future<Output = Result<(), Failure>> + Send,
     {
-        let batching = Batching::new(&mut self.pipeline.options, max_events, max_wait, handler);
-        self.finish(move |track| CallInBatches::new(Arc::clone(&batching), track))
+        self.finish(|options| BatchSink::new(options, max_events, max_wait, RetryClones(handler)))
     }
 
     /// As [`Pipeline::publish`].
@@ -233,43 +219,24 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     }
 
     /// As [`Pipeline::route`].
-    pub fn route(mut self, router: Router<U>) -> Relay {
-        let new_sink = PublishSink::prepare(&mut self.pipeline.options, router);
-        Relay(self.finish(new_sink))
+    pub fn route(self, router: Router<U>) -> Relay {
+        Relay(self.finish(|options| PublishSink::new(options, router)))
     }
 
-    fn finish<K: Sink<U>>(
-        self,
-        new_sink: impl Fn(Arc<TaskContext>) -> K + Send + Sync + 'static,
-    ) -> Consumer {
-        let Self { pipeline: Pipeline { mut options, stages }, mut rules, values, logic } = self;
+    fn finish<K: Sink<U>>(self, new_sink: impl FnOnce(&mut Options) -> K) -> Consumer {
+        let Self { pipeline: Pipeline { mut options, stages }, rules, values, function } = self;
+        let TimeRules { event_time, keep_for, idle_after, late_stream } = rules;
         options.state = Some(StateOptions {
             schema: values.schema,
             older_versions: values.older_versions(),
-            closes_when_idle: rules.idle_after.is_some(),
+            closes_when_idle: idle_after.is_some(),
         });
-        let late_route = rules.late_stream.take().map(|stream| Router::new().to(&stream));
-        let new_late_sink = late_route.map(|router| PublishSink::prepare(&mut options, router));
-        let plan = Arc::new(Plan { rules, values: Arc::new(values), logic });
-        let stages = Arc::new(stages);
-        Consumer::new(options, move |mut feed: TaskInput| {
-            let (plan, stages, track) =
-                (Arc::clone(&plan), Arc::clone(&stages), Arc::clone(&feed.track));
-            let next = new_sink(Arc::clone(&track));
-            let late = new_late_sink.as_ref().map(|new_sink| new_sink(Arc::clone(&track)));
-            Box::pin(async move {
-                let Some(mut restored) = feed.restored.take() else { return Ok(()) };
-                let (condemned, do_cells_end) =
-                    (restored.condemned.take(), plan.rules.linger.is_some());
-                match StateStore::load(restored, &plan.values, do_cells_end, &track).await? {
-                    Some(store) => {
-                        let sink = StateSink::new(plan, track, store, condemned, next, late);
-                        feed.run(stages, sink).await
-                    }
-                    None => Ok(()),
-                }
-            })
-        })
+        // The order in which these add their streams is part of the producers' names.
+        let sink = new_sink(&mut options);
+        let late_sink =
+            late_stream.map(|stream| PublishSink::new(&mut options, Router::new().to(&stream)));
+        let (keyed, values) = (KeyedStage { function, keep_for, late_sink }, Arc::new(values));
+        Consumer::new(options, StatefulStep { stages, event_time, idle_after, values, keyed, sink })
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Pipeline;
-use super::stateful::{Rules, Stateful};
-use crate::operators::{Keyed, Merge, WindowFold};
+use super::builder::Pipeline;
+use super::stateful::{Stateful, TimeRules};
+use crate::operators::{Merge, PerKey, WindowFold};
 use crate::state::Kind;
 use crate::time::{EventTime, Shape, millis};
 use crate::{Event, Stages, Stream, Window, Windowed};
@@ -42,7 +42,7 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(&mut Option<A>, Event<S::Item>) -> I + Send + Sync + 'static,
         I: IntoIterator<Item: Send + 'static>,
     {
-        Timed { pipeline: self, clock: EventTime::new(None) }.stateful(handler)
+        Timed { pipeline: self, event_time: EventTime::new(None) }.stateful(handler)
     }
 
     /// Groups each key's events into windows, by the time at which they were stored.
@@ -50,7 +50,7 @@ impl<S: Stages> Pipeline<S> {
     /// A partition's *event time* is the latest time of its events so far. A window closes when that
     /// reaches its end and its grace, and an event is *late* if all its windows have closed.
     pub fn window(self, window: Window) -> Windowing<S> {
-        Timed { pipeline: self, clock: EventTime::new(None) }.window(window)
+        Timed { pipeline: self, event_time: EventTime::new(None) }.window(window)
     }
 
     /// Takes each event's time from its value, for the window or the stateful stage that follows.
@@ -74,7 +74,7 @@ impl<S: Stages> Pipeline<S> {
         self,
         time: impl Fn(&Event<S::Item>) -> SystemTime + Send + Sync + 'static,
     ) -> Timed<S> {
-        Timed { pipeline: self, clock: EventTime::new(Some(Box::new(time))) }
+        Timed { pipeline: self, event_time: EventTime::new(Some(Box::new(time))) }
     }
 }
 
@@ -96,14 +96,14 @@ impl<S: Stages> Pipeline<S> {
 #[must_use = "call window or stateful"]
 pub struct Timed<S: Stages> {
     pipeline: Pipeline<S>,
-    clock: EventTime<S::Item>,
+    event_time: EventTime<S::Item>,
 }
 
 impl<S: Stages> Timed<S> {
     /// Rejects an event whose time is more than `limit` after it was stored; 5 minutes by default.
     /// Otherwise one wrong clock would close every window, and make all that follows late.
     pub fn max_ahead(mut self, limit: Duration) -> Self {
-        self.clock.max_ahead = millis(limit);
+        self.event_time.max_ahead = millis(limit);
         self
     }
 
@@ -115,14 +115,13 @@ impl<S: Stages> Timed<S> {
         F: Fn(&mut Option<A>, Event<S::Item>) -> I + Send + Sync + 'static,
         I: IntoIterator<Item: Send + 'static>,
     {
-        let rules = Rules { clock: self.clock, linger: None, idle_after: None, late_stream: None };
-        Stateful::new(self.pipeline, rules, Kind::Keyed, Keyed(handler))
+        let rules = TimeRules::new(self.event_time, None);
+        Stateful::new(self.pipeline, rules, Kind::Keyed, PerKey(handler))
     }
 
     /// As [`Pipeline::window`], by these times.
     pub fn window(self, window: Window) -> Windowing<S> {
-        let linger = Some(window.grace_millis());
-        let rules = Rules { clock: self.clock, linger, idle_after: None, late_stream: None };
+        let rules = TimeRules::new(self.event_time, Some(window.grace_millis()));
         Windowing { pipeline: self.pipeline, rules, window }
     }
 }
@@ -145,7 +144,7 @@ impl<S: Stages> Timed<S> {
 #[must_use = "call fold"]
 pub struct Windowing<S: Stages> {
     pipeline: Pipeline<S>,
-    rules: Rules<S::Item>,
+    rules: TimeRules<S::Item>,
     window: Window,
 }
 

@@ -1,77 +1,93 @@
 //! Which events run at all. It is decided before they are decoded.
 
-use anabranch_core::Batch;
+use anabranch_core::{Batch, Error, ErrorKind};
 
+use super::operator::Operator;
 use super::task_context::TaskContext;
 use crate::Pattern;
+use crate::context::Outcome;
+use crate::failure::{Fault, TaskResult};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Admission {
+pub(super) enum Admission {
     Run,
-    /// It matches none of the patterns.
+    /// It fails one of the patterns.
     Filtered,
     Expired,
-    /// An operator wants it set aside.
+    /// An admin wants it set aside.
     Skipped,
-    /// An earlier owner has set it aside, or it is a second copy of a dead letter.
+    /// An earlier task has set it aside, or it is a second copy of a dead letter.
     AlreadyHandled,
+    /// It made the last task roll back, with this panic.
+    Poison(Error),
 }
 
-impl TaskContext {
-    /// Whether [`screen`](Self::screen) may give anything but `Run` for this batch.
-    pub(crate) fn screens(&self, batch: &Batch) -> bool {
-        let first = batch.spans().first().map_or(0, |span| span.offset);
-        !self.options.patterns.is_empty()
-            || self.options.max_age.is_some()
-            || self.controls.skip.borrow().last().copied().max(self.recall.already_handled.last())
-                >= Some(first)
+impl Admission {
+    /// Whether all events of `batch` run, so that none has to be asked about.
+    pub(super) fn is_granted_to_all(task: &TaskContext, batch: &Batch) -> bool {
+        let (options, first) = (&task.partition.options, batch.spans().first());
+        let last_exception = [
+            task.partition.controls.skip.borrow().last().copied(),
+            task.replay.already_handled.last(),
+            task.poison.as_ref().map(|poison| poison.position),
+        ];
+        options.patterns.is_empty()
+            && options.max_age.is_none()
+            && last_exception.into_iter().flatten().max() < first.map(|span| span.offset)
     }
 
-    pub(crate) fn screen(&self, batch: &Batch, index: usize) -> Admission {
-        let position = batch.spans()[index].offset;
+    pub(super) fn of(task: &TaskContext, batch: &Batch, index: usize) -> Self {
+        let (position, patterns) = (batch.spans()[index].offset, &task.partition.options.patterns);
         let matches = |pattern: &Pattern| pattern.matches(batch.key(index), batch.headers(index));
-        if self.recall.already_handled.contains(&batch.spans()[index]) {
-            Admission::AlreadyHandled
-        } else if self.is_skipped(position) && !self.has_succeeded_before(position) {
-            Admission::Skipped
-        } else if batch.flaw(index).is_none() && !self.options.patterns.iter().all(matches) {
-            Admission::Filtered
-        } else if self.has_expired(batch, index) {
-            Admission::Expired
+        if task.replay.already_handled.contains(&batch.spans()[index]) {
+            Self::AlreadyHandled
+        } else if is_skipped(task, position)
+            && !task.replay.sequences.has_succeeded_before(position)
+        {
+            Self::Skipped
+        } else if batch.flaw(index).is_none() && !patterns.iter().all(matches) {
+            Self::Filtered
+        } else if has_expired(task, batch, index) {
+            Self::Expired
+        } else if let Some(poison) = task.poison.as_ref().filter(|one| one.position == position) {
+            Self::Poison(poison.error.clone())
         } else {
-            Admission::Run
+            Self::Run
         }
     }
 
-    pub(crate) fn count_expired(&self) {
-        self.expired.increment(1);
-    }
-
-    pub(crate) fn count_late(&self) {
-        self.late.increment(1);
-    }
-
-    #[cold]
-    pub(crate) fn warn_of_dropping_late(&self, offset: u64) {
-        if self.late_warnings.is_due() {
-            let (stream, group) = (self.options.stream.name(), self.options.group.as_str());
-            tracing::warn!(
-                stream,
-                group,
-                partition = self.partition,
-                "the event at offset {offset} is late and in no window; a longer grace would take \
-                 such events in, and late_to would keep them"
-            );
+    /// What stands in for running the event, in its place in the order.
+    pub(super) async fn pass_over<T: 'static>(
+        self,
+        task: &TaskContext,
+        next: &mut impl Operator<T>,
+    ) -> TaskResult<Outcome> {
+        match self {
+            Self::Run | Self::Filtered => Ok(Outcome::Filtered),
+            Self::AlreadyHandled => Ok(Outcome::Dropped),
+            Self::Expired => {
+                task.partition.counters.expired.increment(1);
+                Ok(Outcome::Dropped)
+            }
+            Self::Skipped => {
+                Err(Fault::Event(Error::new(ErrorKind::Handler, "it was skipped on request")))
+            }
+            Self::Poison(panic) => {
+                // Checkpoint first, so that another panic rolls back only to here.
+                next.on_snapshot(false).await?;
+                Err(Fault::Event(panic))
+            }
         }
     }
+}
 
-    pub(crate) fn is_skipped(&self, position: u64) -> bool {
-        self.controls.skip.borrow().contains(&position) && !self.is_redrive()
-    }
+/// A redrive has positions of its own, to which orders to skip do not apply.
+pub(super) fn is_skipped(task: &TaskContext, position: u64) -> bool {
+    task.partition.controls.skip.borrow().contains(&position) && !task.source.is_redrive()
+}
 
-    /// Whoever redrives an event wants it handled, however old it is.
-    pub(crate) fn has_expired(&self, batch: &Batch, index: usize) -> bool {
-        let age = || self.options.stream.now().since(batch.spans()[index].timestamp);
-        self.options.max_age.is_some_and(|limit| age() > limit) && !self.is_redrive()
-    }
+/// Whoever redrives an event wants it handled, however old it is.
+pub(super) fn has_expired(task: &TaskContext, batch: &Batch, index: usize) -> bool {
+    let options = &task.partition.options;
+    let age = || options.stream.now().since(batch.spans()[index].timestamp);
+    options.max_age.is_some_and(|limit| age() > limit) && !task.source.is_redrive()
 }

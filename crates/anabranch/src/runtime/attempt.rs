@@ -1,68 +1,96 @@
-//! Running one event through all stages on its own: for a retry, and for concurrency.
+//! Running one event through stages on its own: for a retry, and for concurrency.
+
+use std::convert::Infallible;
+use std::future::ready;
 
 use futures_util::future::BoxFuture;
-use tokio::time::Instant;
 
-use super::operator::{Flow, Flush, Operator, Outcome, Stages};
+use super::operator::{End, Operator};
+use super::stages::{Scope, Stages};
 use super::task_context::TaskContext;
-use crate::Event;
-use crate::context::Mark;
-use crate::event::Origin;
-use crate::failure::Fault;
-
-/// What one attempt has put out.
-pub(crate) struct Outputs<T> {
-    pub(crate) events: Vec<Event<T>>,
-    pub(crate) outcome: Outcome,
-}
+use crate::context::{Mark, Outcome};
+use crate::event::{Event, Origin};
+use crate::failure::TaskResult;
 
 /// Stages with their type erased.
 pub(crate) trait Attempt<T>: Send + Sync {
     fn attempt<'a>(
         &'a self,
-        track: &'a TaskContext,
+        task: &'a TaskContext,
         origin: Origin,
-    ) -> BoxFuture<'a, Flow<Outputs<T>>>;
+    ) -> BoxFuture<'a, TaskResult<Outputs<T>>>;
 }
 
 impl<S: Stages> Attempt<S::Item> for S {
     fn attempt<'a>(
         &'a self,
-        track: &'a TaskContext,
+        task: &'a TaskContext,
         origin: Origin,
-    ) -> BoxFuture<'a, Flow<Outputs<S::Item>>> {
+    ) -> BoxFuture<'a, TaskResult<Outputs<S::Item>>> {
         Box::pin(async move {
             let mut outputs = Outputs { events: Vec::new(), outcome: Outcome::Filtered };
-            let mut chain = self.link(track, &mut outputs);
-            chain.push(origin.with(())).await?;
-            chain.flush(Flush::All).await?;
+            let mut chain = self.link(task, Scope::Attempt, Collect(&mut outputs, End));
+            let handled = u64::from(chain.on_event(origin.with(())).await? == Outcome::Handled);
+            chain.on_mark(Mark { handled, ..Mark::default() }).await?;
+            chain.on_snapshot(true).await?;
             drop(chain);
             Ok(outputs)
         })
     }
 }
 
-impl<T: Send> Operator<T> for &mut Outputs<T> {
-    async fn push(&mut self, event: Event<T>) -> Flow {
-        self.events.push(event);
-        Ok(())
+/// What one attempt has put out.
+pub(crate) struct Outputs<T> {
+    pub(crate) events: Vec<Event<T>>,
+    /// `Handled` if the last stage was `for_each`, which has no outputs.
+    outcome: Outcome,
+}
+
+impl<T: 'static> Outputs<T> {
+    pub(super) async fn feed(self, next: &mut impl Operator<T>) -> TaskResult<Outcome> {
+        let mut outcome = self.outcome;
+        for event in self.events {
+            outcome = outcome.max(next.on_event(event).await?);
+        }
+        Ok(outcome)
+    }
+}
+
+struct Collect<'a, T>(&'a mut Outputs<T>, End);
+
+impl<T: Send + 'static> Operator<T> for Collect<'_, T> {
+    type Output = Infallible;
+    type Next = End;
+
+    fn next(&mut self) -> &mut End {
+        &mut self.1
     }
 
-    fn note(&mut self, outcome: Outcome) {
-        self.outcome = outcome;
+    fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send {
+        self.0.events.push(event);
+        ready(Ok(Outcome::Filtered))
     }
 
-    async fn recover(&mut self, _: Origin, fault: Fault) -> Flow {
-        Err(fault)
+    fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        if mark.handled > 0 {
+            self.0.outcome = Outcome::Handled;
+        }
+        ready(Ok(()))
     }
+}
 
-    fn mark(&mut self, _: &Mark) {}
+/// No stage at all, for the start of a chain.
+pub(super) struct NoStages;
 
-    async fn flush(&mut self, _: Flush) -> Flow {
-        Ok(())
-    }
+impl Stages for NoStages {
+    type Item = ();
 
-    fn due_at(&self) -> Option<Instant> {
-        None
+    fn link<'a, N: Operator<()> + 'a>(
+        &'a self,
+        _: &'a TaskContext,
+        _: Scope,
+        next: N,
+    ) -> impl Operator<()> + 'a {
+        next
     }
 }

@@ -1,195 +1,130 @@
-//! What a failure leads to: another attempt, a dead letter, or a parked partition.
+//! What an event's failure leads to: another attempt, a dead letter, or a parked partition.
 
-use std::sync::atomic::Ordering;
-
+use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
+use super::admission::{has_expired, is_skipped};
+use super::set_aside::set_event_aside;
 use super::task_context::TaskContext;
-use crate::context::RateLimit;
-use crate::dead_letters::{Identity, NewDeadLetter, can_be_restored, fits};
+use crate::dead_letters::fits;
 use crate::event::Origin;
-use crate::failure::Fault;
-use crate::time::deadline;
 
-impl TaskContext {
-    /// `None` if there is to be no other attempt.
-    pub(crate) fn retry_at(&self, origin: &Origin, fault: &Fault) -> Option<Instant> {
-        if !self.will_retry(origin, fault) {
-            return None;
-        }
-        let delay = self.options.retry.delay_after(origin.attempt);
-        if self.controls.note_trouble(&fault.error) {
-            let error = self.options.locate(self.partition, fault.error.clone());
-            tracing::warn!(
-                "{error}; attempt {} follows in {delay:.1?}",
-                origin.attempt.saturating_add(1)
-            );
-        }
-        Some(deadline::after(delay))
+#[derive(Clone, Copy)]
+pub(crate) struct FailurePolicy<'a> {
+    task: &'a TaskContext,
+}
+
+impl<'a> FailurePolicy<'a> {
+    pub(crate) fn of(task: &'a TaskContext) -> Self {
+        Self { task }
     }
 
-    pub(crate) fn will_retry(&self, origin: &Origin, fault: &Fault) -> bool {
-        let has_dead_letters = self.has_dead_letters();
-        let retry =
-            if self.is_redrive() { self.options.retry.bounded() } else { self.options.retry };
-        let is_allowed = retry.allows_another(origin.attempt, has_dead_letters)
-            || (has_dead_letters && self.has_succeeded_before(origin.position()));
-        fault.may_pass() && is_allowed && !self.gives_up_on(origin)
+    pub(crate) fn will_retry(self, origin: &Origin, error: &Error) -> bool {
+        let options = &self.task.partition.options;
+        let is_redrive = self.task.source.is_redrive();
+        let retry = if is_redrive { options.retry.bounded() } else { options.retry_policy() };
+        let is_allowed = retry.allows_another(origin.attempt)
+            || (self.has_dead_letters() && self.has_succeeded_before(origin));
+        error.is_transient() && is_allowed && !self.gives_up_on(origin)
     }
 
-    /// It ends early if an operator skips a position for which `is_waiting` holds.
+    /// The time of the next attempt, if there is to be one.
+    pub(crate) fn plan_retry(self, origin: &Origin, error: &Error) -> Option<Instant> {
+        self.will_retry(origin, error).then(|| {
+            let delay = self.task.partition.options.retry.delay_after(origin.attempt);
+            let next = origin.attempt.saturating_add(1);
+            let next_step = format_args!("attempt {next} follows in {delay:.1?}");
+            self.task.partition.plan_retry(delay, error, next_step)
+        })
+    }
+
+    /// It ends early if an admin skips a position for which `is_waiting` holds.
     pub(crate) async fn wait_to_retry(
-        &self,
-        at: Instant,
+        self,
+        retry_at: Instant,
         cause: &Error,
         is_waiting: impl Fn(u64) -> bool,
     ) -> Result<()> {
         tokio::select! {
-            slept = self.controls.sleep_until(at, cause) => slept?,
+            slept = self.task.partition.controls.sleep_until(retry_at, cause) => slept?,
             () = self.wait_for_skip(is_waiting) => {}
         }
-        self.wait_while_paused().await;
+        self.task.partition.wait_while_paused().await;
         Ok(())
     }
 
-    pub(crate) fn is_paused(&self) -> bool {
-        self.options.paused.is_on() && !self.controls.must_stop.is_on()
-    }
-
-    pub(crate) async fn wait_while_paused(&self) {
-        tokio::select! {
-            () = self.options.paused.wait_until(false) => {}
-            () = self.controls.must_stop.wait_until(true) => {}
-        }
-    }
-
-    pub(crate) async fn wait_for_turn(&self) {
-        if let Some(turn) = self.options.rate.as_ref().and_then(RateLimit::book) {
-            sleep_until(turn).await;
-        }
-        self.wait_while_paused().await;
-    }
-
     /// Whether the event has been skipped or has expired.
-    pub(crate) fn gives_up_on(&self, origin: &Origin) -> bool {
-        self.is_skipped(origin.position()) || self.has_expired(&origin.batch, origin.index())
-    }
-
-    pub(crate) fn again(&self, origin: &Origin) -> Origin {
-        self.retries.increment(1);
-        Origin { attempt: origin.attempt.saturating_add(1), ..origin.clone() }
+    pub(crate) fn gives_up_on(self, origin: &Origin) -> bool {
+        is_skipped(self.task, origin.position()) || self.has_expired(origin)
     }
 
     /// Whether [`conclude`](Self::conclude) will do without parking, as far as is known now.
-    pub(crate) fn will_go_past(&self, origin: &Origin) -> bool {
+    pub(super) fn will_go_past(self, origin: &Origin) -> bool {
         self.gives_up_on(origin) || (self.has_dead_letters() && self.objection(origin).is_none())
     }
 
     /// Deals with an event that gets no other attempt. If it cannot become a dead letter, this
-    /// parks the partition until an operator skips it, and fails at a stop.
-    pub(crate) async fn conclude(&self, origin: &Origin, fault: Fault) -> Result<()> {
-        let position = origin.position();
-        if !self.is_skipped(position) && self.has_expired(&origin.batch, origin.index()) {
-            self.count_expired();
+    /// parks the partition until an admin skips it, and fails at a stop.
+    pub(crate) async fn conclude(self, origin: &Origin, error: Error) -> Result<()> {
+        let (task, position) = (self.task, origin.position());
+        if !is_skipped(task, position) && self.has_expired(origin) {
+            task.partition.counters.expired.increment(1);
             return Ok(());
         }
         if !self.will_go_past(origin) {
-            let mut error = fault.error.clone();
-            if origin.attempt > 1 {
-                error = error.context(format_args!("after {} attempts", origin.attempt));
-            }
+            let attempts =
+                (origin.attempt > 1).then(|| format!("after {} attempts", origin.attempt));
             let objection = self.objection(origin).filter(|_| self.has_dead_letters());
-            self.park(position, objection.into_iter().fold(error, Error::context)).await?;
+            let reason = attempts.into_iter().chain(objection).fold(error.clone(), Error::context);
+            // While that note names this offset, an order to skip it is taken to mean an output.
+            if task.partition.options.state.is_some()
+                && task.source.note(Note::FailedOutput).await? == Some(position + 1)
+            {
+                task.source.set_note(Note::FailedOutput, 0).await?;
+            }
+            task.partition.park(reason, self.wait_for_skip(|skipped| skipped == position)).await?;
+            task.progress.note_success();
         }
-        self.set_aside(origin, &fault.error).await
-    }
-
-    #[inline]
-    pub(crate) fn note_success(&self) {
-        self.dead_in_a_row.store(0, Ordering::Relaxed);
-    }
-
-    /// Going back to a checkpoint must not end a run of dead letters.
-    pub(crate) fn go_on_from(&self, earlier: &Self) {
-        self.dead_in_a_row.store(earlier.dead_in_a_row.load(Ordering::Relaxed), Ordering::Relaxed);
+        set_event_aside(task, origin, &error).await
     }
 
     /// A redriven event that fails again must not hold up the partition.
-    fn has_dead_letters(&self) -> bool {
-        self.options.dead_letters.is_some() || self.is_redrive()
+    fn has_dead_letters(self) -> bool {
+        self.task.partition.options.dead_letters.is_some() || self.task.source.is_redrive()
     }
 
-    fn objection(&self, origin: &Origin) -> Option<String> {
-        let in_a_row = self.dead_in_a_row.load(Ordering::Relaxed);
-        if self.has_succeeded_before(origin.position()) {
+    fn has_expired(self, origin: &Origin) -> bool {
+        has_expired(self.task, &origin.batch, origin.index())
+    }
+
+    fn has_succeeded_before(self, origin: &Origin) -> bool {
+        self.task.replay.sequences.has_succeeded_before(origin.position())
+    }
+
+    /// Why the event may not become a dead letter without an admin's order.
+    fn objection(self, origin: &Origin) -> Option<String> {
+        let (options, in_a_row) =
+            (&self.task.partition.options, self.task.progress.dead_in_a_row());
+        if self.has_succeeded_before(origin) {
             Some(
                 "some of its outputs may be stored, so it cannot become a dead letter by itself"
                     .into(),
             )
-        } else if !self.is_redrive()
-            && self.options.dead_letters.is_some_and(|most| in_a_row >= most)
+        } else if !self.task.source.is_redrive()
+            && options.dead_letters.is_some_and(|most| in_a_row >= most)
         {
             Some(format!("{in_a_row} dead letters in a row look like an outage or a bad release"))
-        } else if !fits(origin, &self.options.stream) {
+        } else if !fits(origin, &options.stream) {
             Some("it is too large for a dead letter, and skipping it keeps only its offset".into())
         } else {
             None
         }
     }
 
-    async fn park(&self, position: u64, error: Error) -> Result<()> {
-        self.controls.parked.send_replace(Some(error.clone()));
-        tokio::select! {
-            biased;
-            () = self.controls.must_stop.wait_until(true) => return Err(error),
-            () = self.wait_for_skip(|skipped| skipped == position) => {}
-        }
-        self.note_success();
-        self.controls.parked.send_replace(None);
-        Ok(())
-    }
-
-    async fn wait_for_skip(&self, is_waiting: impl Fn(u64) -> bool) {
-        let mut skip = self.controls.skip.subscribe();
-        let _ =
-            skip.wait_for(|skip| skip.iter().copied().any(&is_waiting) && !self.is_redrive()).await;
-    }
-
-    async fn set_aside(&self, origin: &Origin, error: &Error) -> Result<()> {
-        self.controls.check_not_cut_off()?;
-        if let Some(recorder) = &self.options.recorder {
-            recorder.note_dead_letter(self, origin.position());
-        }
-        if !self.options.is_rehearsal() {
-            let identity = Identity {
-                is_redrive: self.is_redrive(),
-                is_unreadable: !can_be_restored(origin, &self.options.stream),
-                generation: self.generation().await?,
-                position: origin.position(),
-                highest: self.recall.note_dead_letter(origin.position()),
-            };
-            self.outbox.wait_for_room().await;
-            let letter = NewDeadLetter { origin, error, identity }.encode(&self.options.stream)?;
-            self.outbox.add_dead_letter(self, letter.records());
-            self.warn_of_dead_letter(error);
-            // The next event's handler may store an offset beyond this one.
-            if self.options.resume_from.is_some() {
-                self.outbox.wait_until_stored().await;
-            }
-        }
-        self.dead_in_a_row.fetch_add(1, Ordering::Relaxed);
-        self.dead_letters.increment(1);
-        Ok(())
-    }
-
-    fn warn_of_dead_letter(&self, error: &Error) {
-        if self.dead_letter_warnings.is_due() {
-            let (stream, group) = (self.options.stream.name(), &self.options.group);
-            tracing::warn!(
-                "{}; it is a dead letter, and `anabranch dead-letters list {stream} {group}` shows all",
-                self.options.locate(self.partition, error.clone())
-            );
-        }
+    async fn wait_for_skip(self, is_waiting: impl Fn(u64) -> bool) {
+        let mut skip = self.task.partition.controls.skip.subscribe();
+        let applies = !self.task.source.is_redrive();
+        let _ = skip.wait_for(|skip| applies && skip.iter().copied().any(&is_waiting)).await;
     }
 }

@@ -1,4 +1,4 @@
-//! One track, as its owner hands it to a pipeline.
+//! What a supervisor hands to a task.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::stream::{Fetch, Fetcher};
 
 pub(crate) struct TaskInput {
     pub(crate) fetcher: Fetcher,
-    pub(crate) track: Arc<TaskContext>,
+    pub(crate) task: Arc<TaskContext>,
     /// For a pipeline with state.
     pub(crate) restored: Option<Restored>,
 }
@@ -19,7 +19,8 @@ impl TaskInput {
     /// Cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Fetch> {
         let mut fetch = self.fetcher.next().await?;
-        if let (Fetch::Events { batch, .. }, Some(rekey)) = (&mut fetch, &self.track.options.rekey)
+        if let (Fetch::Events { batch, .. }, Some(rekey)) =
+            (&mut fetch, &self.task.partition.options.rekey)
         {
             *batch = rekey(batch);
         }

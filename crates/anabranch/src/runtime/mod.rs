@@ -1,19 +1,27 @@
-//! The task that runs one partition's pipeline: it fetches events, schedules them through the
+//! The task that runs a pipeline on one partition. It fetches events, schedules them through the
 //! operators, and deals with their failures.
 
 mod admission;
 mod attempt;
 mod concurrent;
-mod end;
 mod failure_policy;
 mod input;
 mod operator;
 mod ordered;
+mod output_failures;
+mod recover;
+mod set_aside;
+mod stages;
 mod task;
 mod task_context;
 
 pub(crate) use self::attempt::Attempt;
+pub(crate) use self::failure_policy::FailurePolicy;
 pub(crate) use self::input::TaskInput;
-pub use self::operator::Stages;
-pub(crate) use self::operator::{Flow, Flush, Operator, Outcome};
+pub(crate) use self::operator::{End, Operator};
+pub(crate) use self::output_failures::{conclude_outputs, retry_output};
+pub(crate) use self::recover::recover;
+pub(crate) use self::stages::Scope;
+pub use self::stages::Stages;
+pub(crate) use self::task::{Step, TaskEnd, run_task};
 pub(crate) use self::task_context::TaskContext;

@@ -1,83 +1,116 @@
-//! How stages talk. The source pushes each event down the chain, and after it a mark. A mark never
-//! overtakes an event, so when one has passed the sink, all before it is finished.
-//!
-//! A fault goes back up the chain to the nearest part that knows its event: the source, or a stage
-//! that holds events. That part sends it down again, in the event's place, for the end to deal with.
+//! The contract that every stage, stateful stage and sink keeps.
 
-use anabranch_core::Result;
+use std::convert::Infallible;
+use std::future::ready;
+
 use tokio::time::Instant;
 
-use super::task_context::TaskContext;
-use crate::Event;
-use crate::context::Mark;
-use crate::event::Origin;
-use crate::failure::Fault;
+use crate::context::{Mark, Outcome};
+use crate::event::{Event, Origin};
+use crate::failure::TaskResult;
+use crate::time::Watermark;
 
-pub(crate) type Flow<T = ()> = Result<T, Fault>;
-
-/// The stages of a [`Pipeline`](crate::Pipeline) so far. Only this crate implements it.
+/// One link in a task's chain. It owns the next link, and every hook but `on_event` passes the call
+/// on unless the operator overrides it.
 ///
-/// Name it to share stages between pipelines:
+/// For each event the task calls `on_event`, any number of times if an earlier stage made several
+/// values of it, and then `on_mark`. If the attempt fails in between, it calls `discard`.
 ///
-/// ```
-/// use anabranch::{Pipeline, Stages};
-///
-/// fn paid(orders: Pipeline<impl Stages<Item = u64>>) -> Pipeline<impl Stages<Item = u64>> {
-///     orders.filter(|cents| **cents > 0)
-/// }
-/// ```
-pub trait Stages: Send + Sync + 'static {
-    /// The type of the values that come out.
-    type Item: Send + 'static;
+/// Only `on_event` may return [`Fault::Event`](crate::failure::Fault::Event), and only for the event
+/// that it was given. An operator that holds events and fails one later calls
+/// [`recover`](super::recover) itself. Any other fault ends the task, and no hook is called after it.
+pub trait Operator<T: 'static>: Send {
+    type Output: 'static;
+    type Next: Operator<Self::Output>;
 
-    /// A chain that takes events that are still to be decoded, and gives their outputs to `next`.
-    #[doc(hidden)]
-    fn link<'a, N: Operator<Self::Item> + 'a>(
-        &'a self,
-        track: &'a TaskContext,
-        next: N,
-    ) -> impl Operator<()> + 'a;
+    fn next(&mut self) -> &mut Self::Next;
+
+    /// Takes one value of the current event.
+    fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send;
+
+    /// The current event has succeeded, or has been dealt with. An operator that holds events has to
+    /// hold the marks behind them too, since a mark that passes the sink can be committed.
+    #[inline(always)]
+    fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        self.next().on_mark(mark)
+    }
+
+    /// The attempt at the current event has failed, so its values are to be dropped. `true` means
+    /// that the operator has run the event again by itself, and nothing is left to do.
+    fn discard(&mut self, origin: &Origin) -> impl Future<Output = TaskResult<bool>> + Send {
+        self.next().discard(origin)
+    }
+
+    /// The partition's event time has reached `watermark`.
+    #[inline(always)]
+    fn on_watermark(&mut self, watermark: Watermark) -> impl Future<Output = TaskResult> + Send {
+        self.next().on_watermark(watermark)
+    }
+
+    /// The earliest watermark at which anything happens.
+    fn next_event_timer(&mut self) -> Option<i64> {
+        self.next().next_event_timer()
+    }
+
+    /// When the operator next wants `on_timer`.
+    fn next_timer(&mut self) -> Option<Instant> {
+        self.next().next_timer()
+    }
+
+    /// Does whatever is due. It is also called before the first event, and when the task is about
+    /// to wait for more.
+    fn on_timer(&mut self) -> impl Future<Output = TaskResult> + Send {
+        self.next().on_timer()
+    }
+
+    /// Finishes all that is held and checkpoints any state, so that the last mark can be committed.
+    /// It comes before a failed event waits, and with `is_last` when the task ends.
+    fn on_snapshot(&mut self, is_last: bool) -> impl Future<Output = TaskResult> + Send {
+        self.next().on_snapshot(is_last)
+    }
 }
 
-/// The rest of a partition's pipeline. A part that has halted holds no events or marks, so a flush
-/// can still finish what the parts after it hold, which is all earlier.
-pub trait Operator<T>: Send {
-    fn push(&mut self, event: Event<T>) -> impl Future<Output = Flow> + Send;
+/// What comes after a sink. It gets no events, and ends every call that is passed on.
+pub(crate) struct End;
 
-    /// Says what becomes of the current event, where no output will.
-    fn note(&mut self, outcome: Outcome);
+impl Operator<Infallible> for End {
+    type Output = Infallible;
+    type Next = Self;
 
-    /// Drops what this attempt at an event has put out, and settles the event or halts.
-    fn recover(&mut self, origin: Origin, fault: Fault) -> impl Future<Output = Flow> + Send;
+    fn next(&mut self) -> &mut Self {
+        self
+    }
 
-    fn mark(&mut self, mark: &Mark);
+    async fn on_event(&mut self, event: Event<Infallible>) -> TaskResult<Outcome> {
+        match event.into_inner() {}
+    }
 
-    fn flush(&mut self, flush: Flush) -> impl Future<Output = Flow> + Send;
+    fn on_mark(&mut self, _: Mark) -> impl Future<Output = TaskResult> + Send {
+        ready(Ok(()))
+    }
 
-    /// When held events have waited long enough.
-    fn due_at(&self) -> Option<Instant>;
-}
+    fn discard(&mut self, _: &Origin) -> impl Future<Output = TaskResult<bool>> + Send {
+        ready(Ok(false))
+    }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Outcome {
-    #[default]
-    Filtered,
-    Handled,
-    /// It has expired or is a dead letter, and has been counted as that.
-    Counted,
-}
+    #[inline(always)]
+    fn on_watermark(&mut self, _: Watermark) -> impl Future<Output = TaskResult> + Send {
+        ready(Ok(()))
+    }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Flush {
-    /// No more events are at hand: hold on only to those that are meant to wait.
-    Due,
-    /// Finish everything.
-    All,
-}
+    fn next_event_timer(&mut self) -> Option<i64> {
+        None
+    }
 
-pub(crate) async fn sleep_until(moment: Option<Instant>) {
-    match moment {
-        Some(moment) => tokio::time::sleep_until(moment).await,
-        None => std::future::pending().await,
+    fn next_timer(&mut self) -> Option<Instant> {
+        None
+    }
+
+    fn on_timer(&mut self) -> impl Future<Output = TaskResult> + Send {
+        ready(Ok(()))
+    }
+
+    fn on_snapshot(&mut self, _: bool) -> impl Future<Output = TaskResult> + Send {
+        ready(Ok(()))
     }
 }

@@ -1,4 +1,4 @@
-//! Partition order: a plain loop that fetches, and pushes events and marks down one chain.
+//! One event at a time: a plain loop that fetches, and pushes events and marks down the chain.
 
 use std::pin::pin;
 
@@ -6,137 +6,127 @@ use anabranch_core::Batch;
 use tokio::time::Instant;
 
 use super::admission::Admission;
+use super::attempt::NoStages;
 use super::input::TaskInput;
-use super::operator::{Flow, Flush, Operator, Outcome, sleep_until};
+use super::operator::Operator;
+use super::recover::recover;
 use super::task_context::TaskContext;
 use crate::context::{Mark, RateLimit};
 use crate::event::Origin;
-use crate::failure::Fault;
+use crate::failure::TaskResult;
 use crate::stream::Fetch;
-use crate::time::ClockSampler;
+use crate::time::{ClockSampler, deadline};
 
-pub(crate) async fn drive<N: Operator<()>>(
-    mut feed: TaskInput,
-    track: &TaskContext,
-    next: N,
-) -> Flow {
-    let mut run = Run { track, next, mark: track.progress.point().mark, pace: ClockSampler::new() };
-    let pushed = run.push_all(&mut feed).await;
-    // What is still held came before any event that halted above, so its failure counts first.
-    run.next.flush(Flush::All).await.and(pushed)
-}
-
-/// Deals with an event that is not to run.
-pub(crate) async fn pass_over<T>(
-    screen: Admission,
-    origin: Origin,
-    track: &TaskContext,
-    next: &mut impl Operator<T>,
-) -> Flow {
-    match screen {
-        Admission::Skipped => return next.recover(origin, Fault::skipped()).await,
-        Admission::Expired => track.count_expired(),
-        Admission::AlreadyHandled => {}
-        Admission::Filtered | Admission::Run => return Ok(()),
-    }
-    next.note(Outcome::Counted);
-    Ok(())
+pub(super) async fn run(
+    mut input: TaskInput,
+    task: &TaskContext,
+    chain: impl Operator<()>,
+) -> TaskResult {
+    let mut run = Run { task, chain, mark: task.progress.mark(), clock: ClockSampler::new() };
+    let fetched = loop {
+        match run.wait_for(input.next()).await? {
+            None => break Ok(()),
+            Some(Err(error)) => break Err(error),
+            Some(Ok(Fetch::Events { batch, count })) => run.push_events(&batch, count).await?,
+            Some(Ok(fetch)) => {
+                run.mark = run.mark.moved_to(input.position(), None);
+                run.chain.on_mark(run.mark).await?;
+                if let Fetch::End = fetch {
+                    break Ok(());
+                }
+            }
+        }
+    };
+    run.chain.on_snapshot(true).await?;
+    Ok(fetched?)
 }
 
 struct Run<'a, N> {
-    track: &'a TaskContext,
-    next: N,
+    task: &'a TaskContext,
+    chain: N,
     /// The point after the last event that was pushed.
     mark: Mark,
-    pace: ClockSampler,
+    clock: ClockSampler,
 }
 
 impl<N: Operator<()>> Run<'_, N> {
-    async fn push_all(&mut self, feed: &mut TaskInput) -> Flow {
-        loop {
-            let Some(fetch) = self.wait_for(feed.next()).await? else { return Ok(()) };
-            let fetch = fetch?;
-            if let Fetch::Events { batch, count } = &fetch {
-                self.push_events(batch, *count).await?;
-            } else {
-                self.mark.move_to(feed.position(), None);
-                self.next.mark(&self.mark);
-            }
-            if let Fetch::End = fetch {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Lets held events go as they fall due meanwhile. `None` if the pipeline must end first.
-    async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> Flow<Option<T>> {
+    /// Serves the operators' timers meanwhile. `None` if the task must end first.
+    async fn wait_for<T>(&mut self, event: impl Future<Output = T>) -> TaskResult<Option<T>> {
         let mut event = pin!(event);
         loop {
-            self.next.flush(Flush::Due).await?;
+            self.chain.on_timer().await?;
             tokio::select! {
                 biased;
-                () = self.track.controls.must_end.wait_until(true) => return Ok(None),
-                () = sleep_until(self.next.due_at()) => {}
+                () = self.task.partition.controls.must_end.wait_until(true) => return Ok(None),
+                () = deadline::sleep_until(self.chain.next_timer()) => {}
                 outcome = &mut event => return Ok(Some(outcome)),
             }
         }
     }
 
-    /// It returns early only when the pipeline must end, so no event is ever passed over.
-    async fn push_events(&mut self, batch: &Batch, count: usize) -> Flow {
-        let (track, options) = (self.track, &*self.track.options);
-        self.mark.move_to(self.mark.resume_at, batch.spans().first().map(|span| span.timestamp));
-        self.next.mark(&self.mark);
-        self.pace.read_next();
-        let is_plain = !track.screens(batch) && options.rate.is_none();
+    /// It returns early only when the task must end, so no event is ever passed over.
+    async fn push_events(&mut self, batch: &Batch, count: usize) -> TaskResult {
+        let (task, member) = (self.task, &*self.task.partition.member);
+        let controls = &task.partition.controls;
+        let first_stored_at = batch.spans().first().map(|span| span.timestamp);
+        self.mark = self.mark.moved_to(self.mark.resume_at, first_stored_at);
+        self.chain.on_mark(self.mark).await?;
+        self.clock.read_next();
+        let all_run = Admission::is_granted_to_all(task, batch) && member.rate.is_none();
         for index in 0..count {
-            let mut started_at = self.pace.tick();
-            if started_at.is_some_and(|now| self.pace.ends_turn(now)) {
+            let mut started_at = self.clock.tick();
+            if started_at.is_some_and(|now| self.clock.ends_turn(now)) {
                 started_at = Some(Box::pin(self.give_way()).await?);
             }
-            let mut screen = Admission::Run;
-            if !is_plain || options.paused.is_on() {
-                screen = self.clear(batch, index).await?;
+            let mut refusal = None;
+            if !all_run || member.paused.is_on() {
+                refusal = self.admit(batch, index).await?;
                 started_at = started_at.map(|_| Instant::now());
             }
-            if !track.controls.may_take_one() {
+            if !controls.may_take_one() {
                 break;
             }
-            track.progress.set_started(self.mark.events + 1);
-            if screen != Admission::Run {
-                pass_over(screen, Origin::new(batch, index), track, &mut self.next).await?;
-            } else if let Err(fault) = self.next.push(Origin::new(batch, index).with(())).await {
-                self.next.recover(Origin::new(batch, index), fault.unless_halt()?).await?;
-            }
+            task.progress.set_started(self.mark.events + 1);
+            let attempted = match refusal {
+                None => self.chain.on_event(Origin::new(batch, index).with(())).await,
+                Some(refusal) => refusal.pass_over(task, &mut self.chain).await,
+            };
+            let outcome = match attempted {
+                Ok(outcome) => outcome,
+                Err(fault) => {
+                    let origin = Origin::new(batch, index);
+                    recover(task, &NoStages, &mut self.chain, origin, fault).await?
+                }
+            };
             // A local stays in registers. Copying fields that were just stored would stall.
-            let mut mark = self.mark;
-            mark.step_over(batch, index, started_at);
-            self.next.mark(&mark);
+            let mark = self.mark.after(batch, index, outcome, started_at);
             self.mark = mark;
+            self.chain.on_mark(mark).await?;
         }
         Ok(())
     }
 
-    /// Screens an event, and waits until it may start or the pipeline must end.
-    async fn clear(&mut self, batch: &Batch, index: usize) -> Flow<Admission> {
-        let (track, mut has_turn) = (self.track, false);
+    /// Waits until the event may start or the task must end. It says why the event is not to run.
+    async fn admit(&mut self, batch: &Batch, index: usize) -> TaskResult<Option<Admission>> {
+        let (task, mut rate) = (self.task, self.task.partition.member.rate.as_ref());
         loop {
-            if track.is_paused() {
-                Box::pin(self.wait_for(track.wait_while_paused())).await?;
+            if task.partition.is_paused() {
+                Box::pin(self.wait_for(task.partition.wait_while_paused())).await?;
             }
-            let screen = track.screen(batch, index);
-            let rate =
-                track.options.rate.as_ref().filter(|_| screen == Admission::Run && !has_turn);
-            let Some(turn) = rate.and_then(RateLimit::book) else { return Ok(screen) };
+            match Admission::of(task, batch, index) {
+                Admission::Run => {}
+                refusal => return Ok(Some(refusal)),
+            }
+            // A pause, a skip or the expiry may come during this wait, so the loop looks again.
+            let Some(turn) = rate.take().and_then(RateLimit::book) else { return Ok(None) };
             Box::pin(self.wait_for(tokio::time::sleep_until(turn))).await?;
-            has_turn = true;
         }
     }
 
-    /// Lets other tasks run, and held events go if they are due.
-    async fn give_way(&mut self) -> Flow<Instant> {
-        if self.next.due_at().is_some_and(|due_at| due_at <= Instant::now()) {
-            self.next.flush(Flush::Due).await?;
+    /// Serves a timer that is due, and lets other tokio tasks run.
+    async fn give_way(&mut self) -> TaskResult<Instant> {
+        if self.chain.next_timer().is_some_and(|due_at| due_at <= Instant::now()) {
+            self.chain.on_timer().await?;
         }
         tokio::task::yield_now().await;
         Ok(Instant::now())

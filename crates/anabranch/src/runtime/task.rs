@@ -1,36 +1,59 @@
-//! Running stages and a sink over a feed, in order or many events at once.
+//! Running a task, and how it can end.
 
-use std::sync::Arc;
+use anabranch_core::Error;
+use futures_util::future::BoxFuture;
 
-use anabranch_core::Result;
-
-use super::attempt::Attempt;
-use super::end::End;
 use super::input::TaskInput;
-use super::operator::Stages;
+use super::operator::Operator;
+use super::stages::{Scope, Stages};
+use super::task_context::TaskContext;
 use super::{concurrent, ordered};
-use crate::operators::Sink;
+use crate::failure::{Fault, PoisonEvent, TaskResult};
 
-impl TaskInput {
-    /// Runs until the feed ends, the owner says so, or the track halts.
-    pub(crate) async fn run<S: Stages, K: Sink<S::Item>>(
-        self,
-        stages: Arc<S>,
-        sink: K,
-    ) -> Result<()> {
-        let track = Arc::clone(&self.track);
-        let end =
-            End::new(Arc::clone(&track), Arc::clone(&stages) as Arc<dyn Attempt<S::Item>>, sink);
-        let driving = async {
-            match track.options.concurrency.at_once() {
-                None => ordered::drive(self, &track, stages.link(&track, end)).await,
-                Some(at_once) => concurrent::drive(self, &track, &*stages, at_once, end).await,
-            }
-        };
-        tokio::select! {
-            biased;
-            outcome = driving => outcome.map_err(|halt| halt.error),
-            error = track.outbox.keep_storing(&track) => Err(error),
+/// A whole pipeline over one stream. This is the one place where its types are erased.
+pub(crate) trait Step: Send + Sync {
+    /// Opens the pipeline's operators and calls [`run_task`].
+    fn run(&self, input: TaskInput) -> BoxFuture<'_, TaskEnd>;
+}
+
+pub(crate) enum TaskEnd {
+    /// The input has ended or the supervisor asked for an end, and all that was started is finished.
+    Drained,
+    /// The state in memory may be half changed, so the next task starts from the last checkpoint.
+    RollBack(PoisonEvent),
+    /// The supervisor starts another task if the error is transient, and otherwise parks.
+    Failed(Error),
+}
+
+impl From<TaskResult> for TaskEnd {
+    fn from(outcome: TaskResult) -> Self {
+        match outcome {
+            Ok(()) => Self::Drained,
+            Err(Fault::Poison(event)) => Self::RollBack(event),
+            Err(Fault::Fatal(error) | Fault::Event(error)) => Self::Failed(error),
         }
+    }
+}
+
+/// Takes the input's events through `stages` and then `tail`: the sink, with any state before it.
+pub(crate) async fn run_task<S: Stages>(
+    input: TaskInput,
+    task: &TaskContext,
+    stages: &S,
+    tail: impl Operator<S::Item>,
+) -> TaskResult {
+    let running = async {
+        let outcome = match task.partition.options.concurrency.at_once() {
+            None => ordered::run(input, task, stages.link(task, Scope::Task, tail)).await,
+            Some(at_once) => concurrent::run(input, task, stages, at_once, tail).await,
+        };
+        // After a fault too, since the outputs of the events before it are good.
+        task.outbox.wait_until_stored().await;
+        outcome
+    };
+    tokio::select! {
+        biased;
+        outcome = running => outcome,
+        error = task.outbox.keep_storing(&task.replay) => Err(error.into()),
     }
 }

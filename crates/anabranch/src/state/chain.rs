@@ -3,10 +3,10 @@
 
 use super::format::{CheckpointSummary, FencingToken, Record, RecordAddress};
 
-/// A record's place, and how much of its stream had been read before it.
+/// A record's address, and how much of its stream had been read before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RecordStart {
-    pub(super) place: RecordAddress,
+    pub(super) address: RecordAddress,
     pub(super) bytes_before: u64,
 }
 
@@ -43,7 +43,7 @@ impl CheckpointChain {
         record: &Record<'_>,
     ) -> Option<RecordAddress> {
         match *record {
-            Record::Claim(_) => self.change_owner(start.place.offset, Some(0)),
+            Record::Claim(_) => self.change_owner(start.address.offset, Some(0)),
             Record::Part { token, index, summary, entries } if self.admit(token) => {
                 if index == 0 {
                     self.begin(Some(start));
@@ -53,7 +53,7 @@ impl CheckpointChain {
                 summary.into_iter().for_each(|summary| self.end(first, summary));
             }
             Record::Move { token, to }
-                if self.admit(token) && self.last.is_some() && to.tier > start.place.tier =>
+                if self.admit(token) && self.last.is_some() && to.tier > start.address.tier =>
             {
                 self.change_owner(to.offset, None);
                 return Some(to);
@@ -95,7 +95,7 @@ impl CheckpointChain {
                 self.entries.drain(..self.whole);
                 first
             }
-            (Some(base), Some((snapshot, _))) if base == snapshot.place => snapshot,
+            (Some(base), Some((snapshot, _))) if base == snapshot.address => snapshot,
             _ => return self.forget(),
         };
         (self.whole, self.open, self.last) = (self.entries.len(), None, Some((snapshot, summary)));
@@ -147,7 +147,7 @@ mod tests {
         let mut chain = CheckpointChain::default();
         for (offset, record) in (0..).zip(records).skip(from) {
             chain.take(
-                RecordStart { place: RecordAddress { tier: 0, offset }, bytes_before: 0 },
+                RecordStart { address: RecordAddress { tier: 0, offset }, bytes_before: 0 },
                 record,
             );
         }

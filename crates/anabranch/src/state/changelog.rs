@@ -1,15 +1,16 @@
 //! Writing checkpoints under a claim. No backend fences, so each append is read back: it counts only
 //! if no other claim lies before it.
 
+use std::sync::Arc;
+
 use anabranch_core::{ByteSize, Error, ErrorKind, Result};
 
 use super::chain::RecordStart;
 use super::changelog_partition::ChangelogPartition;
 use super::format::{CheckpointSummary, FencingToken, Record, RecordAddress};
 use super::pointer::SnapshotPointer;
-use super::restore::claim_unopposed;
 use super::schema::Schema;
-use crate::context::{PartitionContext, Rollback};
+use crate::context::PartitionContext;
 use crate::stream::LAST_TIER;
 
 /// Spares a small state a snapshot every few checkpoints.
@@ -19,12 +20,12 @@ const SLACK_BYTES: u64 = 256 << 10;
 const SNAPSHOTS_PER_BUDGET: u64 = 3;
 
 pub(super) struct Changelog {
-    context: PartitionContext,
+    context: Arc<PartitionContext>,
     log: ChangelogPartition,
     /// Of the next record.
     token: FencingToken,
     snapshot: Option<(RecordAddress, Schema)>,
-    /// How much of the volume lies before what retention must not touch.
+    /// How much of the changelog partition lies before what retention must not touch.
     spare_bytes: u64,
     /// As this owner has written it. The last may have been killed before its own was durable.
     pointer: Option<SnapshotPointer>,
@@ -32,16 +33,16 @@ pub(super) struct Changelog {
 
 impl Changelog {
     pub(super) fn new(
-        context: &PartitionContext,
+        context: &Arc<PartitionContext>,
         log: ChangelogPartition,
         claim: u64,
         last: Option<(RecordStart, CheckpointSummary)>,
     ) -> Self {
-        let snapshot = last.map(|(start, summary)| (start.place, summary.schema));
-        let here = last.filter(|(start, _)| start.place.tier == log.tier);
+        let snapshot = last.map(|(start, summary)| (start.address, summary.schema));
+        let here = last.filter(|(start, _)| start.address.tier == log.tier);
         let (token, spare_bytes) =
             (FencingToken { claim, serial: 0 }, here.map_or(0, |(start, _)| start.bytes_before));
-        Self { context: context.clone(), log, token, snapshot, spare_bytes, pointer: None }
+        Self { context: Arc::clone(context), log, token, snapshot, spare_bytes, pointer: None }
     }
 
     /// A broker's policy wins over the limits that the stream was created with. While the state is
@@ -54,7 +55,7 @@ impl Changelog {
             let loss = "the last snapshot of the state was removed, perhaps by a policy on its \
                         stream; a crash at such a moment loses the state";
             let loss = Error::new(ErrorKind::Overtaken, loss);
-            tracing::error!("{}", self.context.options.locate(self.context.partition, loss));
+            tracing::error!("{}", self.context.locate(loss));
             (self.snapshot, self.spare_bytes) = (None, self.log.bytes_read);
         }
         Ok(())
@@ -67,8 +68,8 @@ impl Changelog {
 
     /// The snapshot that a checkpoint of this schema can build on.
     pub(super) fn base_for(&self, schema: Schema) -> Option<RecordAddress> {
-        let (place, _) = self.snapshot.filter(|(_, stored)| *stored == schema)?;
-        (place.tier == self.log.tier).then_some(place)
+        let (address, _) = self.snapshot.filter(|(_, stored)| *stored == schema)?;
+        (address.tier == self.log.tier).then_some(address)
     }
 
     /// Whether, after these changes, a restore would still read at most twice the state, and a
@@ -97,19 +98,19 @@ impl Changelog {
         }
         if let Some(first) = first.filter(|_| summary.base.is_none()) {
             (self.snapshot, self.spare_bytes) =
-                (Some((first.place, summary.schema)), first.bytes_before);
+                (Some((first.address, summary.schema)), first.bytes_before);
         }
         self.update_pointer().await
     }
 
     pub(super) async fn update_pointer(&mut self) -> Result<()> {
-        let PartitionContext { options, partition, .. } = &self.context;
+        let PartitionContext { options, index, .. } = &*self.context;
         let is_exactly_once = options.outputs.is_exactly_once;
         let wanted =
             self.snapshot.map(|(snapshot, _)| SnapshotPointer { snapshot, is_exactly_once });
         if let Some(pointer) = wanted.filter(|_| wanted != self.pointer) {
-            let writing = || pointer.write(&options.stream, &options.group, *partition);
-            self.context.keep_writing(writing).await?;
+            let writing = || pointer.write(&options.stream, &options.group, *index);
+            self.context.retry(writing).await?;
         }
         self.pointer = wanted;
         Ok(())
@@ -134,7 +135,7 @@ impl Changelog {
             let mut larger = ChangelogPartition::create(&self.context, self.log.tier + 1).await?;
             let token = self.next_token();
             self.append(&[Record::Move { token, to: larger.position() }]).await?;
-            let claim = claim_unopposed(&mut larger).await?.ok_or_else(|| self.fenced())?;
+            let claim = larger.claim_unopposed().await?.ok_or_else(fenced)?;
             (self.log, self.token, self.spare_bytes) =
                 (larger, FencingToken { claim, serial: 0 }, 0);
         }
@@ -164,11 +165,11 @@ impl Changelog {
                 Some(_) => {}
             }
         }
-        Err(self.fenced())
+        Err(fenced())
     }
+}
 
-    fn fenced(&self) -> Error {
-        *self.context.controls.setback.lock() = Some(Rollback::Fenced);
-        Error::new(ErrorKind::Unavailable, "another member has claimed the state")
-    }
+/// It is transient: if this member still has its lease, its next task claims the state back.
+fn fenced() -> Error {
+    Error::new(ErrorKind::Unavailable, "another member has claimed the state")
 }

@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anabranch_core::backend::{Fetched, Reader};
-use anabranch_core::{Batch, BatchBuilder, Error, Result, Timestamp};
+use anabranch_core::{Batch, BatchBuilder, Error, Result, Timestamp, random_u64};
 
 use super::chain::RecordStart;
 use super::format::{Record, RecordAddress};
 use crate::context::PartitionContext;
-use crate::failure::until_available;
 use crate::output::PartitionWriter;
 use crate::stream::{Companion, SharedStream};
 
@@ -20,6 +19,7 @@ const MOST_APPEND_BYTES: u64 = 4 << 20;
 
 pub(super) struct ChangelogPartition {
     pub(super) tier: u8,
+    context: Arc<PartitionContext>,
     stream: Arc<SharedStream>,
     partition: u32,
     writer: PartitionWriter,
@@ -36,33 +36,34 @@ pub(super) struct ChangelogPartition {
 impl ChangelogPartition {
     /// To read from `from`. `None` if the stream is gone.
     pub(super) async fn open(
-        context: &PartitionContext,
+        context: &Arc<PartitionContext>,
         from: RecordAddress,
     ) -> Result<Option<Self>> {
         let (companion, options) = (Companion::State { tier: from.tier }, &context.options);
-        match until_available(|| companion.open(&options.stream, &options.group)).await? {
+        match companion.open(&options.stream, &options.group).await? {
             Some(stream) => Self::new(context, stream, from).await.map(Some),
             None => Ok(None),
         }
     }
 
     /// To read what comes next.
-    pub(super) async fn create(context: &PartitionContext, tier: u8) -> Result<Self> {
+    pub(super) async fn create(context: &Arc<PartitionContext>, tier: u8) -> Result<Self> {
         let (companion, options) = (Companion::State { tier }, &context.options);
-        let stream = until_available(|| companion.create(&options.stream, &options.group)).await?;
-        let offset = until_available(|| stream.bounds(context.partition)).await?.end;
+        let stream = context.retry(|| companion.create(&options.stream, &options.group)).await?;
+        let offset = context.retry(|| stream.bounds(context.index)).await?.end;
         Self::new(context, stream, RecordAddress { tier, offset }).await
     }
 
     async fn new(
-        context: &PartitionContext,
+        context: &Arc<PartitionContext>,
         stream: Arc<SharedStream>,
         from: RecordAddress,
     ) -> Result<Self> {
-        let partition = context.partition;
+        let partition = context.index;
         Ok(Self {
             tier: from.tier,
-            writer: PartitionWriter::open(context.clone(), &stream, partition, None).await?,
+            context: Arc::clone(context),
+            writer: PartitionWriter::open(context, &stream, partition, None).await?,
             reader: stream.backend.reader(partition, from.offset).await?,
             fetched: None,
             position: from.offset,
@@ -79,11 +80,12 @@ impl ChangelogPartition {
 
     /// The position at which all that is stored now has been read.
     pub(super) async fn end(&mut self) -> Result<u64> {
-        Ok(until_available(|| self.stream.bounds(self.partition)).await?.end_of_reading())
+        Ok(self.stream.bounds(self.partition).await?.end_of_reading())
     }
 
     pub(super) async fn has_lost(&mut self, offset: u64) -> Result<bool> {
-        let first = until_available(|| self.stream.backend.first_offset(self.partition)).await;
+        let (backend, partition) = (&self.stream.backend, self.partition);
+        let first = self.context.retry(|| backend.first_offset(partition)).await;
         Ok(first.map_err(self.stream.locate(self.partition))? > offset)
     }
 
@@ -127,6 +129,14 @@ impl ChangelogPartition {
         self.writer.store(records.iter().map(encode).collect::<Result<_>>()?).await
     }
 
+    /// The claim's offset, or `None` if someone else has written here since this was opened.
+    pub(super) async fn claim_unopposed(&mut self) -> Result<Option<u64>> {
+        let claim = Record::Claim(random_u64());
+        self.append(&[claim]).await?;
+        let next = self.next().await?;
+        Ok(next.filter(|(_, record)| *record == claim).map(|(start, _)| start.address.offset))
+    }
+
     /// Waits for the next record. `None` stands for those that retention has removed.
     pub(super) async fn next(&mut self) -> Result<Option<(RecordStart, Record<'_>)>> {
         let locate = self.stream.locate(self.partition);
@@ -152,7 +162,7 @@ impl ChangelogPartition {
             self.checkpointed_at = Some(batch.spans()[indexes.start].timestamp);
         }
         let start = RecordStart {
-            place: RecordAddress { tier: self.tier, offset },
+            address: RecordAddress { tier: self.tier, offset },
             bytes_before: self.bytes_read,
         };
         let entries = if let Record::Part { entries, .. } = record { entries.len() } else { 0 };

@@ -23,6 +23,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::schema::{Encoding, Kind, Schema};
 use crate::stream::LAST_TIER;
+use crate::time::Watermark;
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
@@ -43,15 +44,19 @@ pub(crate) struct CheckpointPosition {
     pub(crate) redriven: u64,
     /// No later output has a lower sequence.
     pub(crate) sequence: u64,
-    /// The partition's event time, in milliseconds since the Unix epoch.
+    /// This and the next are those of the [`Watermark`].
     pub(crate) time: i64,
-    /// When the silence began that `time` does not yet account for.
     pub(crate) heard_at: Timestamp,
 }
 
 impl CheckpointPosition {
     pub(super) fn at(resume_at: u64) -> Self {
         Self { resume_at, redriven: 0, sequence: 0, time: i64::MIN, heard_at: Timestamp(0) }
+    }
+
+    pub(crate) fn watermark(self) -> Watermark {
+        let Self { time, heard_at, resume_at, .. } = self;
+        Watermark { time, heard_at, position: resume_at.saturating_sub(1), is_idle: false }
     }
 }
 
@@ -117,7 +122,7 @@ impl<'a> Record<'a> {
         }
         match *self {
             Self::Claim(random) => lead.put_u64_le(random),
-            Self::Move { to, .. } => put_place(&mut lead, Some(to)),
+            Self::Move { to, .. } => put_address(&mut lead, Some(to)),
             Self::Probe { .. } => {}
             Self::Part { index, summary, entries, .. } => {
                 lead.put_u32_le(index);
@@ -140,7 +145,10 @@ impl<'a> Record<'a> {
         };
         let token = FencingToken { claim: body.try_get_u64_le()?, serial: body.try_get_u64_le()? };
         if kind == 3 {
-            return Ok(Self::Move { token, to: get_place(&mut body)?.ok_or(Unreadable::Broken)? });
+            return Ok(Self::Move {
+                token,
+                to: get_address(&mut body)?.ok_or(Unreadable::Broken)?,
+            });
         }
         if kind == 4 {
             return Ok(Self::Probe { token });
@@ -155,7 +163,7 @@ impl<'a> Record<'a> {
 impl CheckpointSummary {
     fn encode(&self, out: &mut Vec<u8>) {
         let (Schema { version, encoding, kind }, position) = (self.schema, self.position);
-        put_place(out, self.base);
+        put_address(out, self.base);
         out.put_u32_le(version);
         out.put_u8(encoding as u8);
         out.put_u8(kind as u8);
@@ -167,7 +175,7 @@ impl CheckpointSummary {
     }
 
     fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
-        let base = get_place(body)?;
+        let base = get_address(body)?;
         let schema = Schema {
             version: body.try_get_u32_le()?,
             encoding: match body.try_get_u8()? {
@@ -195,12 +203,12 @@ impl CheckpointSummary {
     }
 }
 
-fn put_place(out: &mut Vec<u8>, place: Option<RecordAddress>) {
-    out.put_u8(place.map_or(NO_BASE, |place| place.tier));
-    out.put_u64_le(place.map_or(0, |place| place.offset));
+fn put_address(out: &mut Vec<u8>, address: Option<RecordAddress>) {
+    out.put_u8(address.map_or(NO_BASE, |address| address.tier));
+    out.put_u64_le(address.map_or(0, |address| address.offset));
 }
 
-fn get_place(body: &mut &[u8]) -> Result<Option<RecordAddress>, Unreadable> {
+fn get_address(body: &mut &[u8]) -> Result<Option<RecordAddress>, Unreadable> {
     match (body.try_get_u8()?, body.try_get_u64_le()?) {
         (NO_BASE, _) => Ok(None),
         (tier @ ..=LAST_TIER, offset) => Ok(Some(RecordAddress { tier, offset })),

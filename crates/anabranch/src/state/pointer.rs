@@ -46,6 +46,20 @@ impl SnapshotPointer {
         source.backend.set_note(group, partition, Note::State, note).await
     }
 
+    /// For a group that has given up its state: with exactly-once output too, it can be redriven again.
+    pub(crate) async fn allow_redrives(
+        source: &SharedStream,
+        group: &str,
+        partition: u32,
+    ) -> Result<()> {
+        match Self::read(source, group, partition).await? {
+            Some(Self { snapshot, is_exactly_once: true }) => {
+                Self { snapshot, is_exactly_once: false }.write(source, group, partition).await
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The next owner then starts with no state, whatever the companions hold.
     pub(crate) async fn clear(source: &SharedStream, group: &str, partition: u32) -> Result<()> {
         source.backend.set_note(group, partition, Note::State, 0).await

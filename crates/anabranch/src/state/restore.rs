@@ -1,6 +1,7 @@
 //! Taking a partition's state over: read it, claim it, and read on up to the claim.
 
 use std::cmp::Ordering;
+use std::sync::{Arc, atomic};
 use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result, random_u64};
@@ -12,8 +13,7 @@ use super::changelog_partition::ChangelogPartition;
 use super::format::{CheckpointPosition, CheckpointSummary, Record, RecordAddress};
 use super::pointer::SnapshotPointer;
 use super::schema::{Kind, Schema};
-use crate::context::{PartitionContext, PoisonEvent, StateOptions};
-use crate::failure::until_available;
+use crate::context::{PartitionContext, StateOptions};
 use crate::output::check_source_has;
 use crate::stream::Companion;
 use crate::time::deadline;
@@ -23,44 +23,30 @@ const WAIT_FOR_REPLICA: Duration = Duration::from_secs(2);
 
 /// A partition's state, still encoded.
 pub(crate) struct Restored {
-    /// `None` in a rehearsal, which stores nothing.
-    pub(super) changelog: Option<Changelog>,
+    pub(super) changelog: Changelog,
     /// `None` if there is no state yet.
     pub(super) last: Option<CheckpointSummary>,
     pub(super) entries: Vec<u8>,
     pub(super) began_at: Instant,
     pub(crate) position: CheckpointPosition,
-    pub(crate) condemned: Option<PoisonEvent>,
 }
 
 /// A partition with no state starts at `start`. Nothing is written if the state is unfit.
-pub(crate) async fn restore(context: PartitionContext, start: u64) -> Result<Restored> {
-    let mut restored = Restored {
-        changelog: None,
-        last: None,
-        entries: Vec::new(),
-        began_at: Instant::now(),
-        position: CheckpointPosition::at(start),
-        condemned: None,
-    };
-    if context.options.is_rehearsal() {
-        return Ok(restored);
-    }
-    let taking =
-        take_over(&context, start).await.map_err(|error| error.context("cannot restore its state"));
-    let (changelog, chain) = taking?;
-    restored.last = chain.last().map(|(_, summary)| summary);
-    restored.position = restored.last.map_or(restored.position, |last| last.position);
-    Ok(Restored { changelog: Some(changelog), entries: chain.into_entries(), ..restored })
+pub(crate) async fn restore(context: &Arc<PartitionContext>, start: u64) -> Result<Restored> {
+    let began_at = Instant::now();
+    let taken = take_over(context, start).await;
+    let (changelog, chain) = taken.map_err(|error| error.context("cannot restore its state"))?;
+    let last = chain.last().map(|(_, summary)| summary);
+    let position = last.map_or(CheckpointPosition::at(start), |last| last.position);
+    Ok(Restored { changelog, last, entries: chain.into_entries(), began_at, position })
 }
 
-async fn take_over(context: &PartitionContext, start: u64) -> Result<(Changelog, CheckpointChain)> {
+async fn take_over(
+    context: &Arc<PartitionContext>,
+    start: u64,
+) -> Result<(Changelog, CheckpointChain)> {
     let options = &context.options;
-    let read_pointer = || {
-        until_available(|| {
-            SnapshotPointer::read(&options.stream, &options.group, context.partition)
-        })
-    };
+    let read_pointer = || SnapshotPointer::read(&options.stream, &options.group, context.index);
     loop {
         if let Some(pointer) = read_pointer().await? {
             let (log, claim, chain) = read_and_claim(context, pointer.snapshot).await?;
@@ -70,7 +56,7 @@ async fn take_over(context: &PartitionContext, start: u64) -> Result<(Changelog,
         }
         let mut log = ChangelogPartition::create(context, 0).await?;
         // A rival may have been the first owner meanwhile. After the claim, it cannot be.
-        if let Some(claim) = claim_unopposed(&mut log).await?
+        if let Some(claim) = log.claim_unopposed().await?
             && read_pointer().await?.is_none()
         {
             return Ok((Changelog::new(context, log, claim, None), CheckpointChain::default()));
@@ -78,16 +64,8 @@ async fn take_over(context: &PartitionContext, start: u64) -> Result<(Changelog,
     }
 }
 
-/// The claim's offset, or `None` if someone else has written to the volume since it was opened.
-pub(super) async fn claim_unopposed(log: &mut ChangelogPartition) -> Result<Option<u64>> {
-    let claim = Record::Claim(random_u64());
-    log.append(&[claim]).await?;
-    let next = log.next().await?;
-    Ok(next.filter(|(_, record)| *record == claim).map(|(start, _)| start.place.offset))
-}
-
 async fn read_and_claim(
-    context: &PartitionContext,
+    context: &Arc<PartitionContext>,
     from: RecordAddress,
 ) -> Result<(ChangelogPartition, u64, CheckpointChain)> {
     let open = async |from: RecordAddress| {
@@ -99,7 +77,7 @@ async fn read_and_claim(
         let (end, mut claim) = (log.end().await?, None);
         let starts_past_the_end = log.position().offset > end;
         loop {
-            context.controls.note_restore_step();
+            context.has_restore_moved.store(true, atomic::Ordering::Relaxed);
             if claim.is_none() && log.position().offset >= end {
                 if chain.last().is_none() || starts_past_the_end {
                     if Instant::now() >= gives_up_at {
@@ -117,7 +95,7 @@ async fn read_and_claim(
             };
             if Some(record) == claim {
                 check(context, &chain, log.tier)?;
-                return Ok((log, start.place.offset, chain));
+                return Ok((log, start.address.offset, chain));
             }
             if let Some(to) = chain.take(start, &record) {
                 (log, gives_up_at) = (open(to).await?, deadline::after(WAIT_FOR_REPLICA));

@@ -1,6 +1,7 @@
-//! A partition's state while its pipeline runs: decoding it, and deciding what a checkpoint holds.
+//! A partition's state while a task runs: decoding it, and deciding what a checkpoint holds.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anabranch_core::{BoxError, ErrorKind, Result};
 use metrics::{Gauge, Histogram};
@@ -12,10 +13,10 @@ use super::format::{CheckpointPosition, CheckpointSummary, ENTRY_OVERHEAD_BYTES}
 use super::restore::Restored;
 use super::table::{Cell, Cells, KeyId, Table};
 use super::values::StateCodec;
+use crate::context::PartitionContext;
 use crate::event::describe_key;
 use crate::failure::guard;
 use crate::observe::metrics::catalog;
-use crate::runtime::TaskContext;
 
 /// How much is encoded or decoded before other tasks get the thread.
 const TURN_BYTES: usize = 256 << 10;
@@ -25,7 +26,7 @@ pub(crate) struct StateStore<A> {
     /// As of the last checkpoint.
     pub(crate) stored: CheckpointPosition,
     values: Arc<StateCodec<A>>,
-    changelog: Option<Changelog>,
+    changelog: Changelog,
     keys: Gauge,
     bytes: Gauge,
     checkpoint_bytes: Gauge,
@@ -39,26 +40,25 @@ impl<A: Send + 'static> StateStore<A> {
         restored: Restored,
         values: &Arc<StateCodec<A>>,
         do_cells_end: bool,
-        track: &TaskContext,
+        partition: &PartitionContext,
     ) -> Result<Option<Self>> {
-        let Restored { changelog, last, entries, began_at, position, .. } = restored;
+        let Restored { changelog, last, entries, began_at, position } = restored;
         let keys =
             last.map_or(0, |last| last.keys as usize).min(entries.len() / ENTRY_OVERHEAD_BYTES);
         let (mut table, mut rest) = (Table::new(keys, do_cells_end), &entries[..]);
         let stored_schema = last.map_or(values.schema, |last| last.schema);
         while !rest.is_empty() {
-            if track.controls.must_stop.is_on() {
+            if partition.controls.must_stop.is_on() {
                 return Ok(None);
             }
             decode_some(&mut table, &mut rest, &values.decoder(stored_schema))
                 .map_err(|error| error.context("cannot restore its state"))?;
-            track.controls.note_restore_step();
+            partition.has_restore_moved.store(true, Ordering::Relaxed);
             tokio::task::yield_now().await;
         }
         drop(entries);
 
-        let group = track.options.labels();
-        let labels = group.partition(track.partition);
+        let (group, labels) = (partition.options.labels(), &partition.labels);
         labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
         let mut store = Self {
             table,
@@ -70,11 +70,9 @@ impl<A: Send + 'static> StateStore<A> {
             checkpoint_bytes: labels.gauge(catalog::CHECKPOINT_BYTES),
             checkpoint_seconds: group.histogram(catalog::CHECKPOINT_SECONDS),
         };
-        match &mut store.changelog {
-            Some(changelog) if changelog.base_for(values.schema).is_some() => {
-                changelog.update_pointer().await?;
-            }
-            _ => store.checkpoint(position, Instant::now()).await?,
+        match store.changelog.base_for(values.schema) {
+            Some(_) => store.changelog.update_pointer().await?,
+            None => store.checkpoint(position, Instant::now()).await?,
         }
         store.report_size();
         Ok(Some(store))
@@ -96,9 +94,8 @@ impl<A: Send + 'static> StateStore<A> {
 
     /// Fails if another member has claimed the state. Says whether the next checkpoint can wait.
     pub(crate) async fn confirm_claim(&mut self) -> Result<bool> {
-        let Some(changelog) = &mut self.changelog else { return Ok(true) };
-        changelog.confirm_claim().await?;
-        Ok(changelog.has_room_for_changes(0, self.table.stored_bytes()))
+        self.changelog.confirm_claim().await?;
+        Ok(self.changelog.has_room_for_changes(0, self.table.stored_bytes()))
     }
 
     async fn store(&mut self, position: CheckpointPosition) -> Result<()> {
@@ -106,7 +103,6 @@ impl<A: Send + 'static> StateStore<A> {
         let changed = table.take_changed();
         let is_everything = changed.len() == table.keys();
         let mut entries = encode(table, values, changed).await?;
-        let Some(changelog) = changelog else { return Ok(()) };
         changelog.check_snapshot().await?;
         let base = changelog
             .base_for(values.schema)

@@ -1,7 +1,5 @@
 //! The state in memory: each key's cells, which keys have changed, and which cells end next.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::hash::BuildHasher;
 
 use hashbrown::hash_table::Entry;
@@ -9,7 +7,9 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use smallvec::SmallVec;
 
-/// A window and its fold, or a key's one value and the partition's time when it was last used.
+use crate::time::Timers;
+
+/// A window and its fold, or a key's one value and the watermark when it was last used.
 pub(crate) struct Cell<A> {
     pub(crate) start: i64,
     pub(crate) end: i64,
@@ -44,7 +44,7 @@ pub(crate) struct Table<A> {
     slots: Slab<Slot<A>>,
     changed: Vec<KeyId>,
     /// `None` if cells never end.
-    timers: Option<BinaryHeap<Reverse<(i64, KeyId)>>>,
+    timers: Option<Timers<KeyId>>,
     stored_bytes: u64,
 }
 
@@ -55,7 +55,7 @@ impl<A> Table<A> {
             hasher: DefaultHashBuilder::default(),
             slots: Slab::with_capacity(keys),
             changed: Vec::new(),
-            timers: do_cells_end.then(|| BinaryHeap::with_capacity(keys)),
+            timers: do_cells_end.then(|| Timers::with_capacity(keys)),
             stored_bytes: 0,
         }
     }
@@ -103,16 +103,14 @@ impl<A> Table<A> {
     /// No cell ends earlier.
     #[inline]
     pub(crate) fn next_end(&self) -> Option<i64> {
-        self.timers.as_ref()?.peek().map(|&Reverse((end, _))| end)
+        self.timers.as_ref()?.earliest()
     }
 
     /// The key of each cell that ends by `time`, by end and then by key, which is an order that a
     /// replay repeats. The caller takes those cells away.
     pub(crate) fn ending_by(&mut self, time: i64) -> Vec<(i64, KeyId)> {
         let mut ending = Vec::new();
-        while self.next_end().is_some_and(|end| end <= time)
-            && let Some(Reverse((timer, id))) = self.timers.as_mut().and_then(BinaryHeap::pop)
-        {
+        while let Some((timer, id)) = self.timers.as_mut().and_then(|all| all.pop_due(time)) {
             let Some(slot) = self.slots.get_mut(id as usize).filter(|slot| slot.timer == timer)
             else {
                 continue;
@@ -183,10 +181,10 @@ impl<A> Table<A> {
     fn set_timer(&mut self, id: KeyId, end: i64) {
         self.slots[id as usize].timer = end;
         let Some(timers) = self.timers.as_mut().filter(|_| end != NO_TIMER) else { return };
-        timers.push(Reverse((end, id)));
+        timers.set(end, id);
         if timers.len() > 2 * self.slots.len() + STALE_TIMERS {
             let live = self.slots.iter().filter(|(_, slot)| slot.timer != NO_TIMER);
-            *timers = live.map(|(id, slot)| Reverse((slot.timer, id as KeyId))).collect();
+            *timers = live.map(|(id, slot)| (slot.timer, id as KeyId)).collect();
         }
     }
 }

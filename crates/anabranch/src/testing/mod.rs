@@ -5,17 +5,18 @@
 //! [`Harness`] has an example.
 
 mod recorder;
+mod replay;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Error, ErrorKind, Result, Start, random_u64};
+use anabranch_core::{Error, ErrorKind, Result, Start};
 use futures_util::TryStreamExt;
 
-pub(crate) use self::recorder::Recorder;
-use crate::admin::delete_group;
-use crate::context::{Hook, Options};
+use self::recorder::Recorder;
+use self::replay::replay;
+use crate::context::{MemberContext, Options};
 use crate::group::{CatchUp, LONGEST_PARKED};
 use crate::{Consumer, DeadLetter, DeadLetters, Event, Handle, Health, Payload, Stream};
 
@@ -57,9 +58,9 @@ const LONGEST_STUCK: Duration = Duration::from_secs(600);
 pub struct Harness<'a> {
     build: Box<dyn Fn() -> Consumer + 'a>,
     /// Of the first member, for its stream and its group.
-    options: Arc<Options>,
+    context: Arc<MemberContext>,
     member: Option<Handle>,
-    recorder: Arc<Recorder>,
+    recorder: Recorder,
 }
 
 impl<'a> Harness<'a> {
@@ -69,12 +70,12 @@ impl<'a> Harness<'a> {
     ///
     /// As for [`Handle::ready`].
     pub async fn start<C: Into<Consumer>>(build: impl Fn() -> C + 'a) -> Result<Self> {
-        let recorder = Arc::new(Recorder::new());
+        let recorder = Recorder::new(true);
         let member = spawn(build().into(), &recorder).await?;
-        let options = Arc::clone(&member.options);
+        let context = Arc::clone(&member.context);
         Ok(Self {
             build: Box::new(move || build().into()),
-            options,
+            context,
             member: Some(member),
             recorder,
         })
@@ -108,7 +109,7 @@ impl<'a> Harness<'a> {
     pub async fn settle(&self) -> Result<()> {
         let mut stuck_for = Duration::ZERO;
         // The end is looked up each time, since a pipeline may publish to its own stream.
-        while !CatchUp::with_now(&self.options).await?.is_done(&self.options).await? {
+        while !CatchUp::with_now(&self.context).await?.is_done(&self.context).await? {
             match self.member.as_ref().map_or(Health::Stopped, Handle::health) {
                 Health::Parked(error) if stuck_for > LONGEST_PARKED => return Err(error),
                 Health::Stuck(error) if stuck_for > LONGEST_STUCK => return Err(error),
@@ -144,7 +145,10 @@ impl<'a> Harness<'a> {
     ///
     /// If they cannot be read.
     pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
-        DeadLetters::open(&self.options.stream, &self.options.group).await?.try_collect().await
+        DeadLetters::open(&self.context.options.stream, &self.context.options.group)
+            .await?
+            .try_collect()
+            .await
     }
 
     /// The last committed offset of each partition.
@@ -153,7 +157,7 @@ impl<'a> Harness<'a> {
     ///
     /// If the stream was deleted.
     pub async fn commits(&self) -> Result<Vec<Option<u64>>> {
-        let (Options { stream, group, .. }, mut commits) = (&*self.options, Vec::new());
+        let (Options { stream, group, .. }, mut commits) = (&*self.context.options, Vec::new());
         for partition in 0..stream.partitions() {
             let commit = stream.backend.committed(group, partition).await?;
             commits.push(commit.and_then(anabranch_core::Commit::last_finished));
@@ -218,31 +222,18 @@ impl<'a> Harness<'a> {
     /// order, destination or bytes. [`InvalidInput`](ErrorKind::InvalidInput) with
     /// [`close_when_idle`](crate::Windowing::close_when_idle). Also as for [`settle`](Self::settle).
     pub async fn check_replay(&self) -> Result<()> {
-        if self.options.state.as_ref().is_some_and(|state| state.closes_when_idle) {
+        if self.context.options.state.as_ref().is_some_and(|state| state.closes_when_idle) {
             return Err(Error::invalid("close_when_idle follows the clock; check without it"));
         }
         self.settle().await?;
-        let (mut rehearsal, replayed) = ((self.build)(), Arc::new(self.recorder.rehearsal()));
-        let (options, recorder) = (&mut rehearsal.options, Arc::clone(&self.recorder));
-        let from_first_run = move |gain: crate::Handover| {
-            std::future::ready(Ok(Start::Offset(recorder.start_of(gain.partition()))))
-        };
-        options.group = format!("replay-{:016x}", random_u64());
-        options.resume_from = Some(Hook::new("resume_from", from_first_run));
-        options.outputs.is_exactly_once = false;
-        options.retry = options.retry.bounded();
-        options.dead_letters = Some(u32::MAX);
-        options.recorder = Some(Arc::clone(&replayed));
-        let group = options.group.clone();
-        let rehearsed = rehearsal.run_to_end().await;
-        rehearsed.and(delete_group(&self.options.stream, &group).await)?;
-        self.recorder.compare(&replayed, &self.options)
+        let replayed = replay((self.build)(), &self.recorder).await?;
+        self.recorder.compare(&replayed, &self.context.options)
     }
 }
 
-async fn spawn(mut consumer: Consumer, recorder: &Arc<Recorder>) -> Result<Handle> {
-    consumer.options.recorder = Some(Arc::clone(recorder));
-    let member = consumer.spawn();
+async fn spawn(consumer: Consumer, recorder: &Recorder) -> Result<Handle> {
+    let context = MemberContext::new(consumer.options, None);
+    let member = Handle::spawn(context, consumer.step, Arc::new(recorder.clone()));
     member.ready().await.map(|()| member)
 }
 

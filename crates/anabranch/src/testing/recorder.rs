@@ -1,22 +1,23 @@
-//! What each event put out the first time that it was finished.
+//! An output writer that notes what each event put out the first time that it was finished.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
-use crate::context::Options;
-use crate::output::Destination;
-use crate::runtime::TaskContext;
+use crate::context::{Options, TaskSource};
+use crate::output::{Destination, EventOutputs, Outbox, OutputWriter, WriterFactory};
 
 /// A partition and an offset.
 type EventAddress = (u32, u64);
 type Output = (Destination, Vec<u8>);
 
-pub(crate) struct Recorder {
-    /// The pipeline stores nothing.
-    pub(crate) is_rehearsal: bool,
-    record: Mutex<Record>,
+#[derive(Clone)]
+pub(super) struct Recorder {
+    /// Whether outputs and dead letters also go on to their streams.
+    stores: bool,
+    record: Arc<Mutex<Record>>,
 }
 
 #[derive(Default)]
@@ -28,86 +29,68 @@ struct Record {
 }
 
 impl Recorder {
-    pub(crate) fn new() -> Self {
-        Self { is_rehearsal: false, record: Mutex::default() }
+    pub(super) fn new(stores: bool) -> Self {
+        Self { stores, record: Arc::default() }
     }
 
-    /// For another run over the same events. It leaves out the dead letters, as a replay would.
-    pub(crate) fn rehearsal(&self) -> Self {
-        let dead_letters = self.record.lock().dead_letters.clone();
-        Self {
-            is_rehearsal: true,
-            record: Mutex::new(Record { dead_letters, ..Record::default() }),
-        }
-    }
-
-    pub(crate) fn left_out(&self, partition: u32) -> BTreeSet<u64> {
-        let record = self.record.lock();
-        let places = record.dead_letters.range((partition, 0)..=(partition, u64::MAX));
-        places.map(|&(_, position)| position).collect()
-    }
-
-    pub(crate) fn note_start(&self, track: &TaskContext, position: u64) {
-        self.note(track, |record| {
-            record.starts.entry(track.partition).or_insert(position);
-        });
-    }
-
-    pub(crate) fn note_outputs<'a>(
-        &self,
-        track: &TaskContext,
-        position: u64,
-        outputs: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>,
-    ) {
-        let outputs = outputs.map(|(writer, record, _)| (writer, record.to_vec()));
-        self.note(track, |record| {
-            let of_event = record.outputs.entry((track.partition, position)).or_default();
-            of_event.entry(track.lowest_sequence()).or_insert_with(|| outputs.collect());
-        });
-    }
-
-    pub(crate) fn note_dead_letter(&self, track: &TaskContext, position: u64) {
-        self.note(track, |record| {
-            record.dead_letters.insert((track.partition, position));
-        });
-    }
-
-    pub(crate) fn start_of(&self, partition: u32) -> u64 {
+    pub(super) fn start_of(&self, partition: u32) -> u64 {
         self.record.lock().starts.get(&partition).copied().unwrap_or(0)
     }
 
-    pub(crate) fn compare(&self, replayed: &Self, options: &Options) -> Result<()> {
-        let (first, second) = (self.record.lock(), replayed.record.lock());
-        let places: BTreeSet<_> = first.outputs.keys().chain(second.outputs.keys()).collect();
-        for place @ &(partition, offset) in places {
-            let [before, now] = [&first, &second].map(|run| {
-                run.outputs
-                    .get(place)
-                    .into_iter()
-                    .flat_map(BTreeMap::values)
-                    .flatten()
-                    .collect::<Vec<_>>()
+    pub(super) fn compare(&self, replayed: &Self, options: &Options) -> Result<()> {
+        let runs = [&*self.record.lock(), &*replayed.record.lock()];
+        let events: BTreeSet<_> = runs.iter().flat_map(|run| run.outputs.keys()).collect();
+        for event @ &(partition, offset) in events {
+            let [before, now] = runs.map(|run| {
+                Vec::from_iter(
+                    run.outputs.get(event).into_iter().flat_map(BTreeMap::values).flatten(),
+                )
             });
             if let Some(difference) = difference(&before, &now)
-                && !second.dead_letters.contains(place)
+                && !runs.iter().any(|run| run.dead_letters.contains(event))
             {
                 let message = format!(
                     "the outputs of the event at offset {offset} do not repeat: {difference}"
                 );
-                return Err(options.locate(
-                    partition,
-                    Error::new(ErrorKind::Mismatch, message).with_offset(offset),
-                ));
+                let mismatch = Error::new(ErrorKind::Mismatch, message).with_offset(offset);
+                return Err(options.locate(partition, mismatch));
             }
         }
         Ok(())
     }
+}
 
-    /// A redrive has positions of its own.
-    fn note(&self, track: &TaskContext, change: impl FnOnce(&mut Record)) {
-        if !track.is_redrive() {
-            change(&mut self.record.lock());
+impl WriterFactory for Recorder {
+    fn open(&self, source: &TaskSource, start: u64, outbox: Arc<Outbox>) -> Arc<dyn OutputWriter> {
+        // A redrive has positions of its own.
+        if source.is_redrive() {
+            return outbox;
         }
+        let partition = source.partition.index;
+        self.record.lock().starts.entry(partition).or_insert(start);
+        let (record, outbox) = (Arc::clone(&self.record), self.stores.then_some(outbox));
+        Arc::new(RecordingWriter { record, partition, outbox })
+    }
+}
+
+struct RecordingWriter {
+    record: Arc<Mutex<Record>>,
+    partition: u32,
+    outbox: Option<Arc<Outbox>>,
+}
+
+impl OutputWriter for RecordingWriter {
+    fn write_outputs(&self, outputs: &EventOutputs) {
+        let copies = outputs.iter().map(|(destination, record, _)| (destination, record.to_vec()));
+        let mut record = self.record.lock();
+        let of_event = record.outputs.entry((self.partition, outputs.position)).or_default();
+        of_event.entry(outputs.next_sequence).or_insert_with(|| copies.collect());
+        self.outbox.iter().for_each(|outbox| outbox.write_outputs(outputs));
+    }
+
+    fn write_dead_letter(&self, position: u64, record: &[u8]) {
+        self.record.lock().dead_letters.insert((self.partition, position));
+        self.outbox.iter().for_each(|outbox| outbox.write_dead_letter(position, record));
     }
 }
 

@@ -12,6 +12,14 @@ pub(crate) fn after(limit: Duration) -> Instant {
     from(Instant::now(), limit)
 }
 
+/// Waits for ever if there is no deadline.
+pub(crate) async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
 /// The moment at which `limit` runs out, if it began at `start`.
 pub(crate) fn from(start: Instant, limit: Duration) -> Instant {
     start + limit.min(LONGEST_LIMIT)

@@ -3,9 +3,11 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anabranch_core::{Age, Result};
+use anabranch_core::Age;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
 
-use crate::failure::{Fault, guard};
+use crate::failure::{TaskResult, guard};
 use crate::{Event, Failure};
 
 /// The years 1 to 9999, which RFC 3339 can write.
@@ -32,7 +34,7 @@ impl<T> EventTime<T> {
     /// A time that is too far ahead is refused rather than cut back, since even the cut time would
     /// make all of a backfill late.
     #[inline]
-    pub(crate) fn time_of(&self, event: &Event<T>) -> Result<i64, Fault> {
+    pub(crate) fn time_of(&self, event: &Event<T>) -> TaskResult<i64> {
         let stored_at = event.origin.span().timestamp.0.min(*TIMES.end() as u64) as i64;
         let Some(read_time) = &self.read_time else { return Ok(stored_at) };
         let reading = guard(|| match from_system_time(read_time(event)) {
@@ -71,6 +73,12 @@ pub(crate) fn to_system_time(time: i64) -> SystemTime {
     // A Unix `SystemTime` holds 2^63 seconds either way, so any count of milliseconds fits.
     let distance = Duration::from_millis(time.unsigned_abs());
     if time < 0 { UNIX_EPOCH - distance } else { UNIX_EPOCH + distance }
+}
+
+/// For a message.
+pub(crate) fn describe_time(time: i64) -> String {
+    let date = OffsetDateTime::from_unix_timestamp_nanos(i128::from(time) * 1_000_000).ok();
+    date.and_then(|date| date.format(&Rfc3339).ok()).unwrap_or_else(|| format!("{time} ms"))
 }
 
 #[cfg(test)]

@@ -2,12 +2,14 @@
 
 pub(crate) mod deadline;
 mod event_time;
-mod idle;
 mod sampler;
+mod timers;
+mod watermark;
 mod window;
 
-pub(crate) use self::event_time::{EventTime, millis, to_system_time};
-pub(crate) use self::idle::Idleness;
+pub(crate) use self::event_time::{EventTime, describe_time, millis, to_system_time};
 pub(crate) use self::sampler::{ClockSampler, resize};
+pub(crate) use self::timers::Timers;
+pub(crate) use self::watermark::{Stamped, Watermark};
 pub(crate) use self::window::Shape;
 pub use self::window::{Window, Windowed};

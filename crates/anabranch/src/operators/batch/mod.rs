@@ -1,186 +1,152 @@
 //! `for_each_batch`: hold outputs, and their marks, until the handler has taken them.
 
+mod delivery;
 mod rerun;
+mod retry_clones;
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::future::ready;
 use std::time::Duration;
 
-use anabranch_core::{Batch, Error, Result};
+use anabranch_core::Error;
 use tokio::time::Instant;
 
-use self::rerun::Mender;
+use self::delivery::{Delivery, HeldBatch, Origins};
+pub(crate) use self::rerun::Rerun;
+pub(crate) use self::retry_clones::RetryClones;
 use super::sink::Sink;
-use crate::context::{HeldPoint, Options, Point};
+use crate::Event;
+use crate::context::{HeldMark, Mark, Options, Outcome, Recount};
 use crate::event::Origin;
-use crate::runtime::{Attempt, Flow, Outcome, TaskContext};
+use crate::failure::TaskResult;
+use crate::runtime::{End, Operator, TaskContext};
 use crate::time::deadline;
-use crate::{Event, Failure};
 
-pub(crate) struct Batching<F> {
-    pub(crate) handler: F,
+pub(crate) struct BatchSink<D> {
+    delivery: D,
     max_events: usize,
-    pub(crate) max_wait: Duration,
+    max_wait: Duration,
 }
 
-impl<F> Batching<F> {
+impl<D> BatchSink<D> {
     pub(crate) fn new(
         options: &mut Options,
         max_events: usize,
         max_wait: Duration,
-        handler: F,
-    ) -> Arc<Self> {
+        delivery: D,
+    ) -> Self {
         if max_events == 0 {
             options.misuse = Some(Error::invalid("for_each_batch needs max_events above 0"));
         }
         options.longest_hold = max_wait;
-        Arc::new(Self { handler, max_events, max_wait })
-    }
-
-    pub(crate) fn is_full(&self, events: usize, bytes: usize, track: &TaskContext) -> bool {
-        events >= self.max_events || bytes >= track.options.buffer_bytes
+        Self { delivery, max_events, max_wait }
     }
 }
 
-pub(crate) struct BatchSink<T, F> {
-    batching: Arc<Batching<F>>,
-    track: Arc<TaskContext>,
-    stages: Arc<dyn Attempt<T>>,
+impl<T: Send + 'static, D: Delivery<T>> Sink<T> for BatchSink<D> {
+    fn open<'a>(&'a self, task: &'a TaskContext) -> impl Operator<T> + 'a {
+        let (passed, recount) = (task.progress.mark(), Recount::default());
+        BatchOperator { sink: self, task, held: None, passed, recount, rerun: None, end: End }
+    }
+}
+
+struct BatchOperator<'a, T, D> {
+    sink: &'a BatchSink<D>,
+    task: &'a TaskContext,
     held: Option<Held<T>>,
-    /// The last point that was passed on.
-    passed: Point,
-    /// How many events were counted as handled when they arrived, and then were not.
-    unhandled: u64,
-    /// An event that was run again from the start, so that the rest of its outputs are not wanted.
-    redone: Option<Origin>,
+    /// The last mark that was passed on.
+    passed: Mark,
+    recount: Recount,
+    /// An event that was run again from the start, so that the rest of its values are not wanted.
+    rerun: Option<Origin>,
+    end: End,
 }
 
 struct Held<T> {
-    events: Vec<Event<T>>,
-    origins: Origins,
+    batch: HeldBatch<T>,
     /// One event keeps its whole fetch alive, so a count alone would not bound memory.
     bytes: usize,
     due_at: Instant,
-    point: HeldPoint,
+    mark: HeldMark,
 }
 
-/// Where the held outputs came from, with no count of references per output.
-#[derive(Default)]
-struct Origins {
-    fetches: Vec<Batch>,
-    /// The fetch, the index in it, and the attempt.
-    places: Vec<(u32, u32, u32)>,
-}
-
-impl Origins {
-    /// Returns the bytes that this newly keeps alive.
-    fn push(&mut self, Origin { batch, index, attempt }: &Origin) -> usize {
-        let is_new = !self.fetches.last().is_some_and(|last| last.is_same(batch));
-        self.fetches.extend(is_new.then(|| batch.clone()));
-        self.places.push((self.fetches.len() as u32 - 1, *index, *attempt));
-        if is_new { batch.retained_bytes() } else { 0 }
-    }
-
-    fn expand(self) -> Vec<Origin> {
-        let expand = |(fetch, index, attempt)| Origin {
-            batch: self.fetches[fetch as usize].clone(),
-            index,
-            attempt,
-        };
-        self.places.iter().copied().map(expand).collect()
-    }
-}
-
-impl<T, F> BatchSink<T, F> {
-    pub(crate) fn new(
-        batching: Arc<Batching<F>>,
-        track: Arc<TaskContext>,
-        stages: Arc<dyn Attempt<T>>,
-    ) -> Self {
-        Self {
-            batching,
-            passed: track.progress.point(),
-            track,
-            stages,
-            held: None,
-            unhandled: 0,
-            redone: None,
+impl<T: Send + 'static, D: Delivery<T>> BatchOperator<'_, T, D> {
+    async fn deliver(&mut self) -> TaskResult {
+        let Some(Held { batch, mark, .. }) = self.held.take() else { return Ok(()) };
+        if !batch.events.is_empty() {
+            let delivered = self.sink.delivery.deliver(self.task, batch).await?;
+            (0..delivered.dropped).for_each(|_| self.recount.settle(Outcome::Dropped));
+            self.rerun = delivered.rerun_last;
         }
-    }
-
-    fn pass_on(&mut self, point: &Point) {
-        self.passed = Point { handled: point.handled.saturating_sub(self.unhandled), ..*point };
-        self.track.finish_up_to(&self.passed);
-    }
-}
-
-impl<T: Send + 'static, F, R> Sink<T> for BatchSink<T, F>
-where
-    F: Fn(Vec<Event<T>>) -> R + Send + Sync + 'static,
-    R: Future<Output = Result<(), Failure>> + Send,
-{
-    async fn push(&mut self, event: Event<T>) -> Flow<bool> {
-        if self.has_redone(&event.origin) {
-            return Ok(true);
-        }
-        let held = self.held.get_or_insert_with(|| Held {
-            events: Vec::new(),
-            origins: Origins::default(),
-            bytes: 0,
-            due_at: deadline::after(self.batching.max_wait),
-            point: HeldPoint::default(),
-        });
-        held.bytes += held.origins.push(&event.origin) + size_of::<Event<T>>();
-        held.events.push(event);
-        if self.batching.is_full(held.events.len(), held.bytes, &self.track) {
-            self.deliver().await?;
-        }
-        Ok(true)
-    }
-
-    fn has_redone(&self, origin: &Origin) -> bool {
-        self.redone.as_ref().is_some_and(|redone| redone.is_same_event(origin))
-    }
-
-    fn discard(&mut self, origin: &Origin) {
-        if let Some(Held { events, origins, .. }) = &mut self.held {
-            while events.pop_if(|last| last.origin.is_same_event(origin)).is_some() {
-                origins.places.pop();
-            }
-        }
-    }
-
-    fn mark(&mut self, point: &Point, _: Outcome) {
-        let Some(held) = &mut self.held else { return self.pass_on(point) };
-        held.point.hold(point);
-    }
-
-    async fn deliver(&mut self) -> Flow {
-        let Some(Held { events, origins, point, .. }) = self.held.take() else {
-            return Ok(());
-        };
-        let (batching, track, stages) = (&*self.batching, &*self.track, &*self.stages);
-        let mut mender = Mender {
-            batching,
-            track,
-            stages,
-            passed: self.passed,
-            unhandled: 0,
-            has_success: false,
-        };
-        if let Some(failure) = mender.call(events).await? {
-            let origins = origins.expand();
-            let last = origins.last().cloned();
-            let failed = mender.blame(origins, failure);
-            self.redone =
-                last.filter(|last| failed.iter().any(|failed| failed.origin.is_same_event(last)));
-            mender.mend(failed).await?;
-            self.unhandled += mender.unhandled;
-        }
-        point.release(&self.track.progress).inspect(|point| self.pass_on(point));
+        self.task.progress.release(mark).inspect(|&mark| self.pass_on(mark));
         Ok(())
     }
 
-    fn due_at(&self) -> Option<Instant> {
+    fn pass_on(&mut self, mark: Mark) {
+        self.passed = self.recount.apply(mark);
+        self.task.outbox.finish_up_to(self.passed);
+    }
+
+    fn has_rerun(&self, origin: &Origin) -> bool {
+        self.rerun.as_ref().is_some_and(|rerun| rerun.is_same_event(origin))
+    }
+}
+
+impl<T: Send + 'static, D: Delivery<T>> Operator<T> for BatchOperator<'_, T, D> {
+    type Output = Infallible;
+    type Next = End;
+
+    fn next(&mut self) -> &mut End {
+        &mut self.end
+    }
+
+    async fn on_event(&mut self, event: Event<T>) -> TaskResult<Outcome> {
+        if self.has_rerun(&event.origin) {
+            return Ok(Outcome::Handled);
+        }
+        let (max_events, after) = (self.sink.max_events, self.passed);
+        let held = self.held.get_or_insert_with(|| Held {
+            batch: HeldBatch { events: Vec::new(), origins: Origins::default(), max_events, after },
+            bytes: 0,
+            due_at: deadline::after(self.sink.max_wait),
+            mark: HeldMark::default(),
+        });
+        held.bytes += held.batch.origins.push(&event.origin) + size_of::<Event<T>>();
+        held.batch.events.push(event);
+        let most_bytes = self.task.partition.options.buffer_bytes;
+        if held.batch.events.len() >= max_events || held.bytes >= most_bytes {
+            self.deliver().await?;
+        }
+        Ok(Outcome::Handled)
+    }
+
+    fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        match &mut self.held {
+            Some(held) => held.mark.hold(mark),
+            None => self.pass_on(mark),
+        }
+        ready(Ok(()))
+    }
+
+    fn discard(&mut self, origin: &Origin) -> impl Future<Output = TaskResult<bool>> + Send {
+        if let Some(Held { batch, .. }) = &mut self.held {
+            while batch.events.pop_if(|last| last.origin.is_same_event(origin)).is_some() {
+                batch.origins.pop();
+            }
+        }
+        ready(Ok(self.has_rerun(origin)))
+    }
+
+    fn next_timer(&mut self) -> Option<Instant> {
         self.held.as_ref().map(|held| held.due_at)
+    }
+
+    async fn on_timer(&mut self) -> TaskResult {
+        let is_due = self.next_timer().is_some_and(|due_at| due_at <= Instant::now());
+        if is_due { self.deliver().await } else { Ok(()) }
+    }
+
+    async fn on_snapshot(&mut self, _: bool) -> TaskResult {
+        self.deliver().await
     }
 }

@@ -1,76 +1,102 @@
-//! Taking finished events to the end of the pipeline, in the order of the source.
+//! Taking the outputs of finished attempts on to the state and the sink, in the order of the source.
 
+use std::time::Duration;
+
+use anabranch_core::Timestamp;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
-use super::in_flight::{Completion, Entry};
-use super::{Finished, Released};
+use super::in_flight::{Completion, Entry, KeyHash};
 use crate::context::Mark;
-use crate::operators::Sink;
-use crate::runtime::end::End;
-use crate::runtime::operator::{Flow, Flush, Operator, sleep_until};
-use crate::runtime::ordered::pass_over;
+use crate::failure::{Fault, TaskResult};
+use crate::runtime::attempt::Attempt;
+use crate::runtime::operator::Operator;
+use crate::runtime::recover::recover;
 use crate::runtime::task_context::TaskContext;
+use crate::time::{ClockSampler, deadline};
 
-pub(crate) async fn run<T: Send + 'static, K: Sink<T>>(
-    track: &TaskContext,
-    mut end: End<T, K>,
-    mut finished: UnboundedReceiver<Finished<T>>,
-    releases: UnboundedSender<Released>,
-) -> Flow {
-    let (mut mark, mut freed) = (track.progress.point().mark, Released::default());
-    let finishing = async {
-        loop {
-            // What is at hand joins a batch, whether that is due or not.
-            let next = tokio::select! {
-                biased;
-                next = finished.recv() => next,
-                () = sleep_until(end.due_at()), if finished.is_empty() => {
-                    end.flush(Flush::Due).await?;
-                    continue;
-                }
-            };
-            match next {
-                None => return Ok(()),
-                Some(Finished::Move(offset, next_stored_at)) => {
-                    mark.move_to(offset, next_stored_at);
-                }
-                Some(Finished::Event(entry)) => {
-                    let key = entry.key;
-                    (freed.events, freed.bytes) = (freed.events + 1, freed.bytes + entry.bytes);
-                    finish(track, &mut end, &mut mark, entry).await?;
-                    if key.is_some() {
-                        let _ = releases.send(Released { key, ..Released::default() });
-                    }
-                }
-            }
-            end.mark(&mark);
-            if freed.events > 0 && finished.is_empty() {
-                let _ = releases.send(std::mem::take(&mut freed));
-            }
-        }
-    };
-    let outcome = finishing.await;
-    // If it has halted, this tells the scheduler.
-    drop(releases);
-    end.flush(Flush::All).await.and(outcome)
+/// Events that are at hand go before a timer, so that they join its batch, but only for this long.
+const LONGEST_TIMER_DELAY: Duration = Duration::from_millis(100);
+
+/// From the scheduler to the finisher, in the order of the source.
+pub(super) enum Finished<T> {
+    Event(Entry<T>),
+    /// To an offset, with when the next event was stored if that is known.
+    Move(u64, Option<Timestamp>),
 }
 
-async fn finish<T: Send + 'static, K: Sink<T>>(
-    track: &TaskContext,
-    end: &mut End<T, K>,
-    mark: &mut Mark,
-    entry: Entry<T>,
-) -> Flow {
-    let Entry { origin, completion, started_at, .. } = entry;
-    let taken = match completion {
-        Some(Completion::Done(outputs)) => end.take(outputs).await,
-        Some(Completion::Failed(fault)) => Err(fault),
-        Some(Completion::Screened(screen)) => pass_over(screen, origin.clone(), track, end).await,
-        None => Ok(()),
-    };
-    if let Err(fault) = taken {
-        end.recover(origin.clone(), fault).await?;
+/// From the finisher to the scheduler: what it has let go of.
+#[derive(Default)]
+pub(super) struct Released {
+    pub(super) events: usize,
+    pub(super) bytes: usize,
+    pub(super) key: Option<KeyHash>,
+}
+
+/// If it fails, dropping `releases` tells the scheduler.
+pub(super) async fn run<T: Send + 'static>(
+    task: &TaskContext,
+    stages: &dyn Attempt<T>,
+    mut tail: impl Operator<T>,
+    mut finished: UnboundedReceiver<Finished<T>>,
+    releases: UnboundedSender<Released>,
+) -> TaskResult {
+    let (mut mark, mut freed) = (task.progress.mark(), Released::default());
+    let mut clock = ClockSampler::new();
+    tail.on_timer().await?;
+    loop {
+        let next = tokio::select! {
+            biased;
+            next = finished.recv() => next,
+            () = deadline::sleep_until(tail.next_timer()), if finished.is_empty() => {
+                tail.on_timer().await?;
+                continue;
+            }
+        };
+        match next {
+            None => return tail.on_snapshot(true).await,
+            Some(Finished::Move(offset, next_stored_at)) => {
+                mark = mark.moved_to(offset, next_stored_at);
+            }
+            Some(Finished::Event(entry)) => {
+                let key = entry.key;
+                (freed.events, freed.bytes) = (freed.events + 1, freed.bytes + entry.bytes);
+                mark = finish(task, stages, &mut tail, mark, entry).await?;
+                if key.is_some() {
+                    let _ = releases.send(Released { key, ..Released::default() });
+                }
+            }
+        }
+        tail.on_mark(mark).await?;
+        if freed.events > 0 && finished.is_empty() {
+            let _ = releases.send(std::mem::take(&mut freed));
+        }
+        if let Some(now) = clock.tick()
+            && tail.next_timer().is_some_and(|due_at| due_at + LONGEST_TIMER_DELAY <= now)
+        {
+            tail.on_timer().await?;
+        }
     }
-    mark.step_over(&origin.batch, origin.index(), started_at);
-    Ok(())
+}
+
+/// Returns the mark after the event.
+async fn finish<T: Send + 'static>(
+    task: &TaskContext,
+    stages: &dyn Attempt<T>,
+    tail: &mut impl Operator<T>,
+    mark: Mark,
+    Entry { origin, completion, started_at, .. }: Entry<T>,
+) -> TaskResult<Mark> {
+    let attempted = match completion {
+        Some(Completion::Done(outputs)) => outputs.feed(tail).await,
+        Some(Completion::Refused(refusal)) => refusal.pass_over(task, tail).await,
+        Some(Completion::Failed(Fault::Event(error))) => Err(Fault::Event(error)),
+        // The tail is sound, and what it holds came earlier.
+        Some(Completion::Failed(fatal)) => return tail.on_snapshot(true).await.and(Err(fatal)),
+        None => return Ok(mark),
+    };
+    let outcome = match attempted {
+        Ok(outcome) => outcome,
+        Err(fault) => recover(task, stages, tail, origin.clone(), fault).await?,
+    };
+    Ok(mark.after(&origin.batch, origin.index(), outcome, started_at))
 }

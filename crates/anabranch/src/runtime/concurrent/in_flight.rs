@@ -13,28 +13,28 @@ use crate::runtime::admission::Admission;
 use crate::runtime::attempt::Outputs;
 
 /// A key's hash. Two keys that share one only wait for each other.
-pub(crate) type KeyHash = u64;
+pub(super) type KeyHash = u64;
 
-/// Counts the events that have joined the ring.
-pub(crate) type EventId = u64;
+/// Counts the events that have joined.
+pub(super) type EventId = u64;
 
-pub(crate) struct Entry<T> {
-    pub(crate) origin: Origin,
+pub(super) struct Entry<T> {
+    pub(super) origin: Origin,
     /// For as long as it keeps the later events of its key waiting.
-    pub(crate) key: Option<KeyHash>,
-    pub(crate) completion: Option<Completion<T>>,
-    pub(crate) started_at: Option<Instant>,
+    pub(super) key: Option<KeyHash>,
+    pub(super) completion: Option<Completion<T>>,
+    pub(super) started_at: Option<Instant>,
     /// What it counts for against the buffer.
-    pub(crate) bytes: usize,
+    pub(super) bytes: usize,
 }
 
-pub(crate) enum Completion<T> {
+pub(super) enum Completion<T> {
     Done(Outputs<T>),
     Failed(Fault),
-    Screened(Admission),
+    Refused(Admission),
 }
 
-pub(crate) struct InFlight<T> {
+pub(super) struct InFlight<T> {
     entries: VecDeque<Entry<T>>,
     front: EventId,
     /// Oldest first, so that the commit moves.
@@ -44,7 +44,7 @@ pub(crate) struct InFlight<T> {
 }
 
 impl<T> InFlight<T> {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             entries: VecDeque::new(),
             front: 0,
@@ -53,16 +53,16 @@ impl<T> InFlight<T> {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    /// The ticket that the next event will get.
-    pub(crate) fn end(&self) -> EventId {
+    /// The id that the next event will get.
+    pub(super) fn end(&self) -> EventId {
         self.front + self.entries.len() as u64
     }
 
-    pub(crate) fn push(&mut self, origin: Origin, keeps_key_order: bool, bytes: usize) {
+    pub(super) fn push(&mut self, origin: Origin, keeps_key_order: bool, bytes: usize) {
         let id = self.end();
         let key = keeps_key_order
             .then(|| self.queues.hasher().hash_one(origin.batch.key(origin.index())));
@@ -75,23 +75,23 @@ impl<T> InFlight<T> {
         self.make_ready(id);
     }
 
-    pub(crate) fn get(&mut self, id: EventId) -> &mut Entry<T> {
+    pub(super) fn get(&mut self, id: EventId) -> &mut Entry<T> {
         &mut self.entries[(id - self.front) as usize]
     }
 
-    pub(crate) fn make_ready(&mut self, id: EventId) {
+    pub(super) fn make_ready(&mut self, id: EventId) {
         self.ready.push(Reverse(id));
     }
 
-    pub(crate) fn next_ready(&self) -> Option<EventId> {
+    pub(super) fn next_ready(&self) -> Option<EventId> {
         self.ready.peek().map(|&Reverse(id)| id).filter(|&id| id < self.end())
     }
 
-    pub(crate) fn take_ready(&mut self) {
+    pub(super) fn take_ready(&mut self) {
         self.ready.pop();
     }
 
-    pub(crate) fn finish(&mut self, id: EventId, completion: Completion<T>, frees_key: bool) {
+    pub(super) fn finish(&mut self, id: EventId, completion: Completion<T>, frees_key: bool) {
         let entry = self.get(id);
         entry.completion = Some(completion);
         if let Some(key) = entry.key.take_if(|_| frees_key) {
@@ -99,21 +99,21 @@ impl<T> InFlight<T> {
         }
     }
 
-    pub(crate) fn free(&mut self, key: KeyHash) {
+    pub(super) fn free(&mut self, key: KeyHash) {
         match self.queues.get_mut(&key).and_then(VecDeque::pop_front) {
             Some(next) => self.make_ready(next),
             None => drop(self.queues.remove(&key)),
         }
     }
 
-    pub(crate) fn pop_finished(&mut self) -> Option<Entry<T>> {
+    pub(super) fn pop_finished(&mut self) -> Option<Entry<T>> {
         let entry = self.entries.pop_front_if(|front| front.completion.is_some())?;
         self.front += 1;
         Some(entry)
     }
 
     /// Forgets the events from `end` on. No event may join after this.
-    pub(crate) fn truncate(&mut self, end: EventId) {
+    pub(super) fn truncate(&mut self, end: EventId) {
         self.entries.truncate(end.saturating_sub(self.front) as usize);
     }
 }

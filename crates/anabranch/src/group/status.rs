@@ -1,0 +1,34 @@
+//! What a member knows of each partition that it holds.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::Error;
+
+use crate::Health;
+
+pub(super) type Statuses = BTreeMap<u32, Status>;
+
+#[derive(Clone)]
+pub(super) struct Status {
+    pub(super) phase: Phase,
+    /// Up, idle, stuck or parked.
+    pub(super) health: Health,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Its first offset is still to be fixed.
+    Starting,
+    Running,
+    /// It has committed up to the member's end, and may have gone on since.
+    Done,
+}
+
+impl Status {
+    pub(super) const STARTING: Self = Self { phase: Phase::Starting, health: Health::Up };
+
+    /// Why it is parked, if it is.
+    pub(super) fn failure(&self) -> Option<Error> {
+        if let Health::Parked(error) = &self.health { Some(error.clone()) } else { None }
+    }
+}

@@ -1,0 +1,144 @@
+//! Starting a partition's tasks: on the group's stream, or on its dead letters in a redrive.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Result;
+
+use super::committer::Committer;
+use super::member::Member;
+use super::report::Report;
+use super::user_code::UserCode;
+use crate::Retry;
+use crate::context::{PartitionContext, Progress, TaskSource};
+use crate::dead_letters::{RedriveReader, pending_redrive};
+use crate::failure::{PoisonEvent, retry};
+use crate::runtime::{TaskContext, TaskEnd, TaskInput};
+use crate::state::{Restored, restore};
+use crate::stream::{Fetcher, StopConditions};
+
+/// If a task has failed because a rival claimed the state, this gives the rival time to learn that
+/// its lease is gone.
+const FIRST_RESTART_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub(super) enum Input {
+    /// The group's stream, up to this end if there is one.
+    Events(Option<u64>),
+    DeadLetters,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct TaskLauncher<'a> {
+    pub(super) member: &'a Member,
+    pub(super) partition: &'a Arc<PartitionContext>,
+    pub(super) committer: &'a Committer,
+    pub(super) report: &'a Report,
+    pub(super) user_code: &'a UserCode,
+}
+
+impl TaskLauncher<'_> {
+    /// Runs one task after the other until one has drained, a failure is permanent, or a stop comes.
+    pub(super) async fn run_until_drained(self, input: Input) -> Result<()> {
+        let (controls, step) = (&self.partition.controls, &self.member.step);
+        self.with_restarts(|| async move {
+            let mut poison = None;
+            while let Some(input) = controls.unless_stopped(self.open(input, poison.take())).await?
+            {
+                let (step, progress) = (Arc::clone(step), Arc::clone(&input.task.progress));
+                let end = self.user_code.run(async move { step.run(input).await }).await;
+                progress.clear_in_flight();
+                match end? {
+                    TaskEnd::Drained => break,
+                    TaskEnd::Failed(error) => return Err(error),
+                    TaskEnd::RollBack(event) if controls.must_stop.is_on() => {
+                        return Err(event.error);
+                    }
+                    TaskEnd::RollBack(event) => {
+                        let panic = self.partition.locate(event.error.clone());
+                        tracing::warn!("{panic}; going back to the last checkpoint");
+                        poison = Some(event);
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Calls `work` again while its error is transient. A stop between two calls ends it with `Ok`.
+    pub(super) async fn with_restarts<F: Future<Output = Result<()>>>(
+        self,
+        work: impl Fn() -> F,
+    ) -> Result<()> {
+        let (controls, work) = (&self.partition.controls, &work);
+        let attempt = |number| async move {
+            let working = async {
+                // Only a member whose lease still answers may claim the state back.
+                let lease_check = controls.unless_stopped(self.committer.lease.committed());
+                if number > 1 && lease_check.await?.is_none() {
+                    return Ok(());
+                }
+                work().await
+            };
+            working.await.map_err(|error| {
+                let may_restart = error.is_transient() && !controls.must_stop.is_on();
+                error.with_transient(may_restart && !self.committer.is_lease_lost())
+            })
+        };
+        let wait = |delay, cause| async move {
+            controls.unless_stopped(self.partition.back_off(delay, cause)).await.map(drop)
+        };
+        let policy = Retry::exponential(FIRST_RESTART_DELAY).max_delay(LONGEST_RESTART_DELAY);
+        retry(policy, attempt, wait).await
+    }
+
+    async fn open(self, input: Input, poison: Option<PoisonEvent>) -> Result<TaskInput> {
+        self.committer.let_go().await?;
+        let restored = self.restore().await?;
+        let (options, index) = (&self.partition.options, self.partition.index);
+        let (stream, progress, end, stops, redriven) = match input {
+            Input::Events(end) => {
+                (&options.stream, Arc::clone(&self.committer.progress), end, options.stops, None)
+            }
+            Input::DeadLetters => {
+                let letters = self.partition.member.dead_letter_stream().await?;
+                let ordered = pending_redrive(letters, &options.group, index).await?;
+                // Waiting for dead letters that are not there would hold the partition up for good.
+                let end = ordered.end.min(letters.bounds(index).await?.end);
+                // The state may have more of them than the note says.
+                let applied = restored.as_ref().map_or(0, |restored| restored.position.redriven);
+                let progress = Arc::new(Progress::new(options, index));
+                progress.begin_at(ordered.start.max(applied.min(end)));
+                (letters, progress, Some(end), StopConditions::default(), Some(ordered.start))
+            }
+        };
+        let (source, start) = (TaskSource::new(self.partition, stream), progress.resume_at());
+        let task =
+            TaskContext::open(source, progress, &*self.member.writer_factory, poison).await?;
+        let reader = match input {
+            Input::Events(_) => self.committer.lease.reader(start).await?,
+            Input::DeadLetters => {
+                Box::new(RedriveReader(stream.backend.reader(index, start).await?))
+            }
+        };
+        let fetcher = Fetcher::new(stream, index, reader, start)
+            .ending_at(end, stops)
+            .counting_under(self.partition.labels.clone());
+        self.committer.follow(&task, redriven).await;
+        self.report.follow(&task.progress);
+        Ok(TaskInput { fetcher, task, restored })
+    }
+
+    /// `None` for a pipeline with no state. The checkpoint wins over the commit.
+    async fn restore(self) -> Result<Option<Restored>> {
+        if self.partition.options.state.is_none() {
+            return Ok(None);
+        }
+        let progress = &self.committer.progress;
+        let restored = restore(self.partition, progress.committable()).await?;
+        progress.begin_at(restored.position.resume_at);
+        Ok(Some(restored))
+    }
+}

@@ -1,0 +1,43 @@
+//! Running users' code apart from its supervisor, so that the supervisor can give up on it.
+
+use std::sync::Arc;
+
+use anabranch_core::{Error, ErrorKind, Result};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use crate::context::PartitionContext;
+
+pub(super) struct UserCode {
+    partition: Arc<PartitionContext>,
+    tracker: TaskTracker,
+}
+
+impl UserCode {
+    pub(super) fn new(partition: &Arc<PartitionContext>) -> Self {
+        let tracker = TaskTracker::new();
+        // That only lets `wait` return whenever nothing runs.
+        tracker.close();
+        Self { partition: Arc::clone(partition), tracker }
+    }
+
+    /// Runs `work` in a tokio task of its own, which is aborted if this future is dropped.
+    pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Result<T> {
+        AbortOnDropHandle::new(self.tracker.spawn(work)).await.map_err(|cause| {
+            Error::new(ErrorKind::Handler, "the pipeline's task ended early").caused_by(cause)
+        })
+    }
+
+    /// Keeps whatever still runs from getting more events, and says whether anything does.
+    pub(super) fn cut_off(&self) -> bool {
+        let is_running = !self.tracker.is_empty();
+        self.partition.controls.is_cut_off.set(is_running);
+        is_running
+    }
+
+    pub(super) async fn wait_until_gone(&self) {
+        self.tracker.wait().await;
+    }
+}

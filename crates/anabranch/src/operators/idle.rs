@@ -1,0 +1,83 @@
+//! Letting the watermark run on with the clock while a partition is silent.
+
+use std::time::Duration;
+
+use anabranch_core::Timestamp;
+use tokio::time::Instant;
+
+use crate::context::TaskSource;
+use crate::time::{Watermark, deadline, millis};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(super) struct IdleClock<'a> {
+    source: &'a TaskSource,
+    silence: Duration,
+    pub(super) look_at: Instant,
+    /// No event has been applied since the last look.
+    is_quiet: bool,
+    /// A time, and the partition's end just after it. Events that earlier stages filter out may keep
+    /// the task from ever being at the very end.
+    sighting: Option<(Timestamp, u64)>,
+    /// A reading of the wall clock, and the same moment on the monotonic one.
+    anchor: (Timestamp, Instant),
+}
+
+impl<'a> IdleClock<'a> {
+    pub(super) fn new(source: &'a TaskSource, silence: Duration) -> Self {
+        let anchor = (source.stream.now(), Instant::now());
+        Self { source, silence, look_at: anchor.1, is_quiet: false, sighting: None, anchor }
+    }
+
+    #[inline]
+    pub(super) fn note_event(&mut self) {
+        (self.is_quiet, self.sighting) = (false, None);
+    }
+
+    /// `watermark` moved on by the silence, if that makes it reach `next_timer`. The task has finished
+    /// all below `resume_at`.
+    ///
+    /// All that the partition held must have been read. So no event is made late by a backlog, and
+    /// no earlier owner has stored outputs of events that are still to come.
+    pub(super) async fn look(
+        &mut self,
+        watermark: Watermark,
+        resume_at: u64,
+        next_timer: Option<i64>,
+        is_last_look: bool,
+    ) -> Option<Watermark> {
+        self.look_at = deadline::after(LOOK_INTERVAL);
+        let was_quiet = std::mem::replace(&mut self.is_quiet, true);
+        let now = self.now(watermark.heard_at);
+        if self.source.partition.is_paused() || !(was_quiet || is_last_look) {
+            return None;
+        }
+        let (silence, next_timer) = (self.silence, next_timer?);
+        let advanced_by = |now: Timestamp| {
+            let passed = millis(now.since(watermark.heard_at).saturating_sub(silence));
+            let advanced = Watermark {
+                time: watermark.time.saturating_add(passed),
+                heard_at: Timestamp(watermark.heard_at.0 + passed as u64),
+                position: resume_at.saturating_sub(1),
+                is_idle: true,
+            };
+            (advanced.time >= next_timer).then_some(advanced)
+        };
+        if self.sighting.is_none() {
+            advanced_by(now)?;
+            self.sighting = Some((now, self.source.end_unless_ending().await?));
+        }
+        advanced_by(self.sighting.take_if(|(_, end)| resume_at >= *end)?.0)
+    }
+
+    /// The wall clock, but no further than the monotonic clock has moved, so that a jump is no silence.
+    /// Only an event that was stored after the jump moves this clock along.
+    fn now(&mut self, heard_at: Timestamp) -> Timestamp {
+        let steady =
+            Timestamp(self.anchor.0.0.saturating_add(millis(self.anchor.1.elapsed()) as u64));
+        if heard_at > steady {
+            self.anchor = (heard_at, Instant::now());
+        }
+        self.source.stream.now().min(steady.max(heard_at))
+    }
+}
