@@ -1,5 +1,6 @@
 //! The one error type of the library and its backends.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -233,6 +234,12 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// The text that a caught panic was raised with.
+pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
 
 #[cfg(test)]
 mod tests {

@@ -21,7 +21,7 @@ mod timestamp;
 mod units;
 
 pub use batch::{Batch, Flaw, Span};
-pub use error::{BoxError, Error, ErrorKind, Result};
+pub use error::{BoxError, Error, ErrorKind, Result, panic_message};
 pub use headers::{HeaderIter, Headers, encode_header};
 pub use inspection::{Finding, Inspection};
 pub use limits::{DEAD_LETTER_ROOM_BYTES, MAX_EVENT_BYTES, MAX_PARTITIONS};

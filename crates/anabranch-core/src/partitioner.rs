@@ -1,13 +1,14 @@
 //! From an event's key to its partition.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::choice::choose;
-use crate::{Error, NameKind, Result};
+use crate::{Error, ErrorKind, NameKind, Result, panic_message};
 
 /// The seed that RabbitMQ's Java, Go, .NET and Rust clients use.
 const RABBITMQ_MURMUR3_SEED: u32 = 104_729;
@@ -140,7 +141,13 @@ impl Partitioner {
                  Partitioner::custom under that name, or name a partition"
             )));
         };
-        match function(key, partitions) {
+        let chosen =
+            catch_unwind(AssertUnwindSafe(|| function(key, partitions))).map_err(|panic| {
+                let message =
+                    format!("the partitioner {self} panicked: {}", panic_message(&*panic));
+                Error::new(ErrorKind::Handler, message)
+            });
+        match chosen? {
             partition if partition < partitions => Ok(partition),
             partition => Err(Error::invalid(format!(
                 "the partitioner {self} chose partition {partition}, but the last is {}",

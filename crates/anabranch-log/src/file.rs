@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anabranch_core::{Error, ErrorKind, Result};
+use rustix::io::Errno;
 
 use crate::format::Fault;
 use crate::fs::File;
@@ -122,10 +123,13 @@ pub(crate) fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) 
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::DiskFull,
             _ => ErrorKind::Io,
         };
-        let out_of_descriptors =
-            cause.raw_os_error() == Some(rustix::io::Errno::MFILE.raw_os_error());
-        let hint = if out_of_descriptors { " (raise the limit with `ulimit -n`)" } else { "" };
-        Error::new(kind, format!("cannot {verb} {path:?}{hint}")).caused_by(cause)
+        let errno = Errno::from_io_error(&cause);
+        let hint =
+            if errno == Some(Errno::MFILE) { " (raise the limit with `ulimit -n`)" } else { "" };
+        // Descriptors and memory come back when others let go of them. A failed disk does not.
+        let is_shortage = matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM));
+        let error = Error::new(kind, format!("cannot {verb} {path:?}{hint}")).caused_by(cause);
+        error.with_transient(is_shortage || kind == ErrorKind::DiskFull)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use anabranch_core::backend::{Membership, Note, NotesLock, OpenStream, Reader, Writer};
+use anabranch_core::backend::{
+    Membership, Note, NotesLock, Reader, StreamAdmin, StreamData, StreamGroups, Writer,
+};
 use anabranch_core::{
     Bounds, Commit, Inspection, NameKind, NewLimits, Result, StorageSettings, StreamLayout,
     Timestamp,
@@ -29,7 +31,7 @@ impl LogStream {
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 #[async_trait]
-impl OpenStream for LogStream {
+impl StreamData for LogStream {
     fn layout(&self) -> &StreamLayout {
         Self::layout(self)
     }
@@ -54,7 +56,10 @@ impl OpenStream for LogStream {
     async fn reader(&self, partition: u32, from: u64) -> Result<Box<dyn Reader>> {
         Ok(Box::new(self.read_from(partition, from).await?))
     }
+}
 
+#[async_trait]
+impl StreamGroups for LogStream {
     async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
         // Callers check this too, but here the name becomes a path.
         NameKind::Group.check(group)?;
@@ -73,15 +78,6 @@ impl OpenStream for LogStream {
         self.in_group(group, group::has_members).await
     }
 
-    async fn lock_notes(&self, _group: &str) -> Result<NotesLock> {
-        loop {
-            match self.dir().run(|dir| notes::try_lock(dir)).await? {
-                Some(file) => return Ok(Box::new(file)),
-                None => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
-            }
-        }
-    }
-
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
         // Each owner asks every second, and usually there is no note, so try without blocking
         // first.
@@ -97,10 +93,22 @@ impl OpenStream for LogStream {
             .await
     }
 
+    async fn lock_notes(&self, _group: &str) -> Result<NotesLock> {
+        loop {
+            match self.dir().run(|dir| notes::try_lock(dir)).await? {
+                Some(file) => return Ok(Box::new(file)),
+                None => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
+            }
+        }
+    }
+
     async fn delete_group(&self, group: &str) -> Result<()> {
         self.in_group(group, group::delete).await
     }
+}
 
+#[async_trait]
+impl StreamAdmin for LogStream {
     async fn identity(&self) -> Result<u64> {
         Ok(self.dir().id)
     }

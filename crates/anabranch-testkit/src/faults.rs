@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anabranch_core::backend::Lease;
 use anabranch_core::{Error, ErrorKind, Result};
@@ -45,6 +46,7 @@ pub struct Faults {
     delays: Mutex<Option<fastrand::Rng>>,
     killed: CancellationToken,
     pub(crate) deposed: CancellationToken,
+    pub(crate) clock_ahead: Mutex<Duration>,
     pub(crate) is_deaf: AtomicBool,
     pub(crate) fetched_bytes: AtomicUsize,
 }
@@ -69,7 +71,7 @@ impl Faults {
     async fn delay(&self) {
         let millis = self.delays.lock().as_mut().map(|rng| rng.u64(..20));
         if let Some(millis) = millis {
-            tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+            tokio::time::sleep(Duration::from_millis(millis)).await;
         }
     }
 
@@ -100,6 +102,11 @@ impl Faults {
     /// The leases that it gets from now on never tell it that they have ended.
     pub fn deafen(&self) {
         self.is_deaf.store(true, Ordering::Relaxed);
+    }
+
+    /// Sets the wall clock that the process reads. Events keep the right timestamps.
+    pub fn set_clock_ahead(&self, by: Duration) {
+        *self.clock_ahead.lock() = by;
     }
 
     /// How much its readers have been given.

@@ -56,7 +56,8 @@
 //! | `rabbitmq` | the `rabbitmq-stream:` URLs, with TLS |
 //! | `metrics-server` | `Metrics::serve` |
 //!
-//! Everything runs on the caller's tokio runtime, which needs its timers. Warnings go to
+//! Everything runs on the caller's tokio runtime, which needs its timers. Only the sockets to
+//! RabbitMQ have threads of their own. Warnings go to
 //! [`tracing`](https://docs.rs/tracing); the library installs no logger, signal handler or global
 //! metrics recorder.
 

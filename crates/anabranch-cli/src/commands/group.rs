@@ -51,7 +51,8 @@ pub(crate) enum Group {
     },
     /// Set one event aside as a dead letter, so that its partition goes on
     ///
-    /// The members keep running, and do this within about a second.
+    /// The members keep running, and do this within about a second. If the partition is parked at an
+    /// output of state, such as a window, that output is set aside and not the event.
     #[command(
         after_help = "Example: anabranch group skip orders billing --partition 3 --offset 17"
     )]

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
 use tokio::net::{TcpStream, lookup_host};
+use tokio::runtime::Handle;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::handshake::{Handshake, MAX_FRAME_BYTES, broken};
 use super::socket::Socket;
 use super::version::Version;
-use super::{Connection, ConnectionInfo, Role, tls};
+use super::{Connection, ConnectionInfo, Role, io_runtime, tls};
 use crate::address::Address;
 use crate::config::{Config, Login};
 use crate::credentials::Secret;
@@ -68,7 +69,8 @@ impl Dialer {
 
     async fn connect(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
         let (config, secret) = (&self.config, self.config.login.secret().await?);
-        let tcp = open_tcp(address, config.time_limit).await?;
+        let io = io_runtime::handle().map_err(|cause| unavailable(cause.to_string()))?;
+        let tcp = move_to(io, open_tcp(address, config.time_limit).await?)?;
         let mut socket = self.secure(tcp, address).await?;
         let handshake = Handshake {
             config,
@@ -88,7 +90,7 @@ impl Dialer {
             (Login::Callback(cache), Some(secret)) => Some(cache.updates_after(secret)),
             _ => None,
         };
-        Ok(Connection::start(socket, info, self.buffers.clone(), updates))
+        Ok(Connection::start(io, socket, info, self.buffers.clone(), updates))
     }
 
     /// Tells the credentials cache of a refused login. A refused vhost counts too, since a token
@@ -144,6 +146,12 @@ async fn open_tcp(address: &Address, limit: Duration) -> Result<TcpStream> {
         }
     }
     Err(failure.unwrap_or_else(|| unavailable("its name has no address")))
+}
+
+/// A socket is woken by the runtime that it is registered with.
+fn move_to(runtime: &Handle, tcp: TcpStream) -> Result<TcpStream> {
+    let _entered = runtime.enter();
+    tcp.into_std().and_then(TcpStream::from_std).map_err(|cause| unavailable(cause.to_string()))
 }
 
 async fn open_tcp_at(address: SocketAddr) -> Result<TcpStream> {

@@ -24,12 +24,12 @@ const HEARTBEAT_BYTES: u32 = 4;
 const BUFFER_BYTES: usize = 32 << 10;
 const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(1);
 
-/// Closes the multiplexer when the task ends, so that its users learn even of a runtime's shutdown.
+/// Closes the multiplexer when the task ends, however it does, so that nobody waits for it.
 struct CloseOnDrop(Arc<Multiplexer>);
 
 impl Drop for CloseOnDrop {
     fn drop(&mut self) {
-        self.0.close("its runtime has stopped");
+        self.0.close("its task has ended");
     }
 }
 

@@ -3,6 +3,7 @@
 mod channel;
 mod dial;
 mod handshake;
+mod io_runtime;
 mod io_task;
 mod login;
 mod multiplexer;
@@ -15,6 +16,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -79,6 +81,7 @@ pub(crate) struct Connection {
 
 impl Connection {
     fn start(
+        io: &Handle,
         socket: Box<dyn Socket>,
         info: ConnectionInfo,
         buffers: BufferPool,
@@ -86,7 +89,7 @@ impl Connection {
     ) -> Arc<Self> {
         let (mux, outbox) = Multiplexer::new(info.address.clone());
         let (unused, heartbeat) = (CancellationToken::new(), info.heartbeat);
-        tokio::spawn(io_task::run(
+        io.spawn(io_task::run(
             socket,
             Arc::clone(&mux),
             outbox,

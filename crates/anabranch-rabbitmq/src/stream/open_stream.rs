@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::backend::{Membership, Note, NotesLock, OpenStream, Reader, Writer};
+use anabranch_core::backend::{
+    Membership, Note, NotesLock, Reader, StreamAdmin, StreamData, StreamGroups, Writer,
+};
 use anabranch_core::{
     Bounds, Commit, Error, ErrorKind, Inspection, NewLimits, Result, StreamLayout, Timestamp,
 };
@@ -85,13 +87,17 @@ impl RabbitStream {
 }
 
 #[async_trait]
-impl OpenStream for RabbitStream {
+impl StreamData for RabbitStream {
     fn layout(&self) -> &StreamLayout {
         &self.layout
     }
 
     async fn bounds(&self, partition: u32) -> Result<Bounds> {
         self.partition(partition).bounds().await
+    }
+
+    async fn first_offset(&self, partition: u32) -> Result<u64> {
+        self.partition(partition).first_offset().await
     }
 
     async fn offset_at(&self, partition: u32, time: Timestamp) -> Result<u64> {
@@ -106,6 +112,30 @@ impl OpenStream for RabbitStream {
         Ok(Box::new(self.partition(partition).reader(from)))
     }
 
+    fn remembered_producers(&self) -> Option<u32> {
+        Some(255)
+    }
+
+    async fn route(&self, key: &[u8]) -> Result<u32> {
+        if let Some(&known) = self.routes.lock().get(key) {
+            return Ok(known);
+        }
+        let partition = self.ask_route(key).await?;
+        let mut routes = self.routes.lock();
+        if routes.len() == MAX_KNOWN_ROUTES {
+            routes.clear();
+        }
+        routes.insert(key.into(), partition);
+        Ok(partition)
+    }
+
+    fn outage(&self) -> Option<Error> {
+        self.topology.outages.any()
+    }
+}
+
+#[async_trait]
+impl StreamGroups for RabbitStream {
     async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
         self.topology.with_retries(|| self.topology.refresh()).await?;
         let catalog = self.catalog();
@@ -133,10 +163,6 @@ impl OpenStream for RabbitStream {
         self.topology.with_retries(|| group::has_members(self.partition(0), group)).await
     }
 
-    async fn lock_notes(&self, group: &str) -> Result<NotesLock> {
-        Ok(Box::new(self.lock(&["notes", group]).await?))
-    }
-
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>> {
         self.partition(partition).note(&names::group_note(group, note)).await
     }
@@ -147,13 +173,20 @@ impl OpenStream for RabbitStream {
             .await
     }
 
+    async fn lock_notes(&self, group: &str) -> Result<NotesLock> {
+        Ok(Box::new(self.lock(&["notes", group]).await?))
+    }
+
     async fn delete_group(&self, group: &str) -> Result<()> {
         for partition in &self.partitions {
             partition.delete_group(group).await?;
         }
         Ok(())
     }
+}
 
+#[async_trait]
+impl StreamAdmin for RabbitStream {
     /// Other clients' streams have no creation note, so the identity is a note of its own.
     async fn identity(&self) -> Result<u64> {
         let first = self.partition(0);
@@ -174,30 +207,5 @@ impl OpenStream for RabbitStream {
         let advice = "on RabbitMQ, replace a damaged replica with rabbitmq-streams delete_replica \
                       and add_replica";
         Err(Error::new(ErrorKind::Unsupported, advice))
-    }
-
-    fn remembered_producers(&self) -> Option<u32> {
-        Some(255)
-    }
-
-    async fn route(&self, key: &[u8]) -> Result<u32> {
-        if let Some(&known) = self.routes.lock().get(key) {
-            return Ok(known);
-        }
-        let partition = self.ask_route(key).await?;
-        let mut routes = self.routes.lock();
-        if routes.len() == MAX_KNOWN_ROUTES {
-            routes.clear();
-        }
-        routes.insert(key.into(), partition);
-        Ok(partition)
-    }
-
-    fn outage(&self) -> Option<Error> {
-        self.topology.outages.any()
-    }
-
-    async fn first_offset(&self, partition: u32) -> Result<u64> {
-        self.partition(partition).first_offset().await
     }
 }

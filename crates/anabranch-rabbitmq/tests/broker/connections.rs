@@ -208,3 +208,25 @@ async fn a_reader_that_was_cut_off_notices_that_a_plain_stream_has_other_events(
     proxy.set(Link::Up);
     assert_fails(reader.next().await.unwrap(), ErrorKind::Damaged, &["read up to offset 9"]);
 }
+
+/// The runtime has one thread, and the broker hangs up after two heartbeats of silence.
+#[tokio::test]
+#[ignore = "needs RabbitMQ"]
+async fn a_handler_that_blocks_its_thread_keeps_the_connection() {
+    let (rig, seen) = (rig(), Seen::default());
+    publish(&rig.create(2).await, 0..100).await;
+    let client =
+        Client::connect(with_options(&broker::shared_url(), "heartbeat=1s")).await.unwrap();
+    let stream = client.stream(rig.name()).json::<u64>().open().await.unwrap();
+    let blocking = stream.group("g").map(|value| {
+        if *value == 50 {
+            std::thread::sleep(Duration::from_secs(5));
+        }
+        *value
+    });
+    let (outcome, warnings) = with_warnings(blocking.for_each(seen.handler()).run_to_end()).await;
+    outcome.unwrap();
+    seen.assert_once_in_key_order(100);
+    assert!(matches!(&warnings[..], [only] if only.contains("blocked its thread")), "{warnings:?}");
+    assert!(client.metrics().render().contains("anabranch_reconnects_total 0\n"));
+}

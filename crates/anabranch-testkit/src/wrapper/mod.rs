@@ -79,7 +79,7 @@ impl Backend for Wrapped<Arc<dyn Backend>> {
     }
 
     fn now(&self) -> Timestamp {
-        self.inner.now()
+        Timestamp(self.inner.now().0 + self.injector.faults.clock_ahead.lock().as_millis() as u64)
     }
 
     async fn backup(&self, dir: &Path, on_progress: OnProgress) -> Result<Arc<dyn Backend>> {

@@ -4,7 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anabranch_core::backend::{Fetched, Membership, Note, NotesLock, OpenStream, Reader, Writer};
+use anabranch_core::backend::{
+    Fetched, Membership, Note, NotesLock, OpenStream, Reader, StreamAdmin, StreamData,
+    StreamGroups, Writer,
+};
 use anabranch_core::{
     Batch, Bounds, Commit, Error, Flaw, Inspection, NewLimits, OutgoingBatch, Result, Span,
     StorageSettings, StreamLayout, Timestamp,
@@ -16,7 +19,7 @@ use super::Wrapped;
 use crate::Call;
 
 #[async_trait]
-impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
+impl StreamData for Wrapped<Arc<dyn OpenStream>> {
     fn layout(&self) -> &StreamLayout {
         self.inner.layout()
     }
@@ -52,6 +55,21 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
         Ok(Box::new(self.injector.wrap(inner)))
     }
 
+    fn remembered_producers(&self) -> Option<u32> {
+        self.inner.remembered_producers()
+    }
+
+    async fn route(&self, key: &[u8]) -> Result<u32> {
+        self.inner.route(key).await
+    }
+
+    fn outage(&self) -> Option<Error> {
+        self.inner.outage()
+    }
+}
+
+#[async_trait]
+impl StreamGroups for Wrapped<Arc<dyn OpenStream>> {
     async fn join(&self, group: &str) -> Result<Box<dyn Membership>> {
         Ok(Box::new(self.injector.wrap(Some(self.inner.join(group).await?))))
     }
@@ -86,7 +104,10 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
     async fn delete_group(&self, group: &str) -> Result<()> {
         self.injector.faults.intercept(Call::Commit, self.inner.delete_group(group)).await
     }
+}
 
+#[async_trait]
+impl StreamAdmin for Wrapped<Arc<dyn OpenStream>> {
     async fn identity(&self) -> Result<u64> {
         self.inner.identity().await
     }
@@ -113,18 +134,6 @@ impl OpenStream for Wrapped<Arc<dyn OpenStream>> {
 
     async fn repair(&self, partition: u32) -> Result<Inspection> {
         self.inner.repair(partition).await
-    }
-
-    fn remembered_producers(&self) -> Option<u32> {
-        self.inner.remembered_producers()
-    }
-
-    async fn route(&self, key: &[u8]) -> Result<u32> {
-        self.inner.route(key).await
-    }
-
-    fn outage(&self) -> Option<Error> {
-        self.inner.outage()
     }
 }
 

@@ -76,7 +76,8 @@ impl<T: Send + 'static> Stream<T> {
     /// Has the group set one event aside as a dead letter, whether it has dead letters or not. That
     /// resumes a partition that is parked on the event or keeps retrying it. It does not wait.
     ///
-    /// A partition stores one such order, so a later one replaces one that its owner has not yet seen.
+    /// If the partition is parked at an output of [state](crate::Stateful), it is that output that is
+    /// given up, and the event at `offset` stays in the state.
     ///
     /// ```
     /// # use anabranch::*;

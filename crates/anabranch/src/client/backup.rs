@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 
 use super::Client;
 use crate::Damage;
+use crate::failure::guard;
 use crate::stream::SharedClient;
 
 impl Client {
@@ -58,7 +59,13 @@ impl BackupBuilder {
     /// after the last call.
     pub fn on_progress(mut self, report: impl Fn(BackupProgress) + Send + Sync + 'static) -> Self {
         self.on_progress = Arc::new(move |copied_bytes, expected_bytes| {
-            report(BackupProgress { copied_bytes, expected_bytes });
+            let reporting = || {
+                report(BackupProgress { copied_bytes, expected_bytes });
+                Ok(())
+            };
+            if let Err(panic) = guard(reporting) {
+                tracing::warn!("on_progress panicked, and the backup goes on: {panic}");
+            }
         });
         self
     }

@@ -18,6 +18,9 @@ type Rekey = dyn Fn(&Batch) -> Batch + Send + Sync;
 pub(crate) struct Options {
     pub(crate) stream: Arc<SharedStream>,
     pub(crate) group: String,
+    /// The names of the types of the events and of the whole pipeline, to tell pipelines apart.
+    pub(crate) event_type: &'static str,
+    pub(crate) step_type: &'static str,
     pub(crate) start: Start,
     pub(crate) stops: StopConditions,
     pub(crate) limit: Option<u64>,
@@ -56,6 +59,8 @@ pub(crate) struct StateOptions {
     /// The older versions that it can migrate.
     pub(crate) older_versions: Vec<u32>,
     pub(crate) closes_when_idle: bool,
+    /// In milliseconds. `None` if the watermark has no effect on the state.
+    pub(crate) max_ahead: Option<i64>,
 }
 
 pub(crate) struct Outputs {
@@ -65,10 +70,12 @@ pub(crate) struct Outputs {
 }
 
 impl Options {
-    pub(crate) fn new(stream: Arc<SharedStream>, group: String) -> Self {
+    pub(crate) fn new(stream: Arc<SharedStream>, group: String, event_type: &'static str) -> Self {
         Self {
             stream,
             group,
+            event_type,
+            step_type: "",
             start: Start::First,
             stops: StopConditions::default(),
             limit: None,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
@@ -34,6 +34,8 @@ pub(crate) struct PartitionContext {
     pub(crate) last_retry: watch::Sender<Option<PlannedRetry>>,
     /// A restore moves no offset, however long it takes. It sets this so as not to look stuck.
     pub(crate) has_restore_moved: AtomicBool,
+    /// As of the last checkpoint.
+    pub(crate) watermark: AtomicI64,
     retry_warnings: Throttle,
 }
 
@@ -74,6 +76,7 @@ impl PartitionContext {
             parked: watch::Sender::default(),
             last_retry: watch::Sender::default(),
             has_restore_moved: AtomicBool::new(false),
+            watermark: AtomicI64::new(i64::MIN),
             retry_warnings: Throttle::default(),
         })
     }

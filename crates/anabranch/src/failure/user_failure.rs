@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
-use anabranch_core::{BoxError, Error, ErrorKind, Result};
+use anabranch_core::{BoxError, Error, ErrorKind, Result, panic_message};
 
 use super::fault::{Fault, describe_event};
 
@@ -96,9 +96,7 @@ impl Failure {
 
     #[cold]
     pub(super) fn from_panic(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Self::new(text.into(), FailureKind::Panicked)
+        Self::new(panic_message(payload).into(), FailureKind::Panicked)
     }
 
     /// Reads "`who` failed on `what`: cause".

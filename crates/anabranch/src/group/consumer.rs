@@ -38,6 +38,7 @@ pub struct Consumer {
 
 impl Consumer {
     pub(crate) fn new(options: Options, step: impl Step + 'static) -> Self {
+        let options = Options { step_type: std::any::type_name_of_val(&step), ..options };
         Self { options, step: Arc::new(step) }
     }
 

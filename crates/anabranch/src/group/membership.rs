@@ -9,6 +9,7 @@ use anabranch_core::{Error, ErrorKind, Result};
 use tokio::task::{JoinError, JoinSet};
 
 use super::end_offsets::EndOffsets;
+use super::fingerprint::watch_for_other_pipelines;
 use super::member::{Launch, Member};
 use super::status::{Phase, Status};
 use super::supervisor::supervise;
@@ -28,6 +29,7 @@ pub(super) async fn run_member(launch: Launch, on_ready: impl Fn(Result<()>)) ->
     let served = tokio::select! {
         () = stop.cancelled() => Ok(()),
         error = supervisors.keep_taking(&mut *membership) => Err(options.name_group(error)),
+        never = watch_for_other_pipelines(options) => match never {},
         reached = async {
             wait_until_all_are(&member, |phase| phase != Phase::Starting).await;
             member.is_ready.store(true, Ordering::Relaxed);

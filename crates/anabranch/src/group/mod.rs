@@ -9,6 +9,7 @@ mod catch_up;
 mod committer;
 mod consumer;
 mod end_offsets;
+mod fingerprint;
 mod handle;
 mod lag;
 mod member;

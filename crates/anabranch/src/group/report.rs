@@ -15,7 +15,7 @@ use super::status::{Phase, Status};
 use crate::Health;
 use crate::context::{PartitionContext, Progress};
 use crate::observe::metrics::catalog;
-use crate::time::deadline;
+use crate::time::{deadline, describe_time};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,6 +38,7 @@ struct Seen {
     /// Up, idle or stuck, as of the last look.
     activity: Health,
     is_parked: bool,
+    is_ahead: bool,
 }
 
 impl Report {
@@ -56,6 +57,7 @@ impl Report {
                 waiting_since: Instant::now(),
                 activity: Health::Up,
                 is_parked: false,
+                is_ahead: false,
             }),
         };
         // Present from the start, so that a rate over it sees the first gap.
@@ -111,7 +113,13 @@ impl Report {
             seen.waiting_since = Instant::now();
         }
         let patience = partition.options.stuck_after.saturating_add(partition.options.longest_hold);
-        seen.activity = if seen.waiting_since.elapsed() > patience {
+        let ahead = self.describe_watermark_ahead();
+        if !std::mem::replace(&mut seen.is_ahead, ahead.is_some()) {
+            ahead.iter().for_each(|error| tracing::warn!("{error}"));
+        }
+        seen.activity = if let Some(error) = ahead {
+            Health::Stuck(error)
+        } else if seen.waiting_since.elapsed() > patience {
             Health::Stuck(self.describe_wait(position, seen.waiting_since))
         } else if seen.phase != Phase::Done
             && (has_work || has_moved || progress.oldest_unfinished().is_some())
@@ -120,6 +128,22 @@ impl Report {
         } else {
             Health::Idle
         };
+    }
+
+    /// No event can take the watermark further ahead than `max_ahead`, so a clock has been wrong.
+    fn describe_watermark_ahead(&self) -> Option<Error> {
+        let (options, watermark) = (&self.partition.options, &self.partition.watermark);
+        let watermark = watermark.load(Ordering::Relaxed);
+        let ahead = watermark.saturating_sub_unsigned(options.stream.now().0);
+        (ahead > options.state.as_ref()?.max_ahead?).then(|| {
+            let message = format!(
+                "its event time is {}, which is {} ahead of the clock, so new events count as late. \
+                 A clock is wrong, or has been; wait until then, or reset the group",
+                describe_time(watermark),
+                Age::from(Duration::from_secs(ahead.unsigned_abs() / 1000))
+            );
+            self.partition.locate(Error::new(ErrorKind::Mismatch, message))
+        })
     }
 
     fn describe_wait(&self, position: u64, since: Instant) -> Error {

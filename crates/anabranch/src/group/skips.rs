@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::backend::{Note, OpenStream};
+use anabranch_core::backend::{Note, StreamGroups};
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
@@ -12,7 +12,7 @@ const LONGEST_WAIT_FOR_LOCK: Duration = Duration::from_secs(30);
 /// The slots count only while [`Note::Skip`] is set. That note is all that version 1 of the format
 /// has, so a reset by any program cancels every order.
 pub(crate) struct Skips<'a> {
-    pub(crate) stream: &'a dyn OpenStream,
+    pub(crate) stream: &'a dyn StreamGroups,
     pub(crate) group: &'a str,
     pub(crate) partition: u32,
 }

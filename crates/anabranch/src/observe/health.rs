@@ -24,7 +24,8 @@ pub enum Health {
     Idle,
     /// The member was [paused](crate::Handle::pause).
     Paused,
-    /// One of the member's partitions has not moved [for a while](crate::Pipeline::stuck_after). The
+    /// One of the member's partitions has not moved [for a while](crate::Pipeline::stuck_after), is
+    /// waiting to retry a failure of storage, or has an event time that is ahead of the clock. The
     /// error says where, and gives the failure that is being retried, if there is one.
     Stuck(Error),
     /// The broker is out of reach or holds work up, for this reason. It keeps trying. All that was

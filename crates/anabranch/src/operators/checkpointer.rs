@@ -1,5 +1,7 @@
 //! When a task checkpoints its state, and what has to be stored first.
 
+use std::sync::atomic::Ordering;
+
 use anabranch_core::Result;
 use tokio::time::Instant;
 
@@ -11,20 +13,28 @@ use crate::time::{Watermark, deadline};
 pub(super) struct Checkpointer<'a> {
     task: &'a TaskContext,
     due_at: Instant,
+    /// `None` if the state has no windows.
+    grace: Option<i64>,
     /// The claim is known to cover the outputs of the events below this position.
     confirmed_end: u64,
 }
 
 impl<'a> Checkpointer<'a> {
     /// For a task that goes on from the checkpoint at `stored`.
-    pub(super) fn new(task: &'a TaskContext, stored: CheckpointPosition) -> Self {
+    pub(super) fn new(
+        task: &'a TaskContext,
+        stored: CheckpointPosition,
+        keep_for: Option<i64>,
+    ) -> Self {
         let options = &task.partition.options;
         task.replay.sequences.go_on_from(stored.sequence);
+        task.partition.watermark.store(stored.time, Ordering::Relaxed);
+        let grace = options.state.as_ref().and_then(|state| state.schema.shape).and(keep_for);
         let needs_confirming = options.outputs.is_exactly_once
             && options.state.as_ref().is_some_and(|state| state.closes_when_idle)
             && !task.source.is_redrive();
         let confirmed_end = if needs_confirming { stored.resume_at } else { u64::MAX };
-        Self { task, due_at: deadline::after(options.commit_interval), confirmed_end }
+        Self { task, due_at: deadline::after(options.commit_interval), grace, confirmed_end }
     }
 
     /// `None` while there is nothing to store.
@@ -54,6 +64,7 @@ impl<'a> Checkpointer<'a> {
             task.partition.retry(|| task.outbox.writers.sync()).await?;
             store.checkpoint(self.position(store.stored, mark, watermark), began_at).await?;
             task.progress.note_checkpoint(mark.resume_at);
+            task.partition.watermark.store(watermark.time, Ordering::Relaxed);
         }
         self.due_at = deadline::after(task.partition.options.commit_interval);
         Ok(())
@@ -91,6 +102,7 @@ impl<'a> Checkpointer<'a> {
             false => (mark.resume_at, 0),
         };
         let sequence = self.task.replay.sequences.lowest();
-        CheckpointPosition { resume_at, redriven, sequence, time, heard_at }
+        let closed_through = stored.ended_by(time, self.grace);
+        CheckpointPosition { resume_at, redriven, sequence, time, heard_at, closed_through }
     }
 }

@@ -21,7 +21,7 @@ use crate::failure::{Fault, PoisonEvent, TaskResult, describe_event, guard};
 use crate::observe::Throttle;
 use crate::runtime::{Operator, TaskContext, conclude_outputs};
 use crate::state::StateStore;
-use crate::time::{Stamped, Watermark, describe_time};
+use crate::time::{Stamped, Watermark, describe_window};
 
 /// How many windows close before other tokio tasks get the thread.
 const CLOSINGS_PER_TURN: usize = 1024;
@@ -64,7 +64,7 @@ where
         next: N,
     ) -> Self {
         Self {
-            checkpointer: Checkpointer::new(task, store.stored),
+            checkpointer: Checkpointer::new(task, store.stored, stage.keep_for),
             watermark: store.stored.watermark(),
             passed: task.progress.mark(),
             outputs: VecDeque::new(),
@@ -81,7 +81,7 @@ where
     /// Cells that end by this time are gone at `watermark`.
     #[inline]
     fn ended_by(&self, watermark: i64) -> i64 {
-        self.stage.keep_for.map_or(i64::MIN, |keep_for| watermark.saturating_sub(keep_for))
+        self.store.stored.ended_by(watermark, self.stage.keep_for)
     }
 
     #[inline]
@@ -280,8 +280,4 @@ async fn give_up(task: &TaskContext, origin: Origin, what: &str, fault: Fault) -
     let error = fault.into_event_error()?;
     let error = error.reworded(&describe_event(origin.offset()), &format!("{what} of {key}"));
     Ok(conclude_outputs(task, &[(origin, error)]).await?)
-}
-
-fn describe_window((start, end): (i64, i64)) -> String {
-    format!("the window from {} to {}", describe_time(start), describe_time(end))
 }

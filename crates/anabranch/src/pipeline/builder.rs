@@ -66,7 +66,8 @@ pub struct Pipeline<S> {
 impl<T: Send + 'static> Stream<T> {
     /// Begins the pipeline of one member of the consumer group `name`.
     pub fn group(&self, name: impl Into<String>) -> Pipeline<Source<T>> {
-        let options = Options::new(Arc::clone(&self.shared), name.into());
+        let options =
+            Options::new(Arc::clone(&self.shared), name.into(), std::any::type_name::<T>());
         Pipeline { options, stages: Source(self.codec.clone()) }
     }
 }

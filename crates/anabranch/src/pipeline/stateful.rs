@@ -17,7 +17,7 @@ use crate::operators::{
     RetryClones, Sink, Transform, TryMap, WithStage,
 };
 use crate::state::{Encoding, Kind, Schema, StateCodec};
-use crate::time::{EventTime, millis};
+use crate::time::{EventTime, Shape, millis};
 use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 
 /// A pipeline after its stateful stage, which keeps an `A` for each key or window and puts out `U`s.
@@ -70,10 +70,16 @@ impl<S: Stages, A: Serialize + DeserializeOwned + Send + 'static, U> Stateful<S,
     pub(super) fn new(
         pipeline: Pipeline<S>,
         rules: TimeRules<S::Item>,
-        kind: Kind,
+        shape: Option<Shape>,
         function: impl KeyedFunction<S::Item, A, U>,
     ) -> Self {
-        let values = StateCodec::new(Schema { version: 1, encoding: Encoding::MessagePack, kind });
+        let kind = match shape {
+            None => Kind::Keyed,
+            Some(Shape::Fixed { .. }) => Kind::FixedWindows,
+            Some(Shape::Session { .. }) => Kind::Sessions,
+        };
+        let schema = Schema { version: 1, encoding: Encoding::MessagePack, kind, shape };
+        let values = StateCodec::new(schema);
         Self { pipeline, rules, values, function: Box::new(function) }
     }
 }
@@ -230,6 +236,7 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
             schema: values.schema,
             older_versions: values.older_versions(),
             closes_when_idle: idle_after.is_some(),
+            max_ahead: keep_for.map(|_| event_time.max_ahead),
         });
         // The order in which these add their streams is part of the producers' names.
         let sink = new_sink(&mut options);

@@ -9,8 +9,7 @@ use serde::de::DeserializeOwned;
 use super::builder::Pipeline;
 use super::stateful::{Stateful, TimeRules};
 use crate::operators::{Merge, PerKey, WindowFold};
-use crate::state::Kind;
-use crate::time::{EventTime, Shape, millis};
+use crate::time::{EventTime, millis};
 use crate::{Event, Stages, Stream, Window, Windowed};
 
 /// State and windows. A pipeline has one such stage at most, and its options come before that.
@@ -116,7 +115,7 @@ impl<S: Stages> Timed<S> {
         I: IntoIterator<Item: Send + 'static>,
     {
         let rules = TimeRules::new(self.event_time, None);
-        Stateful::new(self.pipeline, rules, Kind::Keyed, PerKey(handler))
+        Stateful::new(self.pipeline, rules, None, PerKey(handler))
     }
 
     /// As [`Pipeline::window`], by these times.
@@ -223,11 +222,7 @@ impl<S: Stages> Windowing<S> {
         let misuse = window.check(merge.is_some()).err();
         pipeline.options.misuse = pipeline.options.misuse.or(misuse);
         let shape = window.shape();
-        let kind = match shape {
-            Shape::Fixed { .. } => Kind::FixedWindows,
-            Shape::Session { .. } => Kind::Sessions,
-        };
-        Stateful::new(pipeline, rules, kind, WindowFold { shape, initial, add, merge })
+        Stateful::new(pipeline, rules, Some(shape), WindowFold { shape, initial, add, merge })
     }
 }
 

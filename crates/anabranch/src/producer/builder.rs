@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use super::Producer;
 use super::flusher::Flusher;
 use super::queue::PartitionQueue;
-use super::shared::{SharedProducer, timed_out};
+use super::shared::{ProducerOptions, SharedProducer, timed_out};
 use crate::Stream;
 
 impl<T: Send + 'static> Stream<T> {
@@ -42,13 +42,6 @@ impl<T: Send + 'static> Stream<T> {
 pub struct ProducerBuilder<T> {
     stream: Stream<T>,
     options: ProducerOptions,
-}
-
-#[derive(Debug)]
-pub(super) struct ProducerOptions {
-    pub(super) name: Option<String>,
-    pub(super) buffer_bytes: usize,
-    pub(super) time_limit: Duration,
 }
 
 impl<T: Send + 'static> ProducerBuilder<T> {

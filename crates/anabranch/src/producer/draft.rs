@@ -4,12 +4,12 @@ use std::fmt;
 
 use anabranch_core::{Result, encode_header};
 
-use super::Producer;
 use super::receipt::Receipt;
-use super::shared::Envelope;
+use super::shared::{Envelope, SharedProducer};
 use crate::Payload;
+use crate::codec::StreamCodec;
 
-/// An event that is being put together; see [`Producer::event`].
+/// An event that is being put together; see [`Producer::event`](crate::Producer::event).
 ///
 /// With neither key nor partition, events are spread over the partitions a batch at a time. If they
 /// have a sequence, that places them instead, so that sending one again reaches the same partition.
@@ -30,14 +30,15 @@ use crate::Payload;
 /// ```
 #[must_use = "call send()"]
 pub struct Draft<'a, T, P: ?Sized> {
-    producer: &'a Producer<T>,
+    shared: &'a SharedProducer,
+    codec: &'a StreamCodec<T>,
     value: &'a P,
     envelope: Envelope<'a>,
 }
 
 impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
-    pub(super) fn new(producer: &'a Producer<T>, value: &'a P) -> Self {
-        Self { producer, value, envelope: Envelope::default() }
+    pub(super) fn new(shared: &'a SharedProducer, codec: &'a StreamCodec<T>, value: &'a P) -> Self {
+        Self { shared, codec, value, envelope: Envelope::default() }
     }
 
     /// Sets the key, which chooses the partition.
@@ -92,17 +93,17 @@ impl<'a, T: 'static, P: Payload<T> + ?Sized> Draft<'a, T, P> {
     ///
     /// If the event has a sequence and `send` could not choose a partition for it.
     pub async fn is_duplicate(&self) -> Result<bool> {
-        self.producer.shared.is_duplicate(&self.envelope).await
+        self.shared.is_duplicate(&self.envelope).await
     }
 
     /// Queues the event.
     ///
     /// # Errors
     ///
-    /// As for [`Producer::send`], and [`InvalidInput`](crate::ErrorKind::InvalidInput) for a
+    /// As for [`Producer::send`](crate::Producer::send), and [`InvalidInput`](crate::ErrorKind::InvalidInput) for a
     /// partition that does not exist or a sequence on a producer with no name.
     pub async fn send(mut self) -> Result<Receipt> {
-        let Producer { shared, codec, .. } = self.producer;
+        let (shared, codec) = (self.shared, self.codec);
         tokio::task::coop::consume_budget().await;
         let has_room = shared.is_ready() || Box::pin(shared.prepare(&mut self.envelope)).await?;
         shared.enqueue(has_room, &self.envelope, |body| self.value.write(codec, body))

@@ -1,4 +1,4 @@
-//! The task that empties one lane into its partition, one append at a time.
+//! The task that empties one queue into its partition, one append at a time.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -54,7 +54,7 @@ impl Flusher {
         }
     }
 
-    fn lane(&self) -> &PartitionQueue {
+    fn queue(&self) -> &PartitionQueue {
         &self.producer.queues[self.partition as usize]
     }
 
@@ -73,23 +73,23 @@ impl Flusher {
             Some(writer) => writer.close().await,
             None => Ok(()),
         };
-        let _ = self.lane().closed.set(synced);
+        let _ = self.queue().closed.set(synced);
     }
 
-    /// `false` once the lane is closed and empty.
+    /// `false` once the queue is closed and empty.
     async fn wait_for_events(&self) -> bool {
         loop {
-            match &*self.lane().queue.lock() {
+            match &*self.queue().pending.lock() {
                 queue if !queue.batches.is_empty() => return true,
                 queue if queue.is_closed => return false,
                 _ => {}
             }
-            self.lane().wake.notified().await;
+            self.queue().wake.notified().await;
         }
     }
 
     fn take_waiting(&mut self) -> Vec<OutgoingBatch> {
-        let mut queue = self.lane().queue.lock();
+        let mut queue = self.queue().pending.lock();
         queue.in_flight = queue.batches.last().map(|batch| batch.receipt.clone());
         let waiting = std::mem::take(&mut queue.batches);
         drop(queue);
@@ -133,10 +133,10 @@ impl Flusher {
 
     async fn keep_expiring(&self) {
         loop {
-            let oldest = self.lane().queue.lock().batches.first().map(|batch| batch.opened_at);
+            let oldest = self.queue().pending.lock().batches.first().map(|batch| batch.opened_at);
             match oldest {
                 Some(opened_at) => tokio::time::sleep_until(self.deadline_of(opened_at)).await,
-                None => self.lane().wake.notified().await,
+                None => self.queue().wake.notified().await,
             }
             self.expire_waiting();
         }
@@ -147,7 +147,7 @@ impl Flusher {
     }
 
     fn expire_waiting(&self) {
-        let (now, mut queue) = (Instant::now(), self.lane().queue.lock());
+        let (now, mut queue) = (Instant::now(), self.queue().pending.lock());
         let expired = queue.remove(|batch| self.deadline_of(batch.opened_at) <= now);
         if !expired.is_empty() {
             let error = self.producer.timed_out("the event's turn did not come");
@@ -158,7 +158,7 @@ impl Flusher {
     fn end_in_flight(&mut self, outcome: Result<()>) {
         match outcome {
             Ok(()) => self.confirm(&self.in_flight),
-            Err(error) => self.fail(&mut self.lane().queue.lock(), &self.in_flight, &error),
+            Err(error) => self.fail(&mut self.queue().pending.lock(), &self.in_flight, &error),
         }
         self.in_flight.clear();
     }
@@ -205,12 +205,12 @@ impl Drop for Flusher {
     /// Ends every send even if the runtime goes down under the producer.
     fn drop(&mut self) {
         let stopped = Error::new(ErrorKind::Closed, "the producer's runtime has stopped");
-        let mut queue = self.lane().queue.lock();
+        let mut queue = self.queue().pending.lock();
         queue.is_closed = true;
         self.producer.budget.refund(paid_bytes(&self.in_flight));
         self.fail(&mut queue, &self.in_flight, &stopped.clone().with_may_be_stored(true));
         let waiting = queue.remove(|_| true);
         self.fail_queued(&mut queue, &waiting, &stopped);
-        let _ = self.lane().closed.set(Err(stopped));
+        let _ = self.queue().closed.set(Err(stopped));
     }
 }

@@ -1,4 +1,4 @@
-//! Sending events. A send encodes into its partition's lane, and the lane's flusher appends
+//! Sending events. A send encodes into its partition's queue, and the queue's flusher appends
 //! whatever has gathered there while the last append was under way.
 
 mod budget;
@@ -108,7 +108,7 @@ impl<T: 'static> Producer<T> {
     /// # }
     /// ```
     pub fn event<'a, P: Payload<T> + ?Sized>(&'a self, value: &'a P) -> Draft<'a, T, P> {
-        Draft::new(self, value)
+        Draft::new(&self.shared, &self.codec, value)
     }
 
     /// Waits until every event sent so far, through any clone, is confirmed or has failed.
@@ -140,7 +140,7 @@ impl<T: 'static> Producer<T> {
 
     /// Whether sends can go through now.
     pub fn health(&self) -> Health {
-        match self.shared.queues.iter().any(|lane| lane.queue.lock().is_closed) {
+        match self.shared.queues.iter().any(|queue| queue.pending.lock().is_closed) {
             true => Health::Stopped,
             false => Health::of(&self.shared.stream),
         }
@@ -172,7 +172,7 @@ impl<T: 'static> Producer<T> {
     /// # }
     /// ```
     pub fn initial_sequences(&self) -> Vec<Option<u64>> {
-        self.shared.queues.iter().map(|lane| lane.initial_sequence).collect()
+        self.shared.queues.iter().map(|queue| queue.initial_sequence).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::receipt::Receipt;
 
 pub(super) struct PartitionQueue {
-    pub(super) queue: Mutex<Queue>,
+    pub(super) pending: Mutex<Queue>,
     /// The last sequence that was stored when the producer started.
     pub(super) initial_sequence: Option<u64>,
     /// Tells the flusher that the queue is no longer empty, or is closed.

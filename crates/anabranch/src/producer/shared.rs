@@ -1,7 +1,8 @@
-//! What a producer's clones and flushers share, and the way of an event into its lane.
+//! What a producer's clones and flushers share, and the way of an event into its queue.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use anabranch_core::{
     Age, BodyWriter, BoxError, BufferPool, Error, ErrorKind, PartitionerId, PushError, Result,
@@ -9,7 +10,6 @@ use anabranch_core::{
 };
 
 use super::budget::Budget;
-use super::builder::ProducerOptions;
 use super::queue::{PartitionQueue, Queue, QueuedBatch};
 use super::receipt::Receipt;
 use super::totals::DeliveryCounts;
@@ -25,6 +25,13 @@ pub(super) struct Envelope<'a> {
     pub(super) headers: Vec<u8>,
     pub(super) partition: Option<u32>,
     pub(super) sequence: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(super) struct ProducerOptions {
+    pub(super) name: Option<String>,
+    pub(super) buffer_bytes: usize,
+    pub(super) time_limit: Duration,
 }
 
 pub(super) struct SharedProducer {
@@ -99,7 +106,7 @@ impl SharedProducer {
             false => envelope.partition,
         };
         let routed = Envelope { partition, headers: Vec::new(), ..*envelope };
-        let queue = self.queues[self.choose_partition(&routed)? as usize].queue.lock();
+        let queue = self.queues[self.choose_partition(&routed)? as usize].pending.lock();
         Ok(queue.covering(sequence).is_some())
     }
 
@@ -120,22 +127,22 @@ impl SharedProducer {
     ) -> Result<Receipt> {
         let partition =
             self.choose_partition(envelope).inspect_err(|error| self.unplaced(envelope, error))?;
-        let lane = &self.queues[partition as usize];
-        let mut queue = lane.queue.lock();
-        let was_empty = queue.batches.is_empty();
+        let queue = &self.queues[partition as usize];
+        let mut pending = queue.pending.lock();
+        let was_empty = pending.batches.is_empty();
         let queued = match has_room {
-            true => self.add(&mut queue, partition, envelope, encode),
+            true => self.add(&mut pending, partition, envelope, encode),
             false => Err(self.timed_out("the buffer had no room")),
         };
         if let Err(error) = &queued
             && envelope.sequence.is_some()
         {
-            queue.stop_sequences(error);
+            pending.stop_sequences(error);
         }
-        let is_news = was_empty && !queue.batches.is_empty();
-        drop(queue);
+        let is_news = was_empty && !pending.batches.is_empty();
+        drop(pending);
         if is_news {
-            lane.wake.notify_one();
+            queue.wake.notify_one();
         }
         queued.map_err(|error| self.refused(partition, error))
     }
@@ -181,7 +188,7 @@ impl SharedProducer {
             Some(batch) if batch.takes(envelope.sequence.is_some()) => batch,
             _ => self.open_batch(queue),
         };
-        // The lane must learn of every failure, so a codec's panic becomes one.
+        // The queue must learn of every failure, so a codec's panic becomes one.
         let encode = |body: &mut BodyWriter<'_>| {
             guard(|| Ok(encode(body)))
                 .unwrap_or_else(|panic| Err(format!("the codec panicked: {panic}").into()))
@@ -212,7 +219,7 @@ impl SharedProducer {
     #[cold]
     fn unplaced(&self, envelope: &Envelope<'_>, error: &Error) {
         if envelope.sequence.is_some() {
-            self.queues.iter().for_each(|lane| drop(lane.queue.lock().stop_sequences(error)));
+            self.queues.iter().for_each(|queue| drop(queue.pending.lock().stop_sequences(error)));
         }
     }
 
@@ -231,10 +238,10 @@ impl SharedProducer {
     /// Waits until all that is queued now has ended, well or badly.
     pub(super) async fn settled(&self) {
         let mut receipts = Vec::new();
-        for lane in &self.queues {
-            let queue = lane.queue.lock();
-            receipts.extend(queue.in_flight.clone());
-            receipts.extend(queue.batches.iter().map(|batch| batch.receipt.clone()));
+        for queue in &self.queues {
+            let pending = queue.pending.lock();
+            receipts.extend(pending.in_flight.clone());
+            receipts.extend(pending.batches.iter().map(|batch| batch.receipt.clone()));
         }
         for receipt in receipts {
             // The ledger has the failures.
@@ -243,9 +250,9 @@ impl SharedProducer {
     }
 
     pub(super) fn refuse_sends(&self) {
-        for lane in &self.queues {
-            lane.queue.lock().is_closed = true;
-            lane.wake.notify_one();
+        for queue in &self.queues {
+            queue.pending.lock().is_closed = true;
+            queue.wake.notify_one();
         }
     }
 
@@ -253,8 +260,8 @@ impl SharedProducer {
     pub(super) async fn closed(&self) -> Result<()> {
         let deadline = deadline::after(self.options.time_limit);
         let mut outcome = Ok(());
-        for (partition, lane) in (0..).zip(&self.queues) {
-            let closed = match tokio::time::timeout_at(deadline, lane.closed.wait()).await {
+        for (partition, queue) in (0..).zip(&self.queues) {
+            let closed = match tokio::time::timeout_at(deadline, queue.closed.wait()).await {
                 Ok(closed) => closed.clone(),
                 Err(_) => Err(self.timed_out("the last sync did not end")),
             };

@@ -129,7 +129,12 @@ mod tests {
     fn end(claim: u64, serial: u64, index: u32, base: Option<u64>, text: &str) -> Record<'_> {
         let summary = Some(CheckpointSummary {
             base: base.map(|offset| RecordAddress { tier: 0, offset }),
-            schema: Schema { version: 1, encoding: Encoding::MessagePack, kind: Kind::Keyed },
+            schema: Schema {
+                version: 1,
+                encoding: Encoding::MessagePack,
+                kind: Kind::Keyed,
+                shape: None,
+            },
             has_human_readable_values: false,
             keys: 0,
             position: CheckpointPosition::at(0),

@@ -9,24 +9,26 @@
 //!
 //! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
 //!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
-//!         | heard at: u64 |
+//!         | heard at: u64 | windows, in version 3 only |
+//! windows | size or gap: i64 | hop: i64, 0 for sessions | shift: i64 | closed through: i64 |
 //! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
 //! cell    | start: i64 | end: i64 | value length: u32 | value |
 //! ```
 //!
-//! The first byte is the format's version. Version 2 has the same layout, and adds MessagePack values
-//! in the [human-readable form](super::message_pack). Only the end of a checkpoint that holds one
-//! states version 2, so a release that knows only version 1 can still read all other state.
+//! The first byte is the format's version. Only the end of a checkpoint states one above 1, and it states
+//! the lowest that will do, so that older releases can read as much as possible. Version 2 adds MessagePack
+//! values in the [human-readable form](super::message_pack), and version 3 adds the settings of windows.
 
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
 use super::schema::{Encoding, Kind, Schema};
 use crate::stream::LAST_TIER;
-use crate::time::Watermark;
+use crate::time::{Shape, Watermark};
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
+const WINDOWS_VERSION: u8 = 3;
 const NO_BASE: u8 = u8::MAX;
 
 /// Where a record lies.
@@ -47,11 +49,21 @@ pub(crate) struct CheckpointPosition {
     /// This and the next are those of the [`Watermark`].
     pub(crate) time: i64,
     pub(crate) heard_at: Timestamp,
+    /// Windows that end by this time are closed, whatever grace a later release has.
+    pub(crate) closed_through: i64,
 }
 
 impl CheckpointPosition {
     pub(super) fn at(resume_at: u64) -> Self {
-        Self { resume_at, redriven: 0, sequence: 0, time: i64::MIN, heard_at: Timestamp(0) }
+        let (time, closed_through) = (i64::MIN, i64::MIN);
+        Self { resume_at, redriven: 0, sequence: 0, time, heard_at: Timestamp(0), closed_through }
+    }
+
+    /// From here on, cells that end by the returned time are gone at `watermark`, if they are kept
+    /// for so many milliseconds past their end.
+    #[inline]
+    pub(crate) fn ended_by(&self, watermark: i64, keep_for: Option<i64>) -> i64 {
+        keep_for.map_or(i64::MIN, |kept| watermark.saturating_sub(kept).max(self.closed_through))
     }
 
     pub(crate) fn watermark(self) -> Watermark {
@@ -110,6 +122,9 @@ impl<'a> Record<'a> {
             Self::Probe { .. } => 4,
         };
         let version = match self {
+            Self::Part { summary: Some(summary), .. } if summary.schema.shape.is_some() => {
+                WINDOWS_VERSION
+            }
             Self::Part { summary: Some(summary), .. } if summary.has_human_readable_values => {
                 HUMAN_READABLE_VERSION
             }
@@ -135,7 +150,7 @@ impl<'a> Record<'a> {
 
     pub(super) fn decode(mut body: &'a [u8]) -> Result<Self, Unreadable> {
         let version = match body.try_get_u8()? {
-            version @ (FIRST_VERSION | HUMAN_READABLE_VERSION) => version,
+            version @ FIRST_VERSION..=WINDOWS_VERSION => version,
             version => return Err(Unreadable::Newer("format version", version)),
         };
         let kind = match body.try_get_u8()? {
@@ -162,7 +177,7 @@ impl<'a> Record<'a> {
 
 impl CheckpointSummary {
     fn encode(&self, out: &mut Vec<u8>) {
-        let (Schema { version, encoding, kind }, position) = (self.schema, self.position);
+        let (Schema { version, encoding, kind, shape }, position) = (self.schema, self.position);
         put_address(out, self.base);
         out.put_u32_le(version);
         out.put_u8(encoding as u8);
@@ -172,11 +187,18 @@ impl CheckpointSummary {
         }
         out.put_i64_le(position.time);
         out.put_u64_le(position.heard_at.0);
+        let lengths = match shape {
+            None => return,
+            Some(Shape::Fixed { size, hop, shift }) => [size, hop, shift],
+            Some(Shape::Session { gap }) => [gap, 0, 0],
+        };
+        lengths.into_iter().chain([position.closed_through]).for_each(|time| out.put_i64_le(time));
     }
 
     fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
         let base = get_address(body)?;
-        let schema = Schema {
+        let mut schema = Schema {
+            shape: None,
             version: body.try_get_u32_le()?,
             encoding: match body.try_get_u8()? {
                 0 => Encoding::MessagePack,
@@ -191,13 +213,22 @@ impl CheckpointSummary {
             },
         };
         let keys = body.try_get_u64_le()?;
-        let position = CheckpointPosition {
+        let mut position = CheckpointPosition {
+            closed_through: i64::MIN,
             resume_at: body.try_get_u64_le()?,
             redriven: body.try_get_u64_le()?,
             sequence: body.try_get_u64_le()?,
             time: body.try_get_i64_le()?,
             heard_at: Timestamp(body.try_get_u64_le()?),
         };
+        if format_version == WINDOWS_VERSION {
+            let lengths = (body.try_get_i64_le()?, body.try_get_i64_le()?, body.try_get_i64_le()?);
+            schema.shape = Some(match lengths {
+                (gap, 0, _) => Shape::Session { gap },
+                (size, hop, shift) => Shape::Fixed { size, hop, shift },
+            });
+            position.closed_through = body.try_get_i64_le()?;
+        }
         let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
         Ok(Self { base, schema, has_human_readable_values, keys, position })
     }
@@ -297,7 +328,12 @@ mod tests {
             (FencingToken { claim: 7, serial: 9 }, RecordAddress { tier: 2, offset: 11 });
         let summary = Some(CheckpointSummary {
             base: Some(to),
-            schema: Schema { version: 3, encoding: Encoding::Bincode, kind: Kind::Sessions },
+            schema: Schema {
+                version: 3,
+                encoding: Encoding::Bincode,
+                kind: Kind::Sessions,
+                shape: None,
+            },
             has_human_readable_values: false,
             keys: 4,
             position: CheckpointPosition {
@@ -306,11 +342,23 @@ mod tests {
                 sequence: 8,
                 time: -1,
                 heard_at: Timestamp(10),
+                closed_through: i64::MIN,
             },
         });
         let human_readable =
             summary.map(|all| CheckpointSummary { has_human_readable_values: true, ..all });
+        let of_windows = |shape| {
+            summary.map(|all| CheckpointSummary {
+                schema: Schema { shape: Some(shape), ..all.schema },
+                position: CheckpointPosition { closed_through: -2, ..all.position },
+                ..all
+            })
+        };
+        let [fixed, sessions] =
+            [Shape::Fixed { size: 6, hop: 3, shift: 1 }, Shape::Session { gap: 4 }].map(of_windows);
         for record in [
+            Record::Part { token, index: 0, summary: fixed, entries: b"fixed" },
+            Record::Part { token, index: 0, summary: sessions, entries: b"sessions" },
             Record::Claim(5),
             Record::Move { token, to },
             Record::Probe { token },
@@ -328,7 +376,7 @@ mod tests {
 
     #[test]
     fn what_a_newer_release_may_write_is_refused_by_name() {
-        assert_eq!(Record::decode(&[3, 0]), Err(Unreadable::Newer("format version", 3)));
+        assert_eq!(Record::decode(&[4, 0]), Err(Unreadable::Newer("format version", 4)));
         assert_eq!(Record::decode(&[1, 5]), Err(Unreadable::Newer("record type", 5)));
     }
 }

@@ -12,7 +12,7 @@ use super::changelog::Changelog;
 use super::changelog_partition::ChangelogPartition;
 use super::format::{CheckpointPosition, CheckpointSummary, Record, RecordAddress};
 use super::pointer::SnapshotPointer;
-use super::schema::{Kind, Schema};
+use super::schema::Schema;
 use crate::context::{PartitionContext, StateOptions};
 use crate::output::check_source_has;
 use crate::stream::Companion;
@@ -127,25 +127,14 @@ fn check_schema(stored: Schema, wanted: &StateOptions) -> Result<()> {
                 "it has version {version}, and this program has no migration from that to {own}"
             ),
         ),
-        _ if stored.kind != wanted.schema.kind => (
-            ErrorKind::Mismatch,
-            format!(
-                "it holds {}, and this program keeps {}; use another group, or reset this one",
-                describe(stored.kind),
-                describe(wanted.schema.kind)
-            ),
-        ),
+        _ if stored.kind != wanted.schema.kind
+            || stored.shape.is_some_and(|shape| Some(shape) != wanted.schema.shape) =>
+        {
+            return Err(wanted.schema.refuse(&stored.describe()));
+        }
         _ => return Ok(()),
     };
     Err(Error::new(kind, fault))
-}
-
-fn describe(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Keyed => "a value per key",
-        Kind::FixedWindows => "tumbling or hopping windows",
-        Kind::Sessions => "sessions",
-    }
 }
 
 fn missing(context: &PartitionContext, tier: u8) -> Error {

@@ -17,6 +17,7 @@ use crate::context::PartitionContext;
 use crate::event::describe_key;
 use crate::failure::guard;
 use crate::observe::metrics::catalog;
+use crate::time::describe_window;
 
 /// How much is encoded or decoded before other tasks get the thread.
 const TURN_BYTES: usize = 256 << 10;
@@ -57,6 +58,14 @@ impl<A: Send + 'static> StateStore<A> {
             tokio::task::yield_now().await;
         }
         drop(entries);
+        // Older formats do not record the windows' settings, but the open windows show them.
+        if let (None, Some(shape)) = (stored_schema.shape, values.schema.shape)
+            && let Some(unfit) =
+                table.all_cells().find(|cell| !shape.can_have(cell.start, cell.end))
+        {
+            let unfit = describe_window((unfit.start, unfit.end));
+            return Err(values.schema.refuse(&unfit).context("cannot restore its state"));
+        }
 
         let (group, labels) = (partition.options.labels(), &partition.labels);
         labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());

@@ -133,6 +133,10 @@ impl<A> Table<A> {
         &self.slots[id as usize].cells
     }
 
+    pub(super) fn all_cells(&self) -> impl Iterator<Item = &Cell<A>> {
+        self.slots.iter().flat_map(|(_, slot)| &slot.cells)
+    }
+
     /// Whether a checkpoint has to mention the key.
     pub(super) fn is_worth_storing(&self, id: KeyId) -> bool {
         let slot = &self.slots[id as usize];

@@ -81,6 +81,10 @@ pub(crate) fn describe_time(time: i64) -> String {
     date.and_then(|date| date.format(&Rfc3339).ok()).unwrap_or_else(|| format!("{time} ms"))
 }
 
+pub(crate) fn describe_window((start, end): (i64, i64)) -> String {
+    format!("the window from {} to {}", describe_time(start), describe_time(end))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

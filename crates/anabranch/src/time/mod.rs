@@ -7,7 +7,9 @@ mod timers;
 mod watermark;
 mod window;
 
-pub(crate) use self::event_time::{EventTime, describe_time, millis, to_system_time};
+pub(crate) use self::event_time::{
+    EventTime, describe_time, describe_window, millis, to_system_time,
+};
 pub(crate) use self::sampler::{ClockSampler, resize};
 pub(crate) use self::timers::Timers;
 pub(crate) use self::watermark::{Stamped, Watermark};

@@ -1,8 +1,9 @@
 //! The shapes of windows, and what a closed one gives.
 
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use anabranch_core::{Error, Result};
+use anabranch_core::{Age, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::event_time::millis;
@@ -33,11 +34,38 @@ pub struct Window {
     grace: Duration,
 }
 
-/// In milliseconds.
-#[derive(Clone, Copy)]
+/// In milliseconds. The shift is below the hop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
     Fixed { size: i64, hop: i64, shift: i64 },
     Session { gap: i64 },
+}
+
+impl Shape {
+    /// Whether a window of this shape can have these bounds.
+    pub(crate) fn can_have(self, start: i64, end: i64) -> bool {
+        match self {
+            Self::Fixed { size, hop, shift } => {
+                end.checked_sub(start) == Some(size) && start.rem_euclid(hop) == shift
+            }
+            Self::Session { gap } => end.saturating_sub(start) >= gap,
+        }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let age = |millis: i64| Age::from(Duration::from_millis(millis.unsigned_abs()));
+        let (size, hop, shift) = match *self {
+            Self::Session { gap } => return write!(f, "sessions with a gap of {}", age(gap)),
+            Self::Fixed { size, hop, shift } => (size, hop, shift),
+        };
+        match hop == size {
+            true => write!(f, "tumbling windows of {}", age(size))?,
+            false => write!(f, "hopping windows of {} every {}", age(size), age(hop))?,
+        }
+        if shift == 0 { Ok(()) } else { write!(f, " shifted by {}", age(shift)) }
+    }
 }
 
 impl Window {
@@ -75,8 +103,8 @@ impl Window {
 
     pub(crate) fn shape(&self) -> Shape {
         let size = millis(self.size);
-        match self.hop {
-            Some(hop) => Shape::Fixed { size, hop: millis(hop), shift: millis(self.shift) },
+        match self.hop.map(millis) {
+            Some(hop) => Shape::Fixed { size, hop, shift: millis(self.shift) % hop.max(1) },
             None => Shape::Session { gap: size },
         }
     }

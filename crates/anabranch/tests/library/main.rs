@@ -7,11 +7,13 @@ mod codecs;
 mod concurrency;
 mod dead_letters;
 mod exactly_once;
+mod failed_outputs;
 mod failures;
 mod floats;
 mod harness;
 mod members;
 mod metrics;
+mod panics;
 mod producer;
 mod publishing;
 mod random_runs;
@@ -24,8 +26,10 @@ mod state_forms;
 mod state_versions;
 mod steering;
 mod stopping;
+mod transient_errors;
 mod warnings;
 mod windows;
+mod wrong_clock;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

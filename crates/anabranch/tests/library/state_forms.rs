@@ -194,14 +194,17 @@ fn copy_dir(from: &Path, to: &Path) {
     }
 }
 
-/// A fixture is a log in which the group `g` has stored its state after the first of two events on
-/// `s`. It is never written again. Release 0bd1a07 wrote `state-v1`.
+/// A fixture is a log in which the group `g` has stored its state. It is never written again.
+async fn open_fixture(name: &str, scratch: &Path) -> Stream<u64> {
+    copy_dir(&PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "tests/fixtures", name]), scratch);
+    let client = Client::connect(format!("file:{}?min_free=0", scratch.display())).await;
+    client.unwrap().stream("s").json().open().await.unwrap()
+}
+
+/// The state is that after the first of two events. Release 0bd1a07 wrote `state-v1`.
 async fn assert_fixture_holds<T: State>(name: &str, value: T) {
-    let fixture = PathBuf::from_iter([env!("CARGO_MANIFEST_DIR"), "tests/fixtures", name]);
     let scratch = tempfile::tempdir().unwrap();
-    copy_dir(&fixture, scratch.path());
-    let client = Client::connect(format!("file:{}?min_free=0", scratch.path().display())).await;
-    let stream = client.unwrap().stream("s").json().open().await.unwrap();
+    let stream = open_fixture(name, scratch.path()).await;
     assert_eq!(swap(&stream, "g", &value).await.unwrap(), Some(value));
 }
 
@@ -213,4 +216,33 @@ async fn state_of_version_1_opens_with_the_same_values() {
 #[tokio::test]
 async fn state_of_version_2_opens_with_the_same_values() {
     assert_fixture_holds("state-v2", (peer(), KNOWN)).await;
+}
+
+/// Sends `times`, in seconds, and returns the sums of the windows that close.
+async fn sums(stream: &Stream<u64>, window: Window, times: &[u64]) -> Result<Vec<u64>> {
+    let (producer, seen) = (stream.producer().await?, Seen::default());
+    for time in times {
+        producer.send("a", time).await?.confirmed().await?;
+    }
+    let windows = stream.group("g").event_time(|time| at(**time as i64)).window(window);
+    let summed = windows.fold(0, |sum, time| *sum += **time).map(|sum| sum.value);
+    summed.for_each(seen.handler()).run_to_end().await.map(|()| seen.values())
+}
+
+/// The fixture has had the times 10 and 70, in tumbling windows of a minute with no grace.
+#[tokio::test]
+async fn state_of_version_3_opens_with_the_settings_of_its_windows() {
+    let scratch = tempfile::tempdir().unwrap();
+    let stream = open_fixture("state-v3", scratch.path()).await;
+    let halves = sums(&stream, Window::hopping(60 * SECOND, 30 * SECOND), &[]).await;
+    assert_fails(halves, ErrorKind::Mismatch, &["holds tumbling windows of 1m"]);
+    let patient = Window::tumbling(60 * SECOND).grace(30 * SECOND);
+    assert_eq!(sums(&stream, patient, &[30, 80, 150]).await.unwrap(), [70 + 80]);
+}
+
+#[tokio::test]
+async fn tmp_write_v3() {
+    let client = Client::connect("file:/tmp/state-v3?min_free=0").await.unwrap();
+    let stream = client.stream("s").partitions(1).json().create().await.unwrap();
+    assert_eq!(sums(&stream, Window::tumbling(60 * SECOND), &[10, 70]).await.unwrap(), [10]);
 }

@@ -1,9 +1,10 @@
-//! What the log says of events that are left out.
+//! What the log warns of.
 
 use std::time::UNIX_EPOCH;
 
-use anabranch::{Consumer, Window};
+use anabranch::{Consumer, Members, Window};
 use anabranch_testkit::{rejecting, with_warnings};
+use tokio::time::sleep;
 
 use crate::{SECOND, filled};
 
@@ -35,4 +36,21 @@ async fn late_events_give_a_warning_unless_they_are_kept() {
     let late = process.client.stream("late").json().create().await.unwrap();
     let keeping = backwards("b").late_to(&late).fold((), |(), _| ()).for_each(async |_| Ok(()));
     assert_eq!(warnings_of(keeping).await, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn members_with_different_pipelines_say_how_they_differ() {
+    let (stream, process) = filled(2, 10).await;
+    let dest = process.client.stream("dest").json().create().await.unwrap();
+    let printer = || stream.group("g").for_each(async |_| Ok(()));
+    let relay = || Consumer::from(stream.group("g").publish(&dest));
+    let run = async |consumers: Vec<Consumer>| {
+        let members = consumers.into_iter().fold(Members::new(), Members::spawn);
+        with_warnings(members.run_until(sleep(60 * SECOND))).await.1
+    };
+    assert_eq!(run(vec![printer(), printer()]).await, [""; 0]);
+    assert_eq!(run(vec![relay()]).await, [""; 0]);
+    let warnings = run(vec![printer(), relay()]).await;
+    let says_how = |line: &String| line.contains("in its stages or handlers, its output streams.");
+    assert!(warnings.len() == 2 && warnings.iter().all(says_how), "{warnings:?}");
 }

@@ -266,3 +266,47 @@ async fn windows_that_make_no_sense_are_refused_at_the_start() {
     let expiring = folded(Window::tumbling(SECOND)).expire_state_after(SECOND);
     check(expiring.for_each(async |_| Ok(())), "does not apply to windows").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_longer_grace_does_not_open_a_closed_window_again() {
+    let (streams, minutes) = (Streams::new().await, Window::tumbling(60 * SECOND));
+    assert_eq!(streams.run(minutes, "a10 a20 a70").await, ["a 0..60 [10, 20]"]);
+    let patient = minutes.grace(30 * SECOND);
+    assert_eq!(streams.run(patient, "a30 a130 a110").await, ["a 0..60 [10, 20]"]);
+    assert_eq!(streams.run(patient, "a40 a150").await, ["a 0..60 [10, 20]", "a 60..120 [70, 110]"]);
+    assert_eq!(streams.late().await, [30, 40]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn windows_of_another_shape_are_refused_and_the_state_is_kept() {
+    let (streams, minutes) = (Streams::new().await, Window::tumbling(60 * SECOND));
+    streams.run(minutes, "a10 a70").await;
+    for (other, named) in [
+        (Window::tumbling(300 * SECOND), "tumbling windows of 5m"),
+        (Window::hopping(60 * SECOND, 30 * SECOND), "hopping windows of 1m every 30s"),
+        (minutes.shifted_by(SECOND), "shifted by 1s"),
+    ] {
+        let changed = streams.collector(other, None).run_to_end().await;
+        assert_fails(
+            changed,
+            ErrorKind::Mismatch,
+            &["holds tumbling windows of 1m", named, "reset"],
+        );
+    }
+    let same = minutes.shifted_by(120 * SECOND);
+    assert_eq!(streams.run(same, "a130").await, ["a 0..60 [10]", "a 60..120 [70]"]);
+
+    let streams = Streams::new().await;
+    streams.run(Window::session(10 * SECOND), "a1").await;
+    let changed = streams.collector(Window::session(20 * SECOND), None).run_to_end().await;
+    assert_fails(changed, ErrorKind::Mismatch, &["a gap of 10s", "a gap of 20s"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn sessions_overlap_only_for_an_event_that_is_further_behind_than_the_grace() {
+    let (sessions, events) = (Window::session(10 * SECOND), "a100 a108 b118 a109 c200");
+    let outputs = Streams::new().await.run(sessions, events).await;
+    assert_eq!(outputs[..2], ["a 100..118 [100, 108]", "a 109..119 [109]"]);
+    let outputs = Streams::new().await.run(sessions.grace(9 * SECOND), events).await;
+    assert_eq!(outputs, ["a 100..119 [100, 108, 109]", "b 118..128 [118]"]);
+}

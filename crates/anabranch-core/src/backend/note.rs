@@ -1,0 +1,74 @@
+//! The numbers that a backend keeps for a group, beside its commits.
+
+use std::fmt;
+
+/// A small value that is kept for a group on a partition, whatever retention removes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// A random number that sets this pass over the partition apart from those before a reset.
+    Generation,
+    /// A random number that changes whenever there is something new for the owner to do, or 0.
+    Call,
+    /// One above the offset of the event that was last ordered to be set aside, or 0.
+    Skip,
+    /// The same for any order, so that several can wait at once. See [`Note::SKIP_SLOTS`].
+    SkipSlot(u8),
+    /// On the dead letters: the offset up to which they are to be redriven.
+    RedriveEnd,
+    /// On the dead letters: the offset up to which they have been.
+    Redriven,
+    /// Where the group's state is, or 0 if it has none.
+    State,
+    /// One above the offset at which the partition ended when it was copied, or 0. Outputs that
+    /// the original has stored for offsets from there on are not those of this copy's events.
+    CopyEnd,
+    /// How far the group's exactly-once outputs have surely got, or 0.
+    Published,
+    /// One above the offset at which an output of state has last failed for good, or 0.
+    FailedOutput,
+    /// Failed outputs of state are to be set aside for all offsets below this.
+    SkipOutputs,
+    /// On partition 0: the fingerprint of a pipeline that a member runs.
+    Pipeline,
+}
+
+impl Note {
+    /// The highest value.
+    pub const MAX: u64 = u64::MAX >> 1;
+
+    /// How many orders to skip can wait on one partition.
+    pub const SKIP_SLOTS: u8 = 16;
+
+    /// Those that are not kept on the dead letters. The generation is first.
+    pub fn of_a_source() -> impl Iterator<Item = Self> {
+        [Self::Generation, Self::Call, Self::Skip, Self::State, Self::CopyEnd, Self::Published]
+            .into_iter()
+            .chain([Self::FailedOutput, Self::SkipOutputs, Self::Pipeline])
+            .chain((0..Self::SKIP_SLOTS).map(Self::SkipSlot))
+    }
+
+    /// A random value that a note can hold.
+    pub fn random_value() -> u64 {
+        crate::random_u64() & Self::MAX
+    }
+}
+
+/// Its name in storage.
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Generation => "generation",
+            Self::Call => "call",
+            Self::Skip => "skip",
+            Self::SkipSlot(number) => return write!(f, "skip-{number}"),
+            Self::RedriveEnd => "redrive-end",
+            Self::Redriven => "redriven",
+            Self::State => "state",
+            Self::CopyEnd => "copy-end",
+            Self::Published => "published",
+            Self::FailedOutput => "failed-output",
+            Self::SkipOutputs => "skip-outputs",
+            Self::Pipeline => "pipeline",
+        })
+    }
+}
