@@ -41,8 +41,8 @@ pub(super) struct QueuedBatch {
 impl PartitionQueue {
     pub(super) fn new(initial_sequence: Option<u64>) -> Self {
         let last_sequence = initial_sequence.map(|last| (last, Receipt::already_confirmed()));
-        let queue = Mutex::new(Queue { last_sequence, ..Queue::default() });
-        Self { queue, initial_sequence, wake: Notify::new(), closed: SetOnce::new() }
+        let pending = Mutex::new(Queue { last_sequence, ..Queue::default() });
+        Self { pending, initial_sequence, wake: Notify::new(), closed: SetOnce::new() }
     }
 }
 
