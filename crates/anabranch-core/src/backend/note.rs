@@ -24,9 +24,9 @@ pub enum Note {
     CopyEnd,
     /// How far the group's exactly-once outputs have surely got, or 0.
     Published,
-    /// One above the offset at which an output of state has last failed for good, or 0.
+    /// One above the offset at which an output of state has last failed, or 0.
     FailedOutput,
-    /// Failed outputs of state are to be set aside for all offsets below this.
+    /// One above the offset at which failed outputs of state are to be set aside, or 0.
     SkipOutputs,
     /// On partition 0: the fingerprint of a pipeline that a member runs.
     Pipeline,

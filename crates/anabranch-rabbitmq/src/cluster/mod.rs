@@ -27,7 +27,7 @@ use crate::connection::{Connection, Dialer, Role};
 type PoolKey = (Role, Option<Address>);
 
 pub(crate) struct Cluster {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     address_book: Mutex<AddressBook>,
     seeds_tried: tokio::sync::OnceCell<()>,
     pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
@@ -40,7 +40,7 @@ impl Cluster {
     pub(crate) fn new(config: Config, on_reconnect: Box<dyn Fn() + Send + Sync>) -> Result<Self> {
         let (address_book, seeds_tried, pools) = Default::default();
         Ok(Self {
-            dialer: Dialer::new(config)?,
+            dialer: Arc::new(Dialer::new(config)?),
             address_book,
             seeds_tried,
             pools,

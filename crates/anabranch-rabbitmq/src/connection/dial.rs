@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anabranch_core::{Age, BufferPool, Error, ErrorKind, Result};
 use tokio::net::{TcpStream, lookup_host};
-use tokio::runtime::Handle;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::handshake::{Handshake, MAX_FRAME_BYTES, broken};
 use super::socket::Socket;
@@ -53,7 +53,11 @@ impl Dialer {
 
     /// A refusal is final only until the first success. After that the settings are known to be
     /// right, so it is an outage: a vhost may be starting, or a password being changed.
-    pub(crate) async fn dial(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
+    pub(crate) async fn dial(
+        self: &Arc<Self>,
+        address: &Address,
+        role: Role,
+    ) -> Result<Arc<Connection>> {
         self.connect(address, role).await.map_err(|error| {
             let is_outage = error.kind() == ErrorKind::AccessDenied
                 && self.has_connected.load(Ordering::Relaxed);
@@ -67,21 +71,14 @@ impl Dialer {
         self.has_logged_in.load(Ordering::Relaxed)
     }
 
-    async fn connect(&self, address: &Address, role: Role) -> Result<Arc<Connection>> {
+    async fn connect(self: &Arc<Self>, address: &Address, role: Role) -> Result<Arc<Connection>> {
         let (config, secret) = (&self.config, self.config.login.secret().await?);
         let io = io_runtime::handle().map_err(|cause| unavailable(cause.to_string()))?;
-        let tcp = move_to(io, open_tcp(address, config.time_limit).await?)?;
-        let mut socket = self.secure(tcp, address).await?;
-        let handshake = Handshake {
-            config,
-            buffers: &self.buffers,
-            socket: &mut socket,
-            secret: secret.as_deref(),
-            has_logged_in: &self.has_logged_in,
-        };
-        let limit = config.time_limit.max(SHORTEST_LOGIN_LIMIT);
-        let info = within(limit, handshake.run(address, role)).await;
-        let info = info.map_err(|error| self.report_if_refused(secret.as_deref(), error))?;
+        let opening = Arc::clone(self).open_socket(address.clone(), role, secret.clone());
+        let opened = AbortOnDropHandle::new(io.spawn(opening)).await;
+        let opened = opened.map_err(|cause| unavailable(cause.to_string()))?;
+        let (socket, info) =
+            opened.map_err(|error| self.report_if_refused(secret.as_deref(), error))?;
         self.smallest_frame_max.fetch_min(info.frame_max, Ordering::Relaxed);
         if !self.has_connected.swap(true, Ordering::Relaxed) {
             warn_if_old(&info);
@@ -91,6 +88,27 @@ impl Dialer {
             _ => None,
         };
         Ok(Connection::start(io, socket, info, self.buffers.clone(), updates))
+    }
+
+    /// It runs on the I/O threads, so a handler that blocks cannot make its time limits run out.
+    async fn open_socket(
+        self: Arc<Self>,
+        address: Address,
+        role: Role,
+        secret: Option<Arc<Secret>>,
+    ) -> Result<(Box<dyn Socket>, ConnectionInfo)> {
+        let tcp = open_tcp(&address, self.config.time_limit).await?;
+        let mut socket = self.secure(tcp, &address).await?;
+        let handshake = Handshake {
+            config: &self.config,
+            buffers: &self.buffers,
+            socket: &mut socket,
+            secret: secret.as_deref(),
+            has_logged_in: &self.has_logged_in,
+        };
+        let limit = self.config.time_limit.max(SHORTEST_LOGIN_LIMIT);
+        let info = within(limit, handshake.run(&address, role)).await?;
+        Ok((socket, info))
     }
 
     /// Tells the credentials cache of a refused login. A refused vhost counts too, since a token
@@ -146,12 +164,6 @@ async fn open_tcp(address: &Address, limit: Duration) -> Result<TcpStream> {
         }
     }
     Err(failure.unwrap_or_else(|| unavailable("its name has no address")))
-}
-
-/// A socket is woken by the runtime that it is registered with.
-fn move_to(runtime: &Handle, tcp: TcpStream) -> Result<TcpStream> {
-    let _entered = runtime.enter();
-    tcp.into_std().and_then(TcpStream::from_std).map_err(|cause| unavailable(cause.to_string()))
 }
 
 async fn open_tcp_at(address: SocketAddr) -> Result<TcpStream> {

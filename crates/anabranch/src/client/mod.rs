@@ -19,8 +19,6 @@ pub use self::backup::{Backup, BackupBuilder, BackupProgress};
 pub use self::credentials::Credentials;
 use self::credentials::Login;
 use self::url::Location;
-use crate::observe::Labels;
-use crate::observe::metrics::catalog;
 use crate::stream::{SharedClient, companion};
 use crate::{Metrics, Monitor, StreamBuilder};
 
@@ -229,6 +227,9 @@ async fn rabbitmq(
     credentials: Option<Login>,
     metrics: &Metrics,
 ) -> Result<Arc<dyn Backend>> {
+    use crate::observe::Labels;
+    use crate::observe::metrics::catalog;
+
     let counter = Labels::none(metrics).counter(catalog::RECONNECTS);
     let credentials = credentials.map(Into::into);
     let backend =

@@ -26,8 +26,8 @@ pub(crate) struct Controls {
     pub(crate) is_cut_off: Flag,
     /// The offsets that an admin wants set aside.
     pub(crate) skip: watch::Sender<BTreeSet<u64>>,
-    /// An admin wants the failed outputs of state set aside for all offsets below this.
-    pub(crate) skip_outputs_below: watch::Sender<u64>,
+    /// The offset at which an admin wants the failed outputs of state set aside.
+    pub(crate) skip_outputs_at: watch::Sender<Option<u64>>,
     pub(crate) limit: Option<Arc<EventLimit>>,
 }
 

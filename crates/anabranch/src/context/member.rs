@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{BufferPool, Error, Result};
+use anabranch_core::{BufferPool, Error, Result, Timestamp};
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::flag::Flag;
 use super::options::Options;
@@ -14,6 +15,8 @@ const SPARE_BUFFER_BYTES: usize = 16 << 20;
 
 pub(crate) struct MemberContext {
     pub(crate) options: Arc<Options>,
+    /// On the wall clock, and on the monotonic one.
+    pub(crate) started_at: (Timestamp, Instant),
     pub(crate) paused: Flag,
     pub(crate) rate: Option<RateLimit>,
     pub(crate) buffers: BufferPool,
@@ -24,6 +27,7 @@ impl MemberContext {
     /// Unless it is given `dead_letters`, it creates the group's own when they are first needed.
     pub(crate) fn new(options: Options, dead_letters: Option<Arc<SharedStream>>) -> Arc<Self> {
         Arc::new(Self {
+            started_at: (options.stream.now(), Instant::now()),
             paused: Flag::default(),
             rate: options.attempt_interval.map(RateLimit::new),
             buffers: BufferPool::new(SPARE_BUFFER_BYTES),

@@ -3,12 +3,13 @@
 
 use std::fmt;
 
-use anabranch_core::backend::{Fetched, Reader};
+use anabranch_core::backend::{Fetched, Note, Reader};
 use anabranch_core::{
     Batch, BatchBuilder, DEAD_LETTER_ROOM_BYTES, Error, Flaw, Headers, Result, Span, Timestamp,
     encode_header,
 };
 use futures_util::future::BoxFuture;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED};
 use crate::event::Origin;
@@ -54,6 +55,19 @@ impl fmt::Display for Identity {
 }
 
 impl Identity {
+    /// For the `number`th skipped output of state at `offset`. It is the same in a replay.
+    pub(crate) fn of_output(generation: u64, offset: u64, number: u64) -> Self {
+        Self {
+            // With this flag and another generation, a scan for the group's own letters neither
+            // counts this one nor stops at it.
+            is_redrive: true,
+            generation: !generation & Note::MAX,
+            is_unreadable: true,
+            position: xxh3_64_with_seed(&offset.to_le_bytes(), number),
+            highest: 0,
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split('-').map(|number| u64::from_str_radix(number, 16).ok());
         let mut next = || numbers.next().flatten();
@@ -157,7 +171,7 @@ impl<'a> Record<'a> {
         self.identity.is_unreadable.then(|| {
             match self.error.contains(Flaw::NOT_AMQP) && !self.error.starts_with(TOO_LARGE) {
                 true => Flaw::NOT_AMQP,
-                false => "it was no AMQP 1.0 message, or too large to keep",
+                false => "it was no AMQP 1.0 message, or too large to keep, or an output of state",
             }
         })
     }

@@ -14,6 +14,15 @@ pub(crate) fn guard<T>(call: impl FnOnce() -> Result<T, Failure>) -> Result<T, F
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| Err(Failure::from_panic(&*panic)))
 }
 
+/// A value's `Drop` is users' code too.
+#[inline]
+pub(crate) fn guard_drop<T>(value: T) -> Result<(), Failure> {
+    guard(|| {
+        drop(value);
+        Ok(())
+    })
+}
+
 /// [`guard`] for a call that returns a future: either may panic. The call is made at once.
 #[inline]
 pub(crate) fn guard_async<T, F, C>(call: C) -> impl Future<Output = Result<T, Failure>>

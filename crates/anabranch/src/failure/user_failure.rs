@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anabranch_core::{BoxError, Error, ErrorKind, Result, panic_message};
 
@@ -109,9 +110,11 @@ impl Failure {
         };
         let error = Error::new(kind, format!("{who} {did} {what}"));
         // A codec that has failed on some bytes will fail on them again.
-        error
-            .with_transient(kind == ErrorKind::Handler && self.is_transient())
-            .caused_by(self.0.cause)
+        let error = error.with_transient(kind == ErrorKind::Handler && self.is_transient());
+        // The cause's `Display` is users' code too.
+        catch_unwind(AssertUnwindSafe(|| error.clone().caused_by(self.0.cause))).unwrap_or_else(
+            |panic| error.caused_by(format!("its error panicked: {}", panic_message(&*panic))),
+        )
     }
 
     /// The fault of the event at `offset`, which `stage` has failed.

@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct AdminCommands {
     partition: Arc<PartitionContext>,
-    /// The last call whose orders have been handed to the partition's controls.
+    /// The value of [`Note::Call`], which changes with each order, as of the last orders that were read.
     followed: Mutex<Option<u64>>,
 }
 
@@ -48,8 +48,8 @@ impl AdminCommands {
         let (stream, group) = (&*options.stream.backend, &options.group);
         let skips = Skips { stream, group, partition: index }.offsets().await?;
         controls.skip.send_modify(|offsets| offsets.extend(skips));
-        let skip_outputs_below = stream.note(group, index, Note::SkipOutputs).await?;
-        controls.skip_outputs_below.send_replace(skip_outputs_below.unwrap_or(0));
+        let skip_outputs = stream.note(group, index, Note::SkipOutputs).await?;
+        controls.skip_outputs_at.send_replace(skip_outputs.and_then(|end| end.checked_sub(1)));
         let letters = partition.member.dead_letter_stream().await?;
         if !pending_redrive(letters, group, index).await?.is_empty() {
             if options.refuses_redrives() {

@@ -63,14 +63,23 @@ impl Committer {
 
     /// Begins at the group's commit. If there is none, `start` is committed before any event runs.
     /// Otherwise the next owner, after a crash, would fix a later start and skip what came between.
-    pub(super) async fn begin(&self, start: impl Future<Output = Result<u64>>) -> Result<()> {
+    ///
+    /// While the member `is_starting`, a failure of that commit is final, so that `ready` reports it.
+    pub(super) async fn begin(
+        &self,
+        start: impl Future<Output = Result<u64>>,
+        is_starting: bool,
+    ) -> Result<()> {
         let commit = match self.lease.committed().await? {
             Some(commit) => commit,
             None => {
                 let stoppable = self.partition.controls.unless_stopped(start);
                 let Some(resume_at) = stoppable.await? else { return Ok(()) };
                 let committed = self.lease.commit(Commit { resume_at }).await;
-                committed.map_err(|error| error.context("cannot commit the start"))?;
+                committed.map_err(|error| {
+                    let is_transient = error.is_transient() && !is_starting;
+                    error.with_transient(is_transient).context("cannot commit the start")
+                })?;
                 Commit { resume_at }
             }
         };
@@ -110,10 +119,8 @@ impl Committer {
                 match self.commit().await {
                     Ok(()) => self.note_published(false).await,
                     Err(error) => {
-                        tracing::warn!(
-                            "{}; the next commit covers it",
-                            self.partition.locate(error)
-                        );
+                        let interval = self.partition.options.commit_interval;
+                        self.partition.plan_retry(interval, &error, "the next commit covers it");
                     }
                 }
             }

@@ -16,8 +16,13 @@ use crate::context::Options;
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The note has a hash of each of these, from its lowest bits up.
-const PARTS: [&str; 5] =
-    ["type of event", "stages or handlers", "output streams", "state", "use of exactly_once"];
+const PARTS: [&str; 5] = [
+    "type of event",
+    "patterns, stages or handlers",
+    "output streams",
+    "state",
+    "use of exactly_once",
+];
 const PART_BITS: usize = 12;
 const PART_MASK: u64 = (1 << PART_BITS) - 1;
 
@@ -26,7 +31,7 @@ fn fingerprint(options: &Options) -> u64 {
     let state = options.state.as_ref().map(|state| state.schema);
     let parts: [&str; PARTS.len()] = [
         options.event_type,
-        options.step_type,
+        &format!("{} {:?} {}", options.step_type, options.patterns, options.rekey.is_some()),
         &outputs.join("\0"),
         &format!("{state:?}"),
         &options.outputs.is_exactly_once.to_string(),

@@ -43,7 +43,7 @@ pub(super) struct Member {
     pub(super) failed_start: OnceLock<Error>,
     /// Lets partitions go past `ends`. Two members whose ends differ could otherwise each hold a
     /// partition that the other waits for.
-    pub(super) go_on: CancellationToken,
+    pub(super) may_pass_ends: CancellationToken,
 }
 
 impl Member {
@@ -65,7 +65,7 @@ impl Member {
             partition_locks: (0..stream.partitions()).map(|_| Mutex::new(())).collect(),
             is_ready: AtomicBool::new(false),
             failed_start: OnceLock::new(),
-            go_on: CancellationToken::new(),
+            may_pass_ends: CancellationToken::new(),
             context,
             step,
             writer_factory,

@@ -62,7 +62,7 @@ async fn reach_end(member: &Member) -> Result<()> {
         if has_group_reached(member, ends).await? {
             return Ok(());
         }
-        member.go_on.cancel();
+        member.may_pass_ends.cancel();
         tokio::time::sleep(END_POLL_INTERVAL).await;
     }
 }

@@ -1,8 +1,8 @@
 //! Running a pipeline as one member of a group.
 //!
 //! A member takes leases and decides when to stop. Each lease gets a supervisor, which commits and
-//! reports. Users' code runs in a tokio task apart from that, so a handler that hangs holds up neither
-//! commits nor a hand-over.
+//! reports. Users' code runs in a tokio task apart from that, so a handler that waits for ever holds
+//! up no commit, and a hand-over only for the drain time limit.
 
 mod admin_commands;
 mod catch_up;

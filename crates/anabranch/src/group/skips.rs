@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 const LONGEST_WAIT_FOR_LOCK: Duration = Duration::from_secs(30);
 
-/// The slots count only while [`Note::Skip`] is set. That note is all that version 1 of the format
-/// has, so a reset by any program cancels every order.
+/// [`Note::Skip`] holds the latest order, and numbered slots hold all that wait. The slots count only
+/// while that note is set, so a reset cancels every order, even by a release that knows no slots.
 pub(crate) struct Skips<'a> {
     pub(crate) stream: &'a dyn StreamGroups,
     pub(crate) group: &'a str,

@@ -140,18 +140,15 @@ impl Supervisor {
             if end.take().is_none() {
                 break;
             }
-            member.go_on.run_until_cancelled(controls.must_stop.wait_until(true)).await;
+            member.may_pass_ends.run_until_cancelled(controls.must_stop.wait_until(true)).await;
         }
         Ok(())
     }
 
     async fn start(&self) -> Result<()> {
         let (options, index) = (&self.partition.options, self.partition.index);
-        let begun =
-            self.committer.begin(self.partition.retry(|| self.member.start_of(index))).await;
-        // Whoever waits for the member to be ready is told of the failure, and decides what follows.
-        let is_awaited = !self.member.is_ready.load(Ordering::Relaxed);
-        begun.map_err(|error| if is_awaited { error.with_transient(false) } else { error })?;
+        let start = self.partition.retry(|| self.member.start_of(index));
+        self.committer.begin(start, !self.member.is_ready.load(Ordering::Relaxed)).await?;
         let preparing = async {
             if options.state.is_none() && options.dead_letters.is_some() {
                 SnapshotPointer::allow_redrives(&options.stream, &options.group, index).await?;

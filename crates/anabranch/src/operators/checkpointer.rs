@@ -13,28 +13,24 @@ use crate::time::{Watermark, deadline};
 pub(super) struct Checkpointer<'a> {
     task: &'a TaskContext,
     due_at: Instant,
-    /// `None` if the state has no windows.
-    grace: Option<i64>,
-    /// The claim is known to cover the outputs of the events below this position.
+    /// What the next checkpoint records. `None` if the state has no windows.
+    pub(super) grace: Option<i64>,
+    /// For the events below this position, no other member is known to have claimed the state.
     confirmed_end: u64,
 }
 
 impl<'a> Checkpointer<'a> {
     /// For a task that goes on from the checkpoint at `stored`.
-    pub(super) fn new(
-        task: &'a TaskContext,
-        stored: CheckpointPosition,
-        keep_for: Option<i64>,
-    ) -> Self {
+    pub(super) fn new(task: &'a TaskContext, stored: CheckpointPosition) -> Self {
         let options = &task.partition.options;
         task.replay.sequences.go_on_from(stored.sequence);
         task.partition.watermark.store(stored.time, Ordering::Relaxed);
-        let grace = options.state.as_ref().and_then(|state| state.schema.shape).and(keep_for);
         let needs_confirming = options.outputs.is_exactly_once
             && options.state.as_ref().is_some_and(|state| state.closes_when_idle)
             && !task.source.is_redrive();
         let confirmed_end = if needs_confirming { stored.resume_at } else { u64::MAX };
-        Self { task, due_at: deadline::after(options.commit_interval), grace, confirmed_end }
+        let due_at = deadline::after(options.commit_interval);
+        Self { task, due_at, grace: stored.grace, confirmed_end }
     }
 
     /// `None` while there is nothing to store.
@@ -102,7 +98,7 @@ impl<'a> Checkpointer<'a> {
             false => (mark.resume_at, 0),
         };
         let sequence = self.task.replay.sequences.lowest();
-        let closed_through = stored.ended_by(time, self.grace);
-        CheckpointPosition { resume_at, redriven, sequence, time, heard_at, closed_through }
+        let (grace, closed_through) = (self.grace, stored.ended_by(time, None));
+        CheckpointPosition { resume_at, redriven, sequence, time, heard_at, grace, closed_through }
     }
 }

@@ -25,8 +25,8 @@ pub(super) struct IdleClock<'a> {
 
 impl<'a> IdleClock<'a> {
     pub(super) fn new(source: &'a TaskSource, silence: Duration) -> Self {
-        let anchor = (source.stream.now(), Instant::now());
-        Self { source, silence, look_at: anchor.1, is_quiet: false, sighting: None, anchor }
+        let (anchor, look_at) = (source.partition.member.started_at, Instant::now());
+        Self { source, silence, look_at, is_quiet: false, sighting: None, anchor }
     }
 
     #[inline]

@@ -64,7 +64,7 @@ where
         next: N,
     ) -> Self {
         Self {
-            checkpointer: Checkpointer::new(task, store.stored, stage.keep_for),
+            checkpointer: Checkpointer::new(task, store.stored),
             watermark: store.stored.watermark(),
             passed: task.progress.mark(),
             outputs: VecDeque::new(),
@@ -184,6 +184,23 @@ where
         Ok(())
     }
 
+    /// A release with another grace first replays with the stored one, up to the last output that was
+    /// stored. Otherwise that output's sequence could go to another window.
+    fn may_change_grace(&self) -> bool {
+        let last_event = self.passed.resume_at.saturating_sub(1);
+        self.store.stored.grace.is_some_and(|grace| Some(grace) != self.stage.keep_for)
+            && !self.task.replay.sequences.has_succeeded_before(last_event)
+    }
+
+    /// The change is stored before it closes anything, and the task goes on as one would that had
+    /// restored that checkpoint.
+    async fn change_grace(&mut self) -> TaskResult {
+        self.checkpointer.grace = self.stage.keep_for;
+        self.on_snapshot(false).await?;
+        self.watermark = self.store.stored.watermark();
+        self.close_ended_cells().await
+    }
+
     /// When the next checkpoint is due, if there is anything to store.
     fn checkpoint_at(&self) -> Option<Instant> {
         self.checkpointer.due_at(&self.store, self.passed, self.watermark)
@@ -238,17 +255,22 @@ where
     }
 
     fn next_event_timer(&mut self) -> Option<i64> {
-        Some(self.store.table.next_end()?.saturating_add(self.stage.keep_for?))
+        let kept = self.store.stored.grace.or(self.stage.keep_for)?;
+        Some(self.store.table.next_end()?.saturating_add(kept))
     }
 
     fn next_timer(&mut self) -> Option<Instant> {
-        self.checkpoint_at().into_iter().chain(self.next.next_timer()).min()
+        let change_at = self.may_change_grace().then(Instant::now);
+        [change_at, self.checkpoint_at(), self.next.next_timer()].into_iter().flatten().min()
     }
 
     async fn on_timer(&mut self) -> TaskResult {
         // The restored checkpoint may be that of an idle watermark, with its windows still to close.
         if self.has_ended_cells() {
             self.close_ended_cells().await?;
+        }
+        if self.may_change_grace() {
+            self.change_grace().await?;
         }
         if self.checkpoint_at().is_some_and(|due_at| due_at <= Instant::now()) {
             self.on_snapshot(false).await?;

@@ -12,7 +12,7 @@ use crate::context::{Mark, Outcome, Recount};
 use crate::event::Origin;
 use crate::failure::TaskResult;
 use crate::runtime::{Attempt, Operator, Scope, TaskContext, recover};
-use crate::time::resize;
+use crate::time::count_fitting;
 use crate::{Event, Failure, Stages};
 
 /// Long enough to hide the cost of waking the pool, and short enough for a quick hand-over. It
@@ -112,7 +112,7 @@ where
         let took = started_at.elapsed();
         // A short run says nothing about a longer one, unless it was slow.
         if count >= self.run_events || took > RUN_TIME {
-            let fitting = resize(count, took, RUN_TIME).min(MAX_RUN_EVENTS);
+            let fitting = count_fitting(count, took, RUN_TIME).min(MAX_RUN_EVENTS);
             self.run_events = fitting.max(rayon::current_num_threads());
         }
         Ok(())

@@ -10,7 +10,7 @@ use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
 use super::sink::Sink;
 use crate::context::{Mark, Options, Outcome};
 use crate::event::Origin;
-use crate::failure::{Fault, TaskResult, guard};
+use crate::failure::{Fault, TaskResult, guard, guard_drop};
 use crate::output::{EventOutputs, OutputCopy, Unroutable};
 use crate::producer::encoding_error;
 use crate::runtime::{End, Operator, TaskContext};
@@ -176,6 +176,8 @@ impl<T: Send + 'static> Operator<T> for PublishOperator<'_, T> {
     fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send {
         let (from, offset) = (self.pending.copies.len(), event.offset());
         let adding = self.add_pending(&event);
+        let dropping = guard_drop(event).map_err(|panic| panic.of_stage(STAGE, offset));
+        let adding = adding.and(dropping);
         async move {
             adding?;
             if !self.task.outbox.has_room()

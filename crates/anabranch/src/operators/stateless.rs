@@ -115,10 +115,11 @@ where
         _: &TaskContext,
         next: &mut N,
     ) -> impl Future<Output = TaskResult<Outcome>> + Send {
-        match guard(|| Ok((self.0)(&event))) {
-            Ok(true) => Either::Left(next.on_event(event)),
-            Ok(false) => Either::Right(ready(Ok(Outcome::Filtered))),
-            Err(failure) => Either::Right(ready(Err(failure.of_stage("filter", event.offset())))),
+        let offset = event.offset();
+        match guard(|| Ok(Some(event).filter(&self.0))) {
+            Ok(Some(event)) => Either::Left(next.on_event(event)),
+            Ok(None) => Either::Right(ready(Ok(Outcome::Filtered))),
+            Err(failure) => Either::Right(ready(Err(failure.of_stage("filter", offset)))),
         }
     }
 }

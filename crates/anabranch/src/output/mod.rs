@@ -1,14 +1,14 @@
 //! Outputs and dead letters on their way to storage, and what makes outputs exactly-once.
 
 mod outbox;
+mod output_check;
 mod output_writer;
 mod partition_writer;
 mod pattern;
 mod replay_guard;
-mod restored_outputs;
-mod restored_source;
 mod router;
 mod sequences;
+mod source_check;
 mod writers;
 
 pub(crate) use self::outbox::WriterFactory;
@@ -17,7 +17,7 @@ pub(crate) use self::output_writer::{Destination, EventOutputs, OutputCopy, Outp
 pub(crate) use self::partition_writer::PartitionWriter;
 pub use self::pattern::Pattern;
 pub(crate) use self::replay_guard::ReplayGuard;
-pub(crate) use self::restored_source::check_source_has;
 pub use self::router::Router;
 pub(crate) use self::router::Unroutable;
+pub(crate) use self::source_check::check_source_has;
 pub(crate) use self::writers::Writers;

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::Result;
 
+use super::output_check::OutputCheck;
 use super::output_writer::Destination;
-use super::restored_outputs::OutputCheck;
-use super::restored_source::SourceCheck;
 use super::sequences::Sequences;
+use super::source_check::SourceCheck;
 use super::writers::Writers;
 use crate::dead_letters::{AlreadyHandled, already_handled_in_redrive, set_aside_since};
 

@@ -7,7 +7,7 @@ use super::source::Source;
 use crate::Event;
 use crate::codec::{KEY_BY_CANNOT_DECODE, KEY_BY_PANICKED};
 use crate::event::Origin;
-use crate::failure::guard;
+use crate::failure::{guard, guard_drop};
 
 /// Before any stage.
 impl<T: Send + 'static> Pipeline<Source<T>> {
@@ -29,7 +29,7 @@ impl<T: Send + 'static> Pipeline<Source<T>> {
                 };
                 let writing = guard(|| {
                     out.extend_from_slice(key(&event).as_ref());
-                    Ok(())
+                    guard_drop(event)
                 });
                 writing.err().map(|_| KEY_BY_PANICKED)
             })

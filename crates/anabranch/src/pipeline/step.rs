@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anabranch_core::Error;
 use futures_util::future::BoxFuture;
 
 use crate::Stages;
@@ -42,9 +43,11 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static, K: Sink<U>> Step
     fn run(&self, mut input: TaskInput) -> BoxFuture<'_, TaskEnd> {
         Box::pin(async move {
             let task = &*Arc::clone(&input.task);
-            let Some(restored) = input.restored.take() else { return TaskEnd::Drained };
-            let do_cells_end = self.keyed.keep_for.is_some();
-            let loading = StateStore::load(restored, &self.values, do_cells_end, &task.partition);
+            let Some(restored) = input.restored.take() else {
+                return TaskEnd::Failed(Error::invalid("the task was started without its state"));
+            };
+            let loading =
+                StateStore::load(restored, &self.values, self.keyed.keep_for, &task.partition);
             let store = match loading.await {
                 Ok(Some(store)) => store,
                 Ok(None) => return TaskEnd::Drained,

@@ -1,10 +1,10 @@
 //! What an event's failure leads to: another attempt, a dead letter, or a parked partition.
 
-use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
 use tokio::time::Instant;
 
 use super::admission::{has_expired, is_skipped};
+use super::output_failures::forget_failed_output;
 use super::set_aside::set_event_aside;
 use super::task_context::TaskContext;
 use crate::dead_letters::fits;
@@ -46,6 +46,7 @@ impl<'a> FailurePolicy<'a> {
         cause: &Error,
         is_waiting: impl Fn(u64) -> bool,
     ) -> Result<()> {
+        forget_failed_output(self.task, &is_waiting).await?;
         tokio::select! {
             slept = self.task.partition.controls.sleep_until(retry_at, cause) => slept?,
             () = self.wait_for_skip(is_waiting) => {}
@@ -77,12 +78,7 @@ impl<'a> FailurePolicy<'a> {
                 (origin.attempt > 1).then(|| format!("after {} attempts", origin.attempt));
             let objection = self.objection(origin).filter(|_| self.has_dead_letters());
             let reason = attempts.into_iter().chain(objection).fold(error.clone(), Error::context);
-            // While that note names this offset, an order to skip it is taken to mean an output.
-            if task.partition.options.state.is_some()
-                && task.source.note(Note::FailedOutput).await? == Some(position + 1)
-            {
-                task.source.set_note(Note::FailedOutput, 0).await?;
-            }
+            forget_failed_output(task, |failing| failing == position).await?;
             task.partition.park(reason, self.wait_for_skip(|skipped| skipped == position)).await?;
             task.progress.note_success();
         }

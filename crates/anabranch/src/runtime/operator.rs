@@ -41,7 +41,8 @@ pub trait Operator<T: 'static>: Send {
         self.next().discard(origin)
     }
 
-    /// The partition's event time has reached `watermark`.
+    /// The partition's event time is at `watermark`. It follows each event that has reached the
+    /// state, even if the time has not moved, and each idle advance.
     #[inline(always)]
     fn on_watermark(&mut self, watermark: Watermark) -> impl Future<Output = TaskResult> + Send {
         self.next().on_watermark(watermark)
@@ -57,14 +58,13 @@ pub trait Operator<T: 'static>: Send {
         self.next().next_timer()
     }
 
-    /// Does whatever is due. It is also called before the first event, and when the task is about
-    /// to wait for more.
+    /// Does whatever is due. It is also called before the first event, and may be at other times.
     fn on_timer(&mut self) -> impl Future<Output = TaskResult> + Send {
         self.next().on_timer()
     }
 
     /// Finishes all that is held and checkpoints any state, so that the last mark can be committed.
-    /// It comes before a failed event waits, and with `is_last` when the task ends.
+    /// It comes at a checkpoint, before a failed event waits, and with `is_last` when the task ends.
     fn on_snapshot(&mut self, is_last: bool) -> impl Future<Output = TaskResult> + Send {
         self.next().on_snapshot(is_last)
     }

@@ -1,59 +1,120 @@
 //! What the failure of an output of state leads to. Its event cannot run again, since the state has
 //! taken it in. So the output itself is retried, and is set aside only on an admin's order.
+//!
+//! An admin skips an offset. [`Note::FailedOutput`] tells the command that it is an output that fails
+//! there, and not the event.
 
 use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
 
 use super::set_aside::set_output_aside;
-use super::task_context::TaskContext;
+use super::task_context::{SkippedOutputs, TaskContext};
+use crate::context::PartitionContext;
 use crate::event::Origin;
 use crate::failure::{Fault, TaskResult, retry};
 
-/// Calls `deliver` with the number of the attempt, as often as the retry policy allows. Having dead
-/// letters does not limit these attempts.
+/// Calls `deliver` with the number of the attempt, until the retry policy or an order to skip ends
+/// that. Having dead letters does not limit these attempts.
 pub(crate) async fn retry_output<T: Send, F: Future<Output = TaskResult<T>> + Send>(
     task: &TaskContext,
     mut deliver: impl FnMut(u32) -> F + Send,
 ) -> TaskResult<T> {
-    let partition = &task.partition;
+    let (partition, policy) = (&*task.partition, task.partition.options.retry);
     let attempt = |number| {
         let delivering = deliver(number);
-        async {
+        async move {
             match delivering.await {
-                Err(Fault::Event(error)) => Err(error),
-                not_retried => Ok(not_retried),
+                Err(Fault::Event(error))
+                    if error.is_transient()
+                        && policy.allows_another(number)
+                        && !error.offset().is_some_and(|offset| has_order(partition, offset)) =>
+                {
+                    Err(error)
+                }
+                last => Ok(last),
             }
         }
     };
-    let wait = |delay, cause| async move {
-        partition.back_off(delay, cause).await?;
+    let wait = |delay, cause: Error| async move {
+        let offset = cause.offset().unwrap_or_default();
+        set_note(partition, Note::FailedOutput, offset + 1).await?;
+        tokio::select! {
+            waited = partition.back_off(delay, cause) => waited?,
+            () = wait_for_order(partition, offset) => {}
+        }
         partition.admit_retry().await;
         Ok(())
     };
-    retry(partition.options.retry, attempt, wait).await.map_err(Fault::Event)?
+    // Only a wait can fail the loop, and it does at a stop. That is no fault of the output's.
+    retry(policy, attempt, wait).await.map_err(Fault::Fatal)?
 }
 
-/// Parks the partition until an admin skips these outputs, and then sets them aside. It fails at a
-/// stop. A redrive does not wait for an order.
+/// Parks the partition until an admin skips these outputs, and then sets them aside. It fails at a stop.
+///
+/// An order is used up by the outputs of one event, or of one idle advance. The windows of a later
+/// advance have the same offset but a later timestamp, and need an order of their own.
 pub(crate) async fn conclude_outputs(task: &TaskContext, failed: &[(Origin, Error)]) -> Result<()> {
-    let (partition, options) = (&task.partition, &task.partition.options);
-    let Some((last, error)) = failed.last() else { return Ok(()) };
-    let (offset, mut skipped) =
-        (last.position(), partition.controls.skip_outputs_below.subscribe());
-    if *skipped.borrow() <= offset && !task.source.is_redrive() {
-        let reason = error.clone().with_offset(offset).context(format_args!(
-            "an output of state is set aside only by `anabranch group skip {} {} --partition {} \
-             --offset {offset}`",
-            options.stream.name(),
-            options.group,
-            partition.index
-        ));
-        // This note tells that command to skip the outputs, and not the event at that offset.
-        partition.retry(|| task.source.set_note(Note::FailedOutput, offset + 1)).await?;
-        partition.park(reason, async { drop(skipped.wait_for(|&end| end > offset).await) }).await?;
-    }
+    let (partition, options) = (&*task.partition, &task.partition.options);
+    let Some((first, error)) = failed.first() else { return Ok(()) };
+    let (offset, timestamp) = (first.offset(), first.span().timestamp);
+    let skipped = task.skipped_outputs.lock().take();
+    let mut count = match skipped
+        .filter(|last| (last.offset, last.timestamp) == (offset, timestamp))
+    {
+        Some(skipped) => skipped.count,
+        None => {
+            if !has_order(partition, offset) {
+                let way_out = format!(
+                    "an output of state is set aside only by `anabranch group skip {} {} \
+                     --partition {} --offset {offset}`",
+                    options.stream.name(),
+                    options.group,
+                    partition.index
+                );
+                let reason = error.clone().with_offset(offset).with_transient(false);
+                set_note(partition, Note::FailedOutput, offset + 1).await?;
+                partition.park(reason.context(way_out), wait_for_order(partition, offset)).await?;
+            }
+            set_note(partition, Note::SkipOutputs, 0).await?;
+            partition.controls.skip_outputs_at.send_replace(None);
+            0
+        }
+    };
     for (origin, error) in failed {
-        set_output_aside(task, origin, error).await?;
+        set_output_aside(task, origin, error, count).await?;
+        count += 1;
     }
+    *task.skipped_outputs.lock() = Some(SkippedOutputs { offset, timestamp, count });
     Ok(())
+}
+
+/// The event at a position for which `is_failing` holds waits for a retry or an admin. So an order
+/// to skip it must mean the event, even if one of its outputs failed in an earlier run.
+pub(super) async fn forget_failed_output(
+    task: &TaskContext,
+    is_failing: impl Fn(u64) -> bool,
+) -> Result<()> {
+    if task.partition.options.state.is_none() || task.source.is_redrive() {
+        return Ok(());
+    }
+    let noted = task.partition.retry(|| task.source.note(Note::FailedOutput)).await?;
+    match noted.and_then(|end| end.checked_sub(1)).is_some_and(is_failing) {
+        true => set_note(&task.partition, Note::FailedOutput, 0).await,
+        false => Ok(()),
+    }
+}
+
+fn has_order(partition: &PartitionContext, offset: u64) -> bool {
+    *partition.controls.skip_outputs_at.borrow() == Some(offset)
+}
+
+async fn wait_for_order(partition: &PartitionContext, offset: u64) {
+    let mut order = partition.controls.skip_outputs_at.subscribe();
+    let _ = order.wait_for(|&skipped| skipped == Some(offset)).await;
+}
+
+/// On the group's own stream, also in a redrive.
+async fn set_note(partition: &PartitionContext, note: Note, value: u64) -> Result<()> {
+    let PartitionContext { options, index, .. } = partition;
+    partition.retry(|| options.stream.backend.set_note(&options.group, *index, note, value)).await
 }

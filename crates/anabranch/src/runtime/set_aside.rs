@@ -1,8 +1,8 @@
 //! Writing dead letters.
 
-use anabranch_core::backend::Note;
-use anabranch_core::{Error, Result};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use std::iter::once;
+
+use anabranch_core::{Batch, Error, Result};
 
 use super::task_context::TaskContext;
 use crate::dead_letters::{Identity, NewDeadLetter, can_be_restored};
@@ -31,23 +31,18 @@ pub(super) async fn set_event_aside(
     Ok(())
 }
 
-/// Records that an output of state was given up. Its event is in the state, so neither a replay nor a
-/// redrive may take this letter for the event's.
+/// Records that an output of state was given up, as the `number`th under one order. Its event is in
+/// the state, so the letter holds only the key, and nothing may take it for the event's.
 pub(super) async fn set_output_aside(
     task: &TaskContext,
     origin: &Origin,
     error: &Error,
+    number: u64,
 ) -> Result<()> {
-    let (sequence, text) = (task.replay.sequences.lowest(), error.to_string());
-    let identity = Identity {
-        // A scan for the group's own letters neither counts such a one nor stops at it.
-        is_redrive: true,
-        is_unreadable: true,
-        generation: !task.source.generation().await? & Note::MAX,
-        // The same in a replay, so that a second letter is known for a copy.
-        position: xxh3_64_with_seed(text.as_bytes(), sequence),
-        highest: 0,
-    };
+    let key = once(origin.batch.key(origin.index()).unwrap_or_default());
+    let keys = Batch::of_keys(task.partition.index, origin.offset(), origin.span().timestamp, key);
+    let identity = Identity::of_output(task.source.generation().await?, origin.offset(), number);
+    let origin = &Origin { attempt: origin.attempt, ..Origin::new(&keys, 0) };
     write(task, NewDeadLetter { origin, error, identity }).await
 }
 

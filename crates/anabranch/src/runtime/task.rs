@@ -10,7 +10,8 @@ use super::task_context::TaskContext;
 use super::{concurrent, ordered};
 use crate::failure::{Fault, PoisonEvent, TaskResult};
 
-/// A whole pipeline over one stream. This is the one place where its types are erased.
+/// All stages and the sink that run on one input stream. This is the one place where their types are
+/// erased.
 pub(crate) trait Step: Send + Sync {
     /// Opens the pipeline's operators and calls [`run_task`].
     fn run(&self, input: TaskInput) -> BoxFuture<'_, TaskEnd>;

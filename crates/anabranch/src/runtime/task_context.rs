@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use anabranch_core::Result;
+use anabranch_core::{Result, Timestamp};
 use futures_util::future::Either;
+use parking_lot::Mutex;
 
 use crate::Failure;
 use crate::context::{PartitionContext, Progress, TaskSource};
@@ -21,7 +22,15 @@ pub struct TaskContext {
     pub(crate) replay: ReplayGuard,
     /// The event that made the last task roll back.
     pub(super) poison: Option<PoisonEvent>,
+    pub(super) skipped_outputs: Mutex<Option<SkippedOutputs>>,
     pub(super) dead_letter_warnings: Throttle,
+}
+
+/// The outputs of state that the last order to skip has applied to.
+pub(super) struct SkippedOutputs {
+    pub(super) offset: u64,
+    pub(super) timestamp: Timestamp,
+    pub(super) count: u64,
 }
 
 impl TaskContext {
@@ -38,6 +47,7 @@ impl TaskContext {
         Ok(Arc::new(Self {
             partition: Arc::clone(&source.partition),
             writer: writer_factory.open(&source, start, Arc::clone(&outbox)),
+            skipped_outputs: Mutex::default(),
             dead_letter_warnings: Throttle::default(),
             source,
             progress,
@@ -60,11 +70,12 @@ impl TaskContext {
         let running = guard_async(call);
         match self.partition.options.time_limit {
             None => Either::Left(running),
-            Some(limit) => Either::Right(Box::pin(async move {
+            // The second guard is for the drop of a call that is cut off.
+            Some(limit) => Either::Right(Box::pin(guard_async(move || async move {
                 let late =
                     |_| format!("it took over the time limit of {}", crate::Age::from(limit));
                 tokio::time::timeout(limit, running).await.map_err(late)?
-            })),
+            }))),
         }
     }
 }

@@ -10,7 +10,7 @@
 //! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
 //!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
 //!         | heard at: u64 | windows, in version 3 only |
-//! windows | size or gap: i64 | hop: i64, 0 for sessions | shift: i64 | closed through: i64 |
+//! windows | size or gap: i64 | hop: i64, 0 for sessions | shift: i64 | grace: i64 | closed through: i64 |
 //! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
 //! cell    | start: i64 | end: i64 | value length: u32 | value |
 //! ```
@@ -49,21 +49,24 @@ pub(crate) struct CheckpointPosition {
     /// This and the next are those of the [`Watermark`].
     pub(crate) time: i64,
     pub(crate) heard_at: Timestamp,
+    /// The grace that the windows have from here on. `None` with no windows, and before version 3.
+    pub(crate) grace: Option<i64>,
     /// Windows that end by this time are closed, whatever grace a later release has.
     pub(crate) closed_through: i64,
 }
 
 impl CheckpointPosition {
     pub(super) fn at(resume_at: u64) -> Self {
-        let (time, closed_through) = (i64::MIN, i64::MIN);
-        Self { resume_at, redriven: 0, sequence: 0, time, heard_at: Timestamp(0), closed_through }
+        let (time, heard_at, closed_through) = (i64::MIN, Timestamp(0), i64::MIN);
+        Self { resume_at, redriven: 0, sequence: 0, time, heard_at, grace: None, closed_through }
     }
 
-    /// From here on, cells that end by the returned time are gone at `watermark`, if they are kept
-    /// for so many milliseconds past their end.
+    /// From here on, cells that end by the returned time are gone at `watermark`. They are kept for
+    /// the grace past their end, or if they are no windows for `keep_for`.
     #[inline]
     pub(crate) fn ended_by(&self, watermark: i64, keep_for: Option<i64>) -> i64 {
-        keep_for.map_or(i64::MIN, |kept| watermark.saturating_sub(kept).max(self.closed_through))
+        let ended_by = |kept| watermark.saturating_sub(kept).max(self.closed_through);
+        self.grace.or(keep_for).map_or(i64::MIN, ended_by)
     }
 
     pub(crate) fn watermark(self) -> Watermark {
@@ -192,7 +195,8 @@ impl CheckpointSummary {
             Some(Shape::Fixed { size, hop, shift }) => [size, hop, shift],
             Some(Shape::Session { gap }) => [gap, 0, 0],
         };
-        lengths.into_iter().chain([position.closed_through]).for_each(|time| out.put_i64_le(time));
+        let closing = [position.grace.unwrap_or(0), position.closed_through];
+        lengths.into_iter().chain(closing).for_each(|time| out.put_i64_le(time));
     }
 
     fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
@@ -214,6 +218,7 @@ impl CheckpointSummary {
         };
         let keys = body.try_get_u64_le()?;
         let mut position = CheckpointPosition {
+            grace: None,
             closed_through: i64::MIN,
             resume_at: body.try_get_u64_le()?,
             redriven: body.try_get_u64_le()?,
@@ -227,6 +232,7 @@ impl CheckpointSummary {
                 (gap, 0, _) => Shape::Session { gap },
                 (size, hop, shift) => Shape::Fixed { size, hop, shift },
             });
+            position.grace = Some(body.try_get_i64_le()?);
             position.closed_through = body.try_get_i64_le()?;
         }
         let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
@@ -342,6 +348,7 @@ mod tests {
                 sequence: 8,
                 time: -1,
                 heard_at: Timestamp(10),
+                grace: None,
                 closed_through: i64::MIN,
             },
         });
@@ -350,7 +357,11 @@ mod tests {
         let of_windows = |shape| {
             summary.map(|all| CheckpointSummary {
                 schema: Schema { shape: Some(shape), ..all.schema },
-                position: CheckpointPosition { closed_through: -2, ..all.position },
+                position: CheckpointPosition {
+                    grace: Some(12),
+                    closed_through: -2,
+                    ..all.position
+                },
                 ..all
             })
         };

@@ -40,13 +40,14 @@ impl<A: Send + 'static> StateStore<A> {
     pub(crate) async fn load(
         restored: Restored,
         values: &Arc<StateCodec<A>>,
-        do_cells_end: bool,
+        keep_for: Option<i64>,
         partition: &PartitionContext,
     ) -> Result<Option<Self>> {
-        let Restored { changelog, last, entries, began_at, position } = restored;
+        let Restored { changelog, last, entries, began_at, mut position } = restored;
+        position.grace = position.grace.or(values.schema.shape.and(keep_for));
         let keys =
             last.map_or(0, |last| last.keys as usize).min(entries.len() / ENTRY_OVERHEAD_BYTES);
-        let (mut table, mut rest) = (Table::new(keys, do_cells_end), &entries[..]);
+        let (mut table, mut rest) = (Table::new(keys, keep_for.is_some()), &entries[..]);
         let stored_schema = last.map_or(values.schema, |last| last.schema);
         while !rest.is_empty() {
             if partition.controls.must_stop.is_on() {

@@ -10,7 +10,7 @@ mod window;
 pub(crate) use self::event_time::{
     EventTime, describe_time, describe_window, millis, to_system_time,
 };
-pub(crate) use self::sampler::{ClockSampler, resize};
+pub(crate) use self::sampler::{ClockSampler, count_fitting};
 pub(crate) use self::timers::Timers;
 pub(crate) use self::watermark::{Stamped, Watermark};
 pub(crate) use self::window::Shape;

@@ -40,7 +40,7 @@ impl ClockSampler {
     fn read_clock(&mut self) -> Instant {
         let now = Instant::now();
         let took = now - std::mem::replace(&mut self.last_reading, now);
-        self.stride = resize(self.stride, took, READING_INTERVAL).clamp(1, MAX_STRIDE);
+        self.stride = count_fitting(self.stride, took, READING_INTERVAL).clamp(1, MAX_STRIDE);
         self.countdown = self.stride;
         now
     }
@@ -56,7 +56,7 @@ impl ClockSampler {
 }
 
 /// How many events should take `target`, if `count` of them `took` so long. It at most doubles.
-pub(crate) fn resize(count: usize, took: Duration, target: Duration) -> usize {
+pub(crate) fn count_fitting(count: usize, took: Duration, target: Duration) -> usize {
     (count as f64 * target.div_duration_f64(took).min(2.0)) as usize
 }
 
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn counts_shrink_at_once_and_grow_by_doubling() {
         let millis = Duration::from_millis;
-        let resized = [0, 1, 10, 40, 5000].map(|took| resize(100, millis(took), millis(10)));
+        let resized = [0, 1, 10, 40, 5000].map(|took| count_fitting(100, millis(took), millis(10)));
         assert_eq!(resized, [200, 200, 100, 25, 0]);
     }
 }

@@ -8,7 +8,7 @@ use anabranch_core::Timestamp;
 pub struct Watermark {
     /// In milliseconds since the Unix epoch.
     pub(crate) time: i64,
-    /// When the silence began that `time` does not account for: mostly, when the last event was stored.
+    /// Idle time is measured from here: from when the last event was stored, or the last idle advance.
     pub(crate) heard_at: Timestamp,
     /// The last event before it. The windows that it closes count as outputs of that event.
     pub(crate) position: u64,

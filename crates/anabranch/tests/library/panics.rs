@@ -61,3 +61,43 @@ async fn a_backup_outlasts_a_panic_in_its_progress_report() {
     let backup = process.client.backup(scratch.path().join("copy")).on_progress(|_| panic!("oops"));
     assert_eq!(backup.await.unwrap().events(), 10);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_a_drop_or_in_an_errors_text_rejects_its_event() {
+    #[derive(Debug)]
+    struct Fragile(u64);
+
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            assert_ne!(self.0, 1);
+        }
+    }
+
+    #[derive(Debug)]
+    struct Unprintable;
+
+    impl std::fmt::Display for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("no words")
+        }
+    }
+
+    impl std::error::Error for Unprintable {}
+
+    let (source, _) = filled(1, 3).await;
+    let group = |name| source.group(name).dead_letters();
+    let filtered = group("filtered").map(|n| Fragile(*n)).filter(|_| false);
+    let cut_off = group("cut-off").attempt_time_limit(crate::SECOND).for_each(async |n| {
+        let _held = Fragile(*n);
+        if *n == 1 { std::future::pending().await } else { Ok(()) }
+    });
+    let unprintable = group("unprintable").for_each(async |n| match *n {
+        1 => Err(anabranch::Failure::reject(Unprintable)),
+        _ => Ok(()),
+    });
+    for consumer in [filtered.for_each(async |_| Ok(())), cut_off, unprintable] {
+        let name = consumer.group().to_owned();
+        consumer.run_to_end().await.unwrap();
+        assert_eq!(dead_numbers(&source, &name).await, [1]);
+    }
+}

@@ -239,10 +239,3 @@ async fn state_of_version_3_opens_with_the_settings_of_its_windows() {
     let patient = Window::tumbling(60 * SECOND).grace(30 * SECOND);
     assert_eq!(sums(&stream, patient, &[30, 80, 150]).await.unwrap(), [70 + 80]);
 }
-
-#[tokio::test]
-async fn tmp_write_v3() {
-    let client = Client::connect("file:/tmp/state-v3?min_free=0").await.unwrap();
-    let stream = client.stream("s").partitions(1).json().create().await.unwrap();
-    assert_eq!(sums(&stream, Window::tumbling(60 * SECOND), &[10, 70]).await.unwrap(), [10]);
-}

@@ -65,3 +65,27 @@ async fn a_failing_disk_parks_the_partition() {
     let failing = source.group("g").for_each(async |_| Ok(())).run_to_end();
     assert_fails(bounded(failing).await, ErrorKind::Io, &["segment"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn commits_that_cannot_be_read_or_written_show_in_health_and_pass() {
+    for is_at_start in [true, false] {
+        let (fs, seen) = (FaultyFs::default(), Seen::default());
+        let source = Rig::on(fs.clone()).create(1).await;
+        run_to_end(&source, "g").await;
+        let member = source.group("g").for_each(seen.handler()).spawn();
+        if !is_at_start {
+            member.ready().await.unwrap();
+        }
+        fs.before_each(|call, path| match call == FileCall::Open && path.ends_with("commits") {
+            true => Err(io::Error::from_raw_os_error(EMFILE)),
+            false => Ok(()),
+        });
+        publish(&source, 0..10).await;
+        eventually("health to show it", async || matches!(member.health(), Health::Stuck(_))).await;
+
+        fs.heal();
+        bounded(member.caught_up()).await.unwrap();
+        member.shutdown().await.unwrap();
+        assert_eq!(seen.values(), numbers(0..10));
+    }
+}

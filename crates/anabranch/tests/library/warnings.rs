@@ -51,6 +51,12 @@ async fn members_with_different_pipelines_say_how_they_differ() {
     assert_eq!(run(vec![printer(), printer()]).await, [""; 0]);
     assert_eq!(run(vec![relay()]).await, [""; 0]);
     let warnings = run(vec![printer(), relay()]).await;
-    let says_how = |line: &String| line.contains("in its stages or handlers, its output streams.");
+    let says_how =
+        |line: &String| line.contains("in its patterns, stages or handlers, its output streams.");
     assert!(warnings.len() == 2 && warnings.iter().all(says_how), "{warnings:?}");
+
+    let only = |topic| {
+        stream.group("g").matching(anabranch::Pattern::topic(topic)).for_each(async |_| Ok(()))
+    };
+    assert_eq!(run(vec![only("eu.*"), only("us.*")]).await.len(), 2);
 }

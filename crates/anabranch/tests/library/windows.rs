@@ -310,3 +310,26 @@ async fn sessions_overlap_only_for_an_event_that_is_further_behind_than_the_grac
     let outputs = Streams::new().await.run(sessions.grace(9 * SECOND), events).await;
     assert_eq!(outputs, ["a 100..119 [100, 108, 109]", "b 118..128 [118]"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_grace_after_a_crash_puts_each_window_out_once() {
+    let [strict, patient] =
+        [0, 30].map(|grace| Window::tumbling(60 * SECOND).grace(grace * SECOND));
+    for (before, stored, lost, after, later, expected) in [
+        (strict, "a10 a20", "a70", patient, "a95 a150", ["a 0..60 [10, 20]", "a 60..120 [70, 95]"]),
+        (patient, "a10 a65", "a125", strict, "a126", ["a 0..60 [10]", "a 60..120 [65]"]),
+    ] {
+        let rig = Rig::in_memory();
+        let doomed = Streams::on(&rig).await;
+        doomed.run(before, stored).await;
+        doomed.send(lost).await;
+        let _member = doomed.collector(before, None).spawn();
+        eventually("a window to close", async || doomed.outputs().await.len() == 1).await;
+        doomed.process.faults.kill();
+
+        let streams = Streams::on(&rig).await;
+        let numbers = streams.process.client.stream("source").json().open().await.unwrap();
+        assert_eq!(committed(&numbers, "g").await, Some(1), "the crash came too late");
+        assert_eq!(streams.run(after, later).await, expected);
+    }
+}

@@ -44,3 +44,16 @@ async fn an_event_time_that_is_ahead_of_the_clock_shows_until_the_clock_has_caug
     let [warning] = &with_warnings(watching).await.1[..] else { panic!() };
     assert!(warning.contains("new events count as late"), "{warning}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_starts_after_a_jump_closes_no_window() {
+    let ((stream, process), seen) = (filled(2, 40).await, Seen::default());
+    let [leaving, _staying] = [(); 2].map(|()| counter(&stream, &seen).spawn());
+    sleep(5 * SECOND).await;
+    process.faults.set_clock_ahead(3600 * SECOND);
+    leaving.shutdown().await.unwrap();
+    sleep(60 * SECOND).await;
+    assert_eq!(seen.values(), [0; 0]);
+    sleep(600 * SECOND).await;
+    assert_eq!(seen.values().iter().sum::<u64>(), 40);
+}

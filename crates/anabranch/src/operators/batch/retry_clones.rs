@@ -43,7 +43,6 @@ where
 
 /// Keeps the outputs that have failed, and returns the gravest cause.
 fn keep_failed<T>(outputs: &mut Vec<Event<T>>, failure: Failure) -> Error {
-    let offset = outputs.first().map_or(0, Event::offset);
     let failure = failure.within_batch_of(outputs.len());
     let mut has_failed = vec![failure.parts().is_empty(); outputs.len()];
     failure.parts().iter().for_each(|&(index, _)| has_failed[index] = true);
@@ -53,6 +52,7 @@ fn keep_failed<T>(outputs: &mut Vec<Event<T>>, failure: Failure) -> Error {
         Some(permanent) => failure.into_parts().swap_remove(permanent).1,
         None => failure,
     };
+    let offset = outputs.first().map_or(0, Event::offset);
     let batch = format_args!("the outputs from offset {offset}");
     gravest.into_error(ErrorKind::Handler, STAGE, batch).with_offset(offset)
 }
