@@ -20,11 +20,11 @@ pub enum Call {
     Append,
     /// `Reader::next`.
     Fetch,
-    /// `OpenStream::bounds`.
+    /// `StreamData::bounds`.
     Bounds,
     /// `Writer::sync`.
     Sync,
-    /// `Lease::commit`, `Lease::reset` and `OpenStream::set_note`.
+    /// `Lease::commit`, `Lease::reset` and `StreamGroups::set_note`.
     Commit,
 }
 

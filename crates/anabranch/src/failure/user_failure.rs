@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anabranch_core::{BoxError, Error, ErrorKind, Result, panic_message};
+use anabranch_core::{BoxError, Error, ErrorKind, panic_message};
 
 use super::fault::{Fault, describe_event};
 

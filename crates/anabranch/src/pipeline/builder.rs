@@ -4,8 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::Result;
-
 use super::source::Source;
 use super::step::StatelessStep;
 use crate::context::Options;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use anabranch_core::{ByteSize, Error, Result, Start};
+use anabranch_core::{ByteSize, Error, Start};
 
 use super::builder::Pipeline;
 use crate::context::Hook;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Error, Result};
+use anabranch_core::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use smallvec::SmallVec;
