@@ -5,6 +5,8 @@ use tokio::time::Instant;
 
 /// What became of an event. One with several values has the highest of their outcomes.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+// As wide as a fault, so that a result with either fits in two registers.
+#[repr(usize)]
 pub enum Outcome {
     /// No output reached the sink.
     #[default]

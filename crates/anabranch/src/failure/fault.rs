@@ -4,9 +4,13 @@ use anabranch_core::{Error, Result};
 
 pub(crate) type TaskResult<T = ()> = Result<T, Fault>;
 
-/// A fault only ever travels up the chain of operators, as a return value.
+/// A fault only ever travels up the chain of operators, as a return value. It is boxed so that every
+/// hook's result fits in two registers: copying a larger one slowed each event by a tenth.
 #[derive(Clone)]
-pub enum Fault {
+pub struct Fault(Box<FaultKind>);
+
+#[derive(Clone)]
+pub(crate) enum FaultKind {
     /// This attempt at the current event has failed. The failure policy decides what follows.
     Event(Error),
     /// Users' code has panicked while it could change the state, which may be half changed now.
@@ -17,24 +21,44 @@ pub enum Fault {
 
 /// An event that made a stateful stage panic. After the rollback it fails without being applied.
 #[derive(Clone)]
-pub struct PoisonEvent {
+pub(crate) struct PoisonEvent {
     pub(crate) position: u64,
     pub(crate) error: Error,
 }
 
 impl Fault {
+    pub(crate) fn event(error: Error) -> Self {
+        Self(Box::new(FaultKind::Event(error)))
+    }
+
+    pub(crate) fn poison(position: u64, error: Error) -> Self {
+        Self(Box::new(FaultKind::Poison(PoisonEvent { position, error })))
+    }
+
+    pub(crate) fn fatal(error: Error) -> Self {
+        Self(Box::new(FaultKind::Fatal(error)))
+    }
+
+    pub(crate) fn ends_task(&self) -> bool {
+        !matches!(*self.0, FaultKind::Event(_))
+    }
+
+    pub(crate) fn kind(&self) -> &FaultKind {
+        &self.0
+    }
+
     /// The error of a failed event. Any other fault is passed on.
     pub(crate) fn into_event_error(self) -> TaskResult<Error> {
-        match self {
-            Self::Event(error) => Ok(error),
-            ends_task => Err(ends_task),
+        match *self.0 {
+            FaultKind::Event(error) => Ok(error),
+            _ => Err(self),
         }
     }
 }
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
-        Self::Fatal(error)
+        Self::fatal(error)
     }
 }
 

@@ -120,7 +120,7 @@ impl Failure {
     /// The fault of the event at `offset`, which `stage` has failed.
     #[cold]
     pub(crate) fn of_stage(self, stage: &str, offset: u64) -> Fault {
-        Fault::Event(self.on_event(ErrorKind::Handler, stage, offset))
+        Fault::event(self.on_event(ErrorKind::Handler, stage, offset))
     }
 
     #[cold]

@@ -17,7 +17,7 @@ use super::publish::{PublishOperator, PublishSink};
 use crate::Event;
 use crate::context::{Mark, Outcome};
 use crate::event::{Origin, describe_key};
-use crate::failure::{Fault, PoisonEvent, TaskResult, describe_event, guard};
+use crate::failure::{Fault, TaskResult, describe_event, guard};
 use crate::observe::Throttle;
 use crate::runtime::{Operator, TaskContext, conclude_outputs};
 use crate::state::StateStore;
@@ -101,8 +101,8 @@ where
         let applying =
             guard(|| Ok(table.change(key, |cells| stage.function.apply(cells, event, times, out))));
         let late = match applying.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
-            Err(Fault::Event(error)) => return Err(Fault::Poison(PoisonEvent { position, error })),
-            applied => applied?,
+            Ok(late) => late,
+            Err(fault) => return Err(Fault::poison(position, fault.into_event_error()?)),
         };
         self.task.progress.note_success();
         let Some(late) = late else { return Ok(Outcome::Handled) };

@@ -109,7 +109,7 @@ impl<T: Send + 'static> PublishOperator<'_, T> {
             // With no function to call, no other event would fare better.
             let unplaced = |error| match partitioner.has_function() {
                 true => failed(Failure::reject(error)),
-                false => Fault::Fatal(error),
+                false => Fault::fatal(error),
             };
             let partition = match key {
                 _ if *partitioner.id() == PartitionerId::BindingKey => None,
@@ -148,7 +148,7 @@ impl<T: Send + 'static> PublishOperator<'_, T> {
                     unbound if unbound.kind() == ErrorKind::InvalidInput => {
                         Failure::reject(unbound).of_stage(STAGE, offset)
                     }
-                    other => Fault::Fatal(other),
+                    other => Fault::fatal(other),
                 };
             let routed = partition.retry(|| stream.backend.route(key)).await;
             copy.partition = Some(routed.map_err(unrouted)?);

@@ -44,7 +44,7 @@ impl<T: Send + 'static> Transform<()> for Source<T> {
         next: &mut N,
     ) -> impl Future<Output = TaskResult<Outcome>> + Send {
         unless_failed(
-            self.0.decode(event.origin).map(|event| next.on_event(event)).map_err(Fault::Event),
+            self.0.decode(event.origin).map(|event| next.on_event(event)).map_err(Fault::event),
         )
     }
 }

@@ -69,12 +69,12 @@ impl Admission {
                 Ok(Outcome::Dropped)
             }
             Self::Skipped => {
-                Err(Fault::Event(Error::new(ErrorKind::Handler, "it was skipped on request")))
+                Err(Fault::event(Error::new(ErrorKind::Handler, "it was skipped on request")))
             }
             Self::Poison(panic) => {
                 // Checkpoint first, so that another panic rolls back only to here.
                 next.on_snapshot(false).await?;
-                Err(Fault::Event(panic))
+                Err(Fault::event(panic))
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::time::Watermark;
 /// For each event the task calls `on_event`, any number of times if an earlier stage made several
 /// values of it, and then `on_mark`. If the attempt fails in between, it calls `discard`.
 ///
-/// Only `on_event` may return [`Fault::Event`](crate::failure::Fault::Event), and only for the event
+/// Only `on_event` may return [`Fault::event`](crate::failure::Fault::event), and only for the event
 /// that it was given. An operator that holds events and fails one later calls
 /// [`recover`](super::recover) itself. Any other fault ends the task, and no hook is called after it.
 pub trait Operator<T: 'static>: Send {

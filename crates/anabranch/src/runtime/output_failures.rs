@@ -11,7 +11,7 @@ use super::set_aside::set_output_aside;
 use super::task_context::{SkippedOutputs, TaskContext};
 use crate::context::PartitionContext;
 use crate::event::Origin;
-use crate::failure::{Fault, TaskResult, retry};
+use crate::failure::{Fault, FaultKind, TaskResult, retry};
 
 /// Calls `deliver` with the number of the attempt, until the retry policy or an order to skip ends
 /// that. Having dead letters does not limit these attempts.
@@ -23,15 +23,16 @@ pub(crate) async fn retry_output<T: Send, F: Future<Output = TaskResult<T>> + Se
     let attempt = |number| {
         let delivering = deliver(number);
         async move {
-            match delivering.await {
-                Err(Fault::Event(error))
+            let delivered = delivering.await;
+            match delivered.as_ref().map_err(Fault::kind) {
+                Err(FaultKind::Event(error))
                     if error.is_transient()
                         && policy.allows_another(number)
                         && !error.offset().is_some_and(|offset| has_order(partition, offset)) =>
                 {
-                    Err(error)
+                    Err(error.clone())
                 }
-                last => Ok(last),
+                _ => Ok(delivered),
             }
         }
     };
@@ -46,7 +47,7 @@ pub(crate) async fn retry_output<T: Send, F: Future<Output = TaskResult<T>> + Se
         Ok(())
     };
     // Only a wait can fail the loop, and it does at a stop. That is no fault of the output's.
-    retry(policy, attempt, wait).await.map_err(Fault::Fatal)?
+    retry(policy, attempt, wait).await.map_err(Fault::fatal)?
 }
 
 /// Parks the partition until an admin skips these outputs, and then sets them aside. It fails at a stop.

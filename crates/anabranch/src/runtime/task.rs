@@ -8,7 +8,7 @@ use super::operator::Operator;
 use super::stages::{Scope, Stages};
 use super::task_context::TaskContext;
 use super::{concurrent, ordered};
-use crate::failure::{Fault, PoisonEvent, TaskResult};
+use crate::failure::{FaultKind, PoisonEvent, TaskResult};
 
 /// All stages and the sink that run on one input stream. This is the one place where their types are
 /// erased.
@@ -28,10 +28,10 @@ pub(crate) enum TaskEnd {
 
 impl From<TaskResult> for TaskEnd {
     fn from(outcome: TaskResult) -> Self {
-        match outcome {
+        match outcome.map_err(|fault| fault.kind().clone()) {
             Ok(()) => Self::Drained,
-            Err(Fault::Poison(event)) => Self::RollBack(event),
-            Err(Fault::Fatal(error) | Fault::Event(error)) => Self::Failed(error),
+            Err(FaultKind::Poison(event)) => Self::RollBack(event),
+            Err(FaultKind::Fatal(error) | FaultKind::Event(error)) => Self::Failed(error),
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use super::in_flight::{Completion, Entry, KeyHash};
 use crate::context::Mark;
-use crate::failure::{Fault, TaskResult};
+use crate::failure::TaskResult;
 use crate::runtime::attempt::Attempt;
 use crate::runtime::operator::Operator;
 use crate::runtime::recover::recover;
@@ -89,7 +89,7 @@ async fn finish<T: Send + 'static>(
     let attempted = match completion {
         Some(Completion::Done(outputs)) => outputs.feed(tail).await,
         Some(Completion::Refused(refusal)) => refusal.pass_over(task, tail).await,
-        Some(Completion::Failed(Fault::Event(error))) => Err(Fault::Event(error)),
+        Some(Completion::Failed(fault)) if !fault.ends_task() => Err(fault),
         // The tail is sound, and what it holds came earlier.
         Some(Completion::Failed(fatal)) => return tail.on_snapshot(true).await.and(Err(fatal)),
         None => return Ok(mark),

@@ -246,15 +246,18 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
             Err(fault) => fault,
         };
         let (policy, origin) = (FailurePolicy::of(self.task), &self.in_flight.get(id).origin);
-        let Fault::Event(error) = fault else { return self.give_up(id, fault) };
+        let error = match fault.into_event_error() {
+            Ok(error) => error,
+            Err(ends_task) => return self.give_up(id, ends_task),
+        };
         let Some(retry_at) = policy.plan_retry(origin, &error) else {
-            return self.give_up(id, Fault::Event(error));
+            return self.give_up(id, Fault::event(error));
         };
         let position = origin.position();
         let waiting = async move {
             let waited =
                 policy.wait_to_retry(retry_at, &error, |skipped| skipped == position).await;
-            waited.map_or_else(Fault::Fatal, |()| Fault::Event(error))
+            waited.map_or_else(Fault::fatal, |()| Fault::event(error))
         };
         self.retrying.insert(id);
         self.backing_off.push(join(ready(id), Box::pin(waiting)));
@@ -262,7 +265,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
 
     fn backed_off(&mut self, id: EventId, fault: Fault) {
         let origin = &mut self.in_flight.get(id).origin;
-        if !matches!(fault, Fault::Event(_)) || FailurePolicy::of(self.task).gives_up_on(origin) {
+        if fault.ends_task() || FailurePolicy::of(self.task).gives_up_on(origin) {
             return self.give_up(id, fault);
         }
         *origin = origin.next_attempt();
@@ -272,7 +275,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
 
     /// An event that will park its partition keeps its key until it is skipped.
     fn give_up(&mut self, id: EventId, fault: Fault) {
-        let frees_key = matches!(fault, Fault::Event(_))
+        let frees_key = !fault.ends_task()
             && FailurePolicy::of(self.task).will_go_past(&self.in_flight.get(id).origin);
         self.retrying.remove(&id);
         self.in_flight.finish(id, Completion::Failed(fault), frees_key);
