@@ -21,8 +21,8 @@ pub(super) const STAGE: &str = "the stateful stage";
 pub(crate) struct EventTimeOperator<'a, T, N> {
     task: &'a TaskContext,
     event_time: &'a EventTime<T>,
-    /// The current event's values, with their times.
-    pending: Vec<(i64, Event<T>)>,
+    /// The current event's values.
+    pending: Vec<Event<Stamped<T>>>,
     watermark: Watermark,
     /// Of the last mark.
     resume_at: u64,
@@ -58,7 +58,10 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>> EventTimeOperator<'a, T, N> {
             let keyless = Failure::reject("it has no key; send it with one, or use key_by");
             return Err(keyless.of_stage(STAGE, event.offset()));
         }
-        self.pending.push((self.event_time.time_of(&event)?, event));
+        let time = self.event_time.time_of(&event)?;
+        let watermark = self.pending.last().map_or(self.watermark.time, |last| last.watermark);
+        let (origin, value) = event.into_parts();
+        self.pending.push(origin.with(Stamped { value, time, watermark: watermark.max(time) }));
         Ok(Outcome::Handled)
     }
 
@@ -90,26 +93,28 @@ impl<T: Send + 'static, N: Operator<Stamped<T>>> Operator<T> for EventTimeOperat
     }
 
     #[inline]
-    async fn on_mark(&mut self, mark: Mark) -> TaskResult {
-        if let Some((_, Event { origin, .. })) = self.pending.first() {
-            self.watermark.position = origin.position();
-            self.watermark.heard_at = self.watermark.heard_at.max(origin.span().timestamp);
-            let mut outcome = Outcome::Handled;
-            for (time, event) in self.pending.drain(..) {
-                self.watermark.time = self.watermark.time.max(time);
-                let (origin, value) = event.into_parts();
-                let stamped = origin.with(Stamped { value, time, watermark: self.watermark.time });
-                outcome = outcome.max(self.next.on_event(stamped).await?);
-            }
-            if outcome == Outcome::Dropped {
-                self.recount.settle(outcome);
-                self.task.partition.counters.late.increment(1);
-            }
-            self.idle.iter_mut().for_each(IdleClock::note_event);
-            self.next.on_watermark(self.watermark).await?;
-        }
+    fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
         self.resume_at = mark.resume_at;
-        self.next.on_mark(self.recount.apply(mark)).await
+        if let Some(last) = self.pending.last() {
+            self.watermark.time = self.watermark.time.max(last.watermark);
+            self.watermark.position = last.origin.position();
+            self.watermark.heard_at = self.watermark.heard_at.max(last.origin.span().timestamp);
+            self.idle.iter_mut().for_each(IdleClock::note_event);
+        }
+        async move {
+            if !self.pending.is_empty() {
+                let mut outcome = Outcome::Handled;
+                for event in self.pending.drain(..) {
+                    outcome = outcome.max(self.next.on_event(event).await?);
+                }
+                if outcome == Outcome::Dropped {
+                    self.recount.settle(outcome);
+                    self.task.partition.counters.late.increment(1);
+                }
+                self.next.on_watermark(self.watermark).await?;
+            }
+            self.next.on_mark(self.recount.apply(mark)).await
+        }
     }
 
     /// No later operator has seen the event.

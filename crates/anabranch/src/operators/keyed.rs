@@ -94,23 +94,27 @@ where
         let (origin, Stamped { value, time, watermark }) = event.into_parts();
         let (position, offset, event) = (origin.position(), origin.offset(), origin.with(value));
         let times = Times { event: time, watermark, ended_by: self.ended_by(watermark) };
-        let Self { stage, task, store: StateStore { table, .. }, outputs, .. } = self;
+        let Self { stage, task, store: StateStore { table, .. }, outputs, late_events, .. } = self;
         let key = table.find_or_add(event.key().unwrap_or_default());
         let mut emit = |output| gather(outputs, output);
         let out = &mut Emitter::new(task, &mut emit);
-        let applying =
-            guard(|| Ok(table.change(key, |cells| stage.function.apply(cells, event, times, out))));
-        let late = match applying.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
-            Ok(late) => late,
+        let change = |cells: &mut _| -> TaskResult<Outcome> {
+            let Some(late) = stage.function.apply(cells, event, times, out)? else {
+                return Ok(Outcome::Handled);
+            };
+            late_events.extend(stage.late_sink.is_some().then_some(late));
+            Ok(Outcome::Dropped)
+        };
+        let applying = guard(|| Ok(table.change(key, change)));
+        let outcome = match applying.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
+            Ok(outcome) => outcome,
             Err(fault) => return Err(Fault::poison(position, fault.into_event_error()?)),
         };
         self.task.progress.note_success();
-        let Some(late) = late else { return Ok(Outcome::Handled) };
-        match self.late_sink {
-            Some(_) => self.late_events.push_back(late),
-            None => self.warn_of_dropping_late(offset),
+        if outcome == Outcome::Dropped && self.late_sink.is_none() {
+            self.warn_of_dropping_late(offset);
         }
-        Ok(Outcome::Dropped)
+        Ok(outcome)
     }
 
     #[cold]
