@@ -163,7 +163,9 @@ async fn encode<A: 'static>(
         if table.is_worth_storing(id) {
             encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
             // Some values encode and never decode. That must show before the bytes are all there is.
-            decode_entry(&mut &entries.bytes[before..], &decode)?;
+            let rest = &mut &entries.bytes[before..];
+            let (key, count) = format::get_entry(rest)?;
+            decode_cells(rest, key, count, &decode, &mut Cells::new())?;
         }
         table.note_stored(id, entries.bytes.len() - before);
         if entries.bytes.len() >= turn_ends_at {
@@ -203,24 +205,28 @@ fn decode_some<A>(
     let turn_ends_at = rest.len().saturating_sub(TURN_BYTES);
     while rest.len() > turn_ends_at {
         let before = rest.len();
-        let (key, cells) = decode_entry(rest, decode)?;
-        table.restore(key, cells, before - rest.len());
+        let (key, count) = format::get_entry(rest)?;
+        table.restore(key, |cells| {
+            decode_cells(rest, key, count, decode, cells).map(|()| before - rest.len())
+        })?;
     }
     Ok(())
 }
 
-fn decode_entry<'a, A>(
-    rest: &mut &'a [u8],
+fn decode_cells<A>(
+    rest: &mut &[u8],
+    key: &[u8],
+    count: u32,
     decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
-) -> Result<(&'a [u8], Cells<A>)> {
-    let ((key, count), mut cells) = (format::get_entry(rest)?, Cells::new());
+    cells: &mut Cells<A>,
+) -> Result<()> {
     for _ in 0..count {
         let (start, end, bytes) = format::get_cell(rest)?;
         let value = guard(|| Ok(decode(bytes)?))
             .map_err(|failure| failure.into_error(ErrorKind::Decode, "decoding", state_of(key)))?;
         cells.push(Cell { start, end, value });
     }
-    Ok((key, cells))
+    Ok(())
 }
 
 fn state_of(key: &[u8]) -> String {

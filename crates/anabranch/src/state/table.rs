@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 
+use anabranch_core::Result;
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
@@ -157,15 +158,22 @@ impl<A> Table<A> {
         self.slots.iter().map(|(id, _)| id as KeyId).collect()
     }
 
-    /// Puts in an entry that took `bytes` in a checkpoint.
-    pub(super) fn restore(&mut self, key: &[u8], cells: Cells<A>, bytes: usize) {
-        let (id, first_end) = (self.find_or_add(key), cells.first().map(|cell| cell.end));
+    /// Replaces a key's cells with those that `decode` pushes. It returns how many bytes the entry
+    /// took in the checkpoint.
+    pub(super) fn restore(
+        &mut self,
+        key: &[u8],
+        decode: impl FnOnce(&mut Cells<A>) -> Result<usize>,
+    ) -> Result<()> {
+        let id = self.find_or_add(key);
         let slot = &mut self.slots[id as usize];
-        slot.cells = cells;
-        if let Some(end) = first_end.filter(|&end| end < slot.timer) {
+        slot.cells = Cells::new();
+        let bytes = decode(&mut slot.cells)?;
+        if let Some(end) = slot.cells.first().map(|cell| cell.end).filter(|&end| end < slot.timer) {
             self.set_timer(id, end);
         }
         self.note_stored(id, bytes);
+        Ok(())
     }
 
     pub(super) fn note_stored(&mut self, id: KeyId, bytes: usize) {
