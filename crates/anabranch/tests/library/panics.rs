@@ -1,9 +1,11 @@
 //! Users' code that is no stage, and panics.
 
-use anabranch::{ErrorKind, Partitioner, Stream};
+use std::time::UNIX_EPOCH;
+
+use anabranch::{ErrorKind, Partitioner, Stream, Window};
 use anabranch_testkit::*;
 
-use crate::filled;
+use crate::{SECOND, filled};
 
 async fn with_picky_partitioner(process: &Process) -> Stream<u64> {
     let picky = Partitioner::custom("picky", |key, partitions| {
@@ -47,7 +49,7 @@ async fn an_output_whose_clone_panics_parks_with_its_offset() {
     let (source, _) = filled(1, 1).await;
     let unique = |group| source.group(group).stateful(|_: &mut Option<()>, _| [Unique]);
     let each = unique("each").for_each(async |_| Ok(()));
-    let batched = unique("batched").for_each_batch(1, crate::SECOND, async |_| Ok(()));
+    let batched = unique("batched").for_each_batch(1, SECOND, async |_| Ok(()));
     for consumer in [each, batched] {
         assert_fails(consumer.run_to_end().await, ErrorKind::Handler, &["--offset 0", "only one"]);
     }
@@ -87,7 +89,7 @@ async fn a_panic_in_a_drop_or_in_an_errors_text_rejects_its_event() {
     let (source, _) = filled(1, 3).await;
     let group = |name| source.group(name).dead_letters();
     let filtered = group("filtered").map(|n| Fragile(*n)).filter(|_| false);
-    let cut_off = group("cut-off").attempt_time_limit(crate::SECOND).for_each(async |n| {
+    let cut_off = group("cut-off").attempt_time_limit(SECOND).for_each(async |n| {
         let _held = Fragile(*n);
         if *n == 1 { std::future::pending().await } else { Ok(()) }
     });
@@ -95,7 +97,13 @@ async fn a_panic_in_a_drop_or_in_an_errors_text_rejects_its_event() {
         1 => Err(anabranch::Failure::reject(Unprintable)),
         _ => Ok(()),
     });
-    for consumer in [filtered.for_each(async |_| Ok(())), cut_off, unprintable] {
+    let late = group("late")
+        .map(|n| Fragile(*n))
+        .event_time(|n| UNIX_EPOCH + if n.0 == 1 { SECOND } else { 100 * SECOND })
+        .window(Window::tumbling(SECOND))
+        .fold(0, |count, _| *count += 1)
+        .for_each(async |_| Ok(()));
+    for consumer in [filtered.for_each(async |_| Ok(())), cut_off, unprintable, late] {
         let name = consumer.group().to_owned();
         consumer.run_to_end().await.unwrap();
         assert_eq!(dead_numbers(&source, &name).await, [1]);
