@@ -59,7 +59,7 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>> EventTimeOperator<'a, T, N> {
             return Err(keyless.of_stage(STAGE, event.offset()));
         }
         let time = self.event_time.time_of(&event)?;
-        // No idle advance can come before the mark, since it waits until all events are finished.
+        // The stamp still holds at the mark, since no timer runs between an event and its mark.
         let watermark = self.pending.last().map_or(self.watermark.time, |last| last.watermark);
         let (origin, value) = event.into_parts();
         self.pending.push(origin.with(Stamped { value, time, watermark: watermark.max(time) }));

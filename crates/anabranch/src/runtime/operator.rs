@@ -58,7 +58,8 @@ pub trait Operator<T: 'static>: Send {
         self.next().next_timer()
     }
 
-    /// Does whatever is due. It is also called before the first event, and may be at other times.
+    /// Does whatever is due. It is also called before the first event and may be at other times, but
+    /// never between a value and the mark or `discard` that follows it.
     fn on_timer(&mut self) -> impl Future<Output = TaskResult> + Send {
         self.next().on_timer()
     }

@@ -158,8 +158,8 @@ impl<A> Table<A> {
         self.slots.iter().map(|(id, _)| id as KeyId).collect()
     }
 
-    /// Replaces a key's cells with those that `decode` pushes. It returns how many bytes the entry
-    /// took in the checkpoint.
+    /// Replaces a key's cells with those that `decode` pushes. `decode` returns how many bytes the
+    /// entry took in the checkpoint. An error leaves the key half restored, so drop the table then.
     pub(super) fn restore(
         &mut self,
         key: &[u8],

@@ -1,6 +1,6 @@
 //! Users' code that is no stage, and panics.
 
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use anabranch::{ErrorKind, Partitioner, Stream, Window};
 use anabranch_testkit::*;
@@ -64,17 +64,17 @@ async fn a_backup_outlasts_a_panic_in_its_progress_report() {
     assert_eq!(backup.await.unwrap().events(), 10);
 }
 
+#[derive(Debug)]
+struct Fragile(u64);
+
+impl Drop for Fragile {
+    fn drop(&mut self) {
+        assert_ne!(self.0, 1, "dropped one");
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_a_drop_or_in_an_errors_text_rejects_its_event() {
-    #[derive(Debug)]
-    struct Fragile(u64);
-
-    impl Drop for Fragile {
-        fn drop(&mut self) {
-            assert_ne!(self.0, 1);
-        }
-    }
-
     #[derive(Debug)]
     struct Unprintable;
 
@@ -108,4 +108,20 @@ async fn a_panic_in_a_drop_or_in_an_errors_text_rejects_its_event() {
         consumer.run_to_end().await.unwrap();
         assert_eq!(dead_numbers(&source, &name).await, [1]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_drop_of_a_failed_event_parks_and_loses_nothing() {
+    let (source, _) = filled(1, 3).await;
+    let tomorrow = SystemTime::now() + 86_400 * SECOND;
+    let consumer = source
+        .group("counts")
+        .dead_letters()
+        .map(|n| Fragile(*n))
+        .event_time(move |n| if n.0 == 1 { tomorrow } else { UNIX_EPOCH })
+        .window(Window::tumbling(SECOND))
+        .fold(0, |count, _| *count += 1)
+        .for_each(async |_| Ok(()));
+    assert_fails(consumer.run_to_end().await, ErrorKind::Handler, &["ended early", "dropped one"]);
+    assert!(committed(&source, "counts").await <= Some(1));
 }
