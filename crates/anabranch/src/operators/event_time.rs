@@ -95,6 +95,7 @@ impl<T: Send + 'static, N: Operator<Stamped<T>>> Operator<T> for EventTimeOperat
 
     #[inline]
     fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
+        // This part runs before the future is made, which saves copies for each event.
         self.resume_at = mark.resume_at;
         if let Some(last) = self.pending.last() {
             self.watermark.time = self.watermark.time.max(last.watermark);

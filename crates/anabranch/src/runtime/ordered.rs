@@ -100,6 +100,7 @@ impl<N: Operator<()>> Run<'_, N> {
             };
             // A local stays in registers. Copying fields that were just stored would stall.
             let mark = self.mark.after(batch, index, outcome, started_at);
+            // Only the chain reads a sample, so the mark that is kept does without that copy.
             self.mark = Mark { sample: None, ..mark };
             self.chain.on_mark(mark).await?;
         }
