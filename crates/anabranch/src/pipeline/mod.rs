@@ -3,7 +3,9 @@
 mod builder;
 mod key_by;
 mod options;
+mod sinks;
 mod source;
+mod stages;
 mod stateful;
 mod step;
 mod timed;

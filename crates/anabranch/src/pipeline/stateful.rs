@@ -1,24 +1,17 @@
-//! A pipeline from its stateful stage on: how the state is kept, later stages, and sinks.
+//! A pipeline from its stateful stage on, and how the state is kept.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use smallvec::SmallVec;
 
 use super::builder::Pipeline;
-use super::step::StatefulStep;
-use crate::context::{Options, StateOptions};
-use crate::operators::{
-    BatchSink, Filter, FlatMap, ForEach, ForEachOutput, KeyedFunction, KeyedStage, PublishSink,
-    RetryClones, Sink, Transform, TryMap, WithStage,
-};
+use crate::operators::KeyedFunction;
 use crate::state::{Encoding, Kind, Schema, StateCodec};
 use crate::time::{EventTime, Shape, millis};
-use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
+use crate::{Stages, Stream};
 
 /// A pipeline after its stateful stage, which keeps an `A` for each key or window and puts out `U`s.
 ///
@@ -45,16 +38,16 @@ use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 /// ```
 #[must_use = "a pipeline needs a sink, such as publish, and then a call that runs it"]
 pub struct Stateful<S: Stages, A, U> {
-    pipeline: Pipeline<S>,
-    rules: TimeRules<S::Item>,
-    values: StateCodec<A>,
-    function: Box<dyn KeyedFunction<S::Item, A, U>>,
+    pub(super) pipeline: Pipeline<S>,
+    pub(super) rules: TimeRules<S::Item>,
+    pub(super) values: StateCodec<A>,
+    pub(super) function: Box<dyn KeyedFunction<S::Item, A, U>>,
 }
 
 /// How time acts on the state.
 pub(super) struct TimeRules<T> {
     pub(super) event_time: EventTime<T>,
-    /// As in [`KeyedStage`].
+    /// As in [`KeyedStage`](crate::operators::KeyedStage).
     pub(super) keep_for: Option<i64>,
     pub(super) idle_after: Option<Duration>,
     pub(super) late_stream: Option<Stream<T>>,
@@ -154,96 +147,6 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     pub fn bincode_state(mut self) -> Self {
         self.values.schema.encoding = Encoding::Bincode;
         self
-    }
-}
-
-/// Stages. A window's output has the window's key and no headers.
-impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
-    /// Replaces each output.
-    pub fn map<V: Send + 'static>(
-        self,
-        map: impl Fn(Event<U>) -> V + Send + Sync + 'static,
-    ) -> Stateful<S, A, V> {
-        self.stage(TryMap { name: "map", call: move |output| Ok(map(output)) })
-    }
-
-    /// Keeps the outputs for which `keep` is true.
-    pub fn filter(self, keep: impl Fn(&Event<U>) -> bool + Send + Sync + 'static) -> Self {
-        self.stage(Filter(keep))
-    }
-
-    /// Replaces each output with any number.
-    pub fn flat_map<I: IntoIterator<Item: Send + 'static>>(
-        self,
-        map: impl Fn(Event<U>) -> I + Send + Sync + 'static,
-    ) -> Stateful<S, A, I::Item> {
-        // Collected, since this iterator need not be `Send`.
-        self.stage(FlatMap(move |output| SmallVec::<[_; 1]>::from_iter(map(output))))
-    }
-
-    fn stage<P: Transform<U>>(self, stage: P) -> Stateful<S, A, P::Output> {
-        let Self { pipeline, rules, values, function } = self;
-        Stateful { pipeline, rules, values, function: Box::new(WithStage { function, stage }) }
-    }
-}
-
-/// Sinks.
-impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
-    /// Hands each output to `handler`, one of a partition at a time. After a crash, those since the
-    /// last checkpoint come again.
-    pub fn for_each<F, R>(self, handler: F) -> Consumer
-    where
-        U: Clone,
-        F: Fn(Event<U>) -> R + Send + Sync + 'static,
-        R: Future<Output = Result<(), Failure>> + Send,
-    {
-        self.finish(|_| ForEachOutput(ForEach(handler)))
-    }
-
-    /// As [`Pipeline::for_each_batch`]. A checkpoint delivers a batch too.
-    pub fn for_each_batch<F, R>(self, max_events: usize, max_wait: Duration, handler: F) -> Consumer
-    where
-        U: Clone,
-        F: Fn(Vec<Event<U>>) -> R + Send + Sync + 'static,
-        R: Future<Output = Result<(), Failure>> + Send,
-    {
-        self.finish(|options| BatchSink::new(options, max_events, max_wait, RetryClones(handler)))
-    }
-
-    /// As [`Pipeline::publish`].
-    pub fn publish(self, stream: &Stream<U>) -> Relay {
-        self.route(Router::new().to(stream))
-    }
-
-    /// As [`Pipeline::publish_with_key`].
-    pub fn publish_with_key<K: AsRef<[u8]>>(
-        self,
-        stream: &Stream<U>,
-        key: impl Fn(&Event<U>) -> K + Send + Sync + 'static,
-    ) -> Relay {
-        self.route(Router::new().to(stream).key(key))
-    }
-
-    /// As [`Pipeline::route`].
-    pub fn route(self, router: Router<U>) -> Relay {
-        Relay(self.finish(|options| PublishSink::new(options, router)))
-    }
-
-    fn finish<K: Sink<U>>(self, new_sink: impl FnOnce(&mut Options) -> K) -> Consumer {
-        let Self { pipeline: Pipeline { mut options, stages }, rules, values, function } = self;
-        let TimeRules { event_time, keep_for, idle_after, late_stream } = rules;
-        options.state = Some(StateOptions {
-            schema: values.schema,
-            older_versions: values.older_versions(),
-            closes_when_idle: idle_after.is_some(),
-            max_ahead: keep_for.map(|_| event_time.max_ahead),
-        });
-        // The order in which these add their streams is part of the producers' names.
-        let sink = new_sink(&mut options);
-        let late_sink =
-            late_stream.map(|stream| PublishSink::new(&mut options, Router::new().to(&stream)));
-        let (keyed, values) = (KeyedStage { function, keep_for, late_sink }, Arc::new(values));
-        Consumer::new(options, StatefulStep { stages, event_time, idle_after, values, keyed, sink })
     }
 }
 
