@@ -5,6 +5,8 @@ const STREAMS = 'stream=~"$stream"';
 const GROUPS = `${STREAMS}, group=~"$group"`;
 const BY_GROUP = "stream, group";
 const GROUP_NAME = "{{stream}} / {{group}}";
+const BY_STEP = `${BY_GROUP}, step`;
+const STEP_NAME = `${GROUP_NAME} {{step}}`;
 
 /** @type {(how: string, expr: string) => string} */
 const perGroup = (how, expr) => `${how} by (${BY_GROUP}) (${expr})`;
@@ -20,7 +22,10 @@ const glance = [
     `max(${behind})`,
     120,
   ),
-  stat({ title: "Lag", unit: "short", description: "Unfinished events, over all groups." }, `sum(${lag})`),
+  stat(
+    { title: "Lag", unit: "short", description: "Unfinished events, over all groups and their steps." },
+    `sum(${lag})`,
+  ),
   stat(
     { title: "Published", unit: "ops", description: "Events stored per second." },
     `sum(${published(STREAMS, "stream")})`,
@@ -49,7 +54,8 @@ const glance = [
 const groups = table(
   {
     title: "Groups",
-    description: "Which group is behind, by how long, and why. Click one to see its partitions.",
+    description:
+      "Which group is behind, by how long, and why. Click one to see its partitions. Finished counts the first step, and the other columns cover all steps.",
   },
   { stream: "Stream", group: "Group" },
   [
@@ -77,7 +83,7 @@ const flow = [
       {
         title: "Lag in events",
         unit: "short",
-        description: "Stored and not finished. On RabbitMQ it is an upper bound.",
+        description: "Stored and not finished, over all steps. On RabbitMQ it is an upper bound.",
       },
       { [GROUP_NAME]: perGroup("sum", lag) },
     ),
@@ -91,7 +97,7 @@ const flow = [
       {
         title: "Finished",
         unit: "ops",
-        description: "Events per second that each group is done with, whatever the outcome.",
+        description: "Events per second that each group's first step is done with, whatever the outcome.",
       },
       { [GROUP_NAME]: finished(GROUPS, BY_GROUP) },
     ),
@@ -106,9 +112,9 @@ const errors = [
       description: "Retries, new dead letters, and offsets that were removed before they were read.",
     },
     {
-      [`${GROUP_NAME} retries`]: rate("retries", GROUPS, BY_GROUP),
-      [`${GROUP_NAME} dead letters`]: rate("processed_events", `${GROUPS}, outcome="dead_letter"`, BY_GROUP),
-      [`${GROUP_NAME} lost to retention`]: rate("retention_skipped", GROUPS, BY_GROUP),
+      [`${STEP_NAME} retries`]: rate("retries", GROUPS, BY_STEP),
+      [`${STEP_NAME} dead letters`]: rate("processed_events", `${GROUPS}, outcome="dead_letter"`, BY_STEP),
+      [`${STEP_NAME} lost to retention`]: rate("retention_skipped", GROUPS, BY_STEP),
     },
   ),
   graph(
@@ -131,12 +137,20 @@ const latency = [
     percentiles("confirm", STREAMS, "stream", "{{stream}}"),
   ),
   graph(
-    { title: "Handler", unit: "s", description: "From decoding an event to finishing it, sampled." },
-    percentiles("handler", GROUPS, BY_GROUP, GROUP_NAME),
+    {
+      title: "Handler",
+      unit: "s",
+      description: "From decoding an event to finishing it, sampled in each step.",
+    },
+    percentiles("handler", GROUPS, BY_STEP, STEP_NAME),
   ),
   graph(
-    { title: "End to end", unit: "s", description: "From storing an event to finishing it, sampled." },
-    percentiles("end_to_end", GROUPS, BY_GROUP, GROUP_NAME),
+    {
+      title: "End to end",
+      unit: "s",
+      description: "From storing an event to finishing it, sampled in each step.",
+    },
+    percentiles("end_to_end", GROUPS, BY_STEP, STEP_NAME),
   ),
 ];
 

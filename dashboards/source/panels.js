@@ -45,8 +45,11 @@ export const stat = ({ title, description, unit }, expr, alarmAt) => ({
   }),
 });
 
-/** `series` has the query for each legend. @type {(about: About, series: Record<string, string>) => Panel} */
-export const graph = ({ title, description, unit }, series) => ({
+/**
+ * `series` has the query for each legend.
+ * @type {(about: About & { startsAtZero?: boolean }, series: Record<string, string>) => Panel}
+ */
+export const graph = ({ title, description, unit, startsAtZero = true }, series) => ({
   type: "timeseries",
   title,
   description,
@@ -59,7 +62,7 @@ export const graph = ({ title, description, unit }, series) => ({
   fieldConfig: {
     defaults: {
       unit,
-      min: 0,
+      ...(startsAtZero && { min: 0 }),
       color: { mode: grafana.FieldColorModeId.PaletteClassic },
       custom: /** @satisfies {GraphFieldConfig} */ ({
         fillOpacity: 8,
