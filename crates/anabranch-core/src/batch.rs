@@ -134,6 +134,26 @@ impl Batch {
         Self::new(partition, data.into(), spans)
     }
 
+    /// One event, with a copy of its parts.
+    pub fn of_one(
+        partition: u32,
+        offset: u64,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        headers: &[u8],
+        body: &[u8],
+    ) -> Self {
+        let data = [key.unwrap_or_default(), headers, body].concat();
+        let (end, body_at) = (data.len() as u32, (data.len() - body.len()) as u32);
+        let headers_at = body_at - headers.len() as u32;
+        let parts = Parts {
+            key: key.map(|_| 0..headers_at),
+            headers: headers_at..body_at,
+            body: body_at..end,
+        };
+        Self::new(partition, data.into(), vec![Span { offset, timestamp, parts }])
+    }
+
     /// Whether it was made by [`redriven`](Self::redriven).
     pub fn is_redriven(&self) -> bool {
         !self.0.first_offsets.is_empty()

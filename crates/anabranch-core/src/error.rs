@@ -95,6 +95,7 @@ pub struct Error(Arc<Details>);
 struct Details {
     kind: ErrorKind,
     message: String,
+    step: Option<String>,
     partition: Option<u32>,
     offset: Option<u64>,
     may_be_stored: bool,
@@ -106,6 +107,12 @@ impl Error {
     /// The sort of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// The step in which it happened, if that comes after a repartition. The partition and the offset
+    /// are then that step's.
+    pub fn step(&self) -> Option<&str> {
+        self.0.step.as_deref()
     }
 
     /// The partition on which it happened, if it concerns one.
@@ -143,6 +150,7 @@ impl Error {
         Self(Arc::new(Details {
             kind,
             message: message.into(),
+            step: None,
             partition: None,
             offset: None,
             may_be_stored: false,
@@ -185,6 +193,11 @@ impl Error {
     pub fn on_partition(self, stream: &str, partition: u32) -> Self {
         self.context(format_args!("stream {stream:?}, partition {partition}"))
             .edit(|details| details.partition = Some(partition))
+    }
+
+    #[must_use]
+    pub fn in_step(self, step: &str) -> Self {
+        self.context(format_args!("step {step:?}")).edit(|details| details.step = Some(step.into()))
     }
 
     #[must_use]

@@ -17,6 +17,7 @@ mod pool;
 mod position;
 mod random;
 pub mod record;
+mod rfc3339;
 mod timestamp;
 mod units;
 
@@ -34,5 +35,6 @@ pub use partitioner::{Partitioner, PartitionerId, partition_of_sequence};
 pub use pool::BufferPool;
 pub use position::{Bounds, Commit, Start};
 pub use random::random_u64;
+pub use rfc3339::{format_rfc3339, parse_rfc3339};
 pub use timestamp::Timestamp;
 pub use units::{Age, ByteSize, parse_time};

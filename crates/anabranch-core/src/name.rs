@@ -26,6 +26,8 @@ pub enum NameKind {
     Stream,
     /// A consumer group.
     Group,
+    /// A step of a pipeline.
+    Step,
     /// A producer whose events are deduplicated.
     Producer,
     /// A user's partitioning function.
@@ -47,6 +49,7 @@ impl fmt::Display for NameKind {
         f.write_str(match self {
             Self::Stream => "stream",
             Self::Group => "group",
+            Self::Step => "step",
             Self::Producer => "producer",
             Self::Partitioner => "partitioner",
         })

@@ -4,10 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
-
-use crate::{Error, Result};
+use crate::{Error, Result, parse_rfc3339};
 
 /// A number of bytes. It parses from text such as `4096`, `64KiB` or `5GB`.
 ///
@@ -111,7 +108,7 @@ impl fmt::Display for Age {
 pub fn parse_time(text: &str) -> Result<SystemTime> {
     let time = match text.trim().strip_suffix("ago") {
         Some(age) => age.parse::<Age>().ok().and_then(|age| SystemTime::now().checked_sub(age.0)),
-        None => OffsetDateTime::parse(text.trim(), &Rfc3339).ok().map(SystemTime::from),
+        None => parse_rfc3339(text.trim()),
     };
     time.ok_or_else(|| {
         Error::invalid(format!(

@@ -39,12 +39,31 @@ pub struct Origin {
     pub(crate) batch: Batch,
     pub(crate) index: u32,
     pub(crate) attempt: u32,
+    /// The value's event time, or [`Self::NO_TIME`] until that is known.
+    pub(crate) time: i64,
 }
 
 impl Origin {
+    pub(crate) const NO_TIME: i64 = i64::MIN;
+
     #[inline]
     pub(crate) fn new(batch: &Batch, index: usize) -> Self {
-        Self { batch: batch.clone(), index: index as u32, attempt: 1 }
+        Self { batch: batch.clone(), index: index as u32, attempt: 1, time: Self::NO_TIME }
+    }
+
+    #[inline]
+    pub(crate) fn at(self, time: i64) -> Self {
+        Self { time, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn body(&self) -> &[u8] {
+        self.batch.body(self.index())
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> Option<&[u8]> {
+        self.batch.key(self.index())
     }
 
     #[inline]
@@ -74,7 +93,7 @@ impl Origin {
     }
 
     pub(crate) fn next_attempt(&self) -> Self {
-        Self { attempt: self.attempt.saturating_add(1), ..self.clone() }
+        Self { attempt: self.attempt.saturating_add(1), ..self.clone().at(Self::NO_TIME) }
     }
 
     #[inline]
@@ -94,9 +113,10 @@ impl<T> Event<T> {
         self.value
     }
 
-    /// The key that it was sent with, or that [`key_by`](crate::Pipeline::key_by) gave it.
+    /// The key that it was sent with, or that [`key_by`](crate::Pipeline::key_by) or
+    /// [`repartition`](crate::Pipeline::repartition) gave it.
     pub fn key(&self) -> Option<&[u8]> {
-        self.origin.batch.key(self.origin.index())
+        self.origin.key()
     }
 
     /// The headers that it was sent with.
@@ -104,7 +124,8 @@ impl<T> Event<T> {
         self.origin.batch.headers(self.origin.index())
     }
 
-    /// The partition that holds it.
+    /// The partition that holds it. After a repartition, this, the offset and the timestamp are those
+    /// in the step's own stream.
     pub fn partition(&self) -> u32 {
         self.origin.batch.partition()
     }

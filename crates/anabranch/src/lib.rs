@@ -46,6 +46,8 @@
 //! | Deal with failures | [`Failure`], [`Retry`], [`DeadLetters`] |
 //! | Write to other streams, exactly once | [`Relay`], [`Router`] |
 //! | Keep state, or total up windows | [`Pipeline::stateful`], [`Pipeline::window`] |
+//! | Do that under a new key | [`Pipeline::repartition`] |
+//! | Put events in time order, or set timers | [`Pipeline::in_time_order`], [`Pipeline::process`] |
 //! | Read with no group | [`Reader`] |
 //! | Watch it run | [`Handle::health`], [`Metrics`], [`Monitor`] |
 //! | Back the embedded log up | [`Client::backup`] |
@@ -104,8 +106,9 @@ pub use crate::event::Event;
 pub use crate::failure::{Failure, Retry};
 pub use crate::group::{Consumer, Handle, Members, Relay, shutdown_signal};
 pub use crate::observe::{GroupSurvey, Health, Metrics, Monitor, StreamSurvey, Survey};
+pub use crate::operators::{ProcessContext, Repartitioned, Timer};
 pub use crate::output::{Pattern, Router};
-pub use crate::pipeline::{Pipeline, Source, Stateful, Timed, Windowing};
+pub use crate::pipeline::{Ordered, Pipeline, Processing, Source, Stateful, Timed, Windowing};
 pub use crate::producer::{Draft, Producer, ProducerBuilder, ProducerTotals, Receipt};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::runtime::Stages;

@@ -176,7 +176,7 @@ impl<T: 'static> futures_util::Stream for Reader<T> {
             };
             match fetched.map_err(stream.shared.locate(fetcher.partition()))? {
                 Fetch::Events { batch, count } => *current = Some((batch, 0..count)),
-                Fetch::Overtaken => {}
+                Fetch::Moved => {}
                 Fetch::End => continue,
             }
             fetches.push(fetch(fetcher));

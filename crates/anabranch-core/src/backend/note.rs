@@ -30,6 +30,12 @@ pub enum Note {
     SkipOutputs,
     /// On partition 0: the fingerprint of a pipeline that a member runs.
     Pipeline,
+    /// On partition 0: whether the group has later steps, or is being reset.
+    Plan,
+    /// The partition's clock, for the owners of the other partitions, or 0.
+    Clock,
+    /// One above the offset at which `close_at_end` last closed what was open, or 0.
+    Closed,
 }
 
 impl Note {
@@ -44,6 +50,7 @@ impl Note {
         [Self::Generation, Self::Call, Self::Skip, Self::State, Self::CopyEnd, Self::Published]
             .into_iter()
             .chain([Self::FailedOutput, Self::SkipOutputs, Self::Pipeline])
+            .chain([Self::Plan, Self::Clock, Self::Closed])
             .chain((0..Self::SKIP_SLOTS).map(Self::SkipSlot))
     }
 
@@ -69,6 +76,9 @@ impl fmt::Display for Note {
             Self::FailedOutput => "failed-output",
             Self::SkipOutputs => "skip-outputs",
             Self::Pipeline => "pipeline",
+            Self::Plan => "plan",
+            Self::Clock => "clock",
+            Self::Closed => "closed",
         })
     }
 }

@@ -13,6 +13,7 @@ pub mod operating;
 pub mod producing;
 pub mod reading;
 pub mod resuming;
+pub mod steps;
 pub mod streams;
 
 /// Defines one test per case, each with these attributes and a [`Rig`](crate::Rig) of its own.
@@ -95,6 +96,10 @@ macro_rules! conformance_suite {
                 what_a_deposed_owner_writes_does_not_count,
                 state_outlasts_retention_and_outgrows_its_stream,
                 lost_state_is_an_error_until_a_reset_builds_it_anew,
+            }
+            steps {
+                windows_under_new_keys_are_exact_through_a_hand_over_and_a_kill,
+                an_operator_deals_with_all_steps_as_one_group,
             }
             operating {
                 a_deleted_group_leaves_nothing_to_its_name,

@@ -9,21 +9,56 @@ use anabranch_core::{Error, Result};
 use crate::dead_letters::{LetterScan, redrive_refusal};
 use crate::group::Skips;
 use crate::state::SnapshotPointer;
-use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
+use crate::stream::{Companion, Fetch, Fetcher, SharedStream, StepStream, StoredPlan};
 
-/// Returns how many dead letters were waiting.
-pub(super) async fn redrive(source: &SharedStream, group: &str) -> Result<u64> {
-    let (mut waiting, mut counts) =
-        (LetterScan::open(source, group).await?, vec![0; source.partitions() as usize]);
-    let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
-    for partition in 0..source.partitions() {
-        let state = SnapshotPointer::read(source, group, partition)
-            .await
-            .map_err(source.locate(partition))?;
-        if state.is_some_and(|state| state.is_exactly_once) {
-            return Err(redrive_refusal().context(format_args!("group {group:?}")));
+/// Returns how many dead letters were waiting. If one step cannot take its letters back, none is ordered to.
+pub(super) async fn redrive(
+    source: &Arc<SharedStream>,
+    group: &str,
+    only: Option<&str>,
+) -> Result<u64> {
+    source.check_group(group).await?;
+    let plan = StoredPlan { source, group };
+    let steps = match only {
+        Some(name) => vec![StepStream { name: Some(name.into()), stream: plan.step(name).await? }],
+        None => plan.steps().await?,
+    };
+    let mut waiting = Vec::new();
+    for step in &steps {
+        let mut scan = LetterScan::open(step, group).await?;
+        // In a plan, a step with nothing to redrive must not stand in the way of the others.
+        let has_any = if steps.len() == 1 {
+            scan.companion().is_some()
+        } else {
+            scan.next().await?.is_some()
+        };
+        if has_any {
+            check_can_redrive(step, group).await?;
+            waiting.push(step);
         }
     }
+    let mut count = 0;
+    for step in waiting {
+        count += order_redrive(step, group).await?;
+    }
+    Ok(count)
+}
+
+async fn check_can_redrive(StepStream { name, stream }: &StepStream, group: &str) -> Result<()> {
+    let states =
+        stream.on_each_partition(|partition| SnapshotPointer::read(stream, group, partition));
+    if states.await?.into_iter().flatten().any(|state| state.is_exactly_once) {
+        let refusal = name.iter().fold(redrive_refusal(), |refusal, name| refusal.in_step(name));
+        return Err(refusal.context(format_args!("group {group:?}")));
+    }
+    Ok(())
+}
+
+async fn order_redrive(step: &StepStream, group: &str) -> Result<u64> {
+    let source = &step.stream;
+    let (mut waiting, mut counts) =
+        (LetterScan::open(step, group).await?, vec![0; source.partitions() as usize]);
+    let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
     while let Some(letter) = waiting.next().await? {
         counts[letter.event().partition() as usize] += 1;
     }

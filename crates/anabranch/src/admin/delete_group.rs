@@ -1,12 +1,14 @@
 //! Removing all that a group has left behind.
 
+use std::sync::Arc;
+
 use anabranch_core::{ErrorKind, Result};
 
 use super::group_lock::GroupLock;
-use crate::stream::{SharedStream, companion};
+use crate::stream::{SharedStream, StoredPlan, companion};
 
 /// The commits go last, so that a deletion that is cut off can be run again.
-pub(crate) async fn delete_group(stream: &SharedStream, group: &str) -> Result<()> {
+pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Result<()> {
     match stream.check_group(group).await {
         // Deleting is what mends damaged commits.
         Err(damage) if damage.kind() == ErrorKind::Damaged => {}
@@ -14,7 +16,10 @@ pub(crate) async fn delete_group(stream: &SharedStream, group: &str) -> Result<(
     }
     let lock = GroupLock::begin(stream, group).await?;
     let deleting = async {
-        companion::delete_those_of(stream, group).await?;
+        StoredPlan { source: stream, group }.remove_steps().await?;
+        // By name, since a broker's list is only a hint, and a later group must not inherit them.
+        companion::delete(&*stream.client.backend, companion::names_of(stream.name(), group))
+            .await?;
         stream.backend.delete_group(group).await
     };
     let outcome = deleting

@@ -1,12 +1,13 @@
 //! Snapshots of streams and groups.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::{
     Bounds, Commit, Compression, Durability, Error, ErrorKind, Result, StorageSettings,
 };
 
-use crate::stream::SharedStream;
+use crate::stream::{SharedStream, StoredPlan};
 
 /// A stream's settings and contents at one moment.
 ///
@@ -145,6 +146,7 @@ impl PartitionInfo {
 /// ```
 #[derive(Clone, Debug)]
 pub struct GroupPartition {
+    step: Option<String>,
     partition: u32,
     committed: Option<u64>,
     lag: u64,
@@ -154,6 +156,12 @@ pub struct GroupPartition {
 }
 
 impl GroupPartition {
+    /// The step, if it comes after a [repartition](crate::Pipeline::repartition). Its offsets and lag
+    /// are those of the step's own stream, which also holds a few records of clocks.
+    pub fn step(&self) -> Option<&str> {
+        self.step.as_deref()
+    }
+
     /// The partition's number.
     pub fn partition(&self) -> u32 {
         self.partition
@@ -205,9 +213,25 @@ pub(crate) async fn stream(stream: &SharedStream) -> Result<StreamInfo> {
     Ok(StreamInfo { partitioner, storage: stream.backend.storage().await?, partitions })
 }
 
-pub(super) async fn group(stream: &SharedStream, name: &str) -> Result<Vec<GroupPartition>> {
-    stream.check_group(name).await?;
-    stream.on_each_partition(|partition| group_partition(stream, name, partition, None)).await
+pub(super) async fn group(source: &Arc<SharedStream>, name: &str) -> Result<Vec<GroupPartition>> {
+    source.check_group(name).await?;
+    let mut partitions = Vec::new();
+    for step in (StoredPlan { source, group: name }).steps().await? {
+        partitions.extend(group_step(&step.stream, step.name.as_deref(), name).await?);
+    }
+    Ok(partitions)
+}
+
+pub(crate) async fn group_step(
+    stream: &SharedStream,
+    step: Option<&str>,
+    group: &str,
+) -> Result<Vec<GroupPartition>> {
+    let describe = |partition| async move {
+        let described = group_partition(stream, group, partition, None).await?;
+        Ok(GroupPartition { step: step.map(String::from), ..described })
+    };
+    stream.on_each_partition(describe).await
 }
 
 /// With the bounds in `info`, which spares asking for them once for each group.
@@ -250,5 +274,5 @@ async fn group_partition(
         false => 0,
     };
     let lag = bounds.lag_from(position);
-    Ok(GroupPartition { partition, committed, lag, lag_time, overtaken_by, damage })
+    Ok(GroupPartition { step: None, partition, committed, lag, lag_time, overtaken_by, damage })
 }

@@ -1,13 +1,14 @@
 //! Holding all of a group's partitions, so that no member can while the group is changed.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 
-use crate::stream::SharedStream;
+use crate::stream::{SharedStream, StoredPlan};
 
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
@@ -19,14 +20,15 @@ pub(crate) struct GroupLock {
 
 impl GroupLock {
     /// It disturbs no member: if there is one, it fails.
-    pub(crate) async fn begin(stream: &SharedStream, group: &str) -> Result<Self> {
+    pub(crate) async fn begin(stream: &Arc<SharedStream>, group: &str) -> Result<Self> {
         let in_use = || {
             let name = stream.name();
             let message =
                 format!("group {group:?} of stream {name:?} has members; stop them first");
             Error::new(ErrorKind::InUse, message)
         };
-        if stream.backend.has_members(group).await? {
+        let plan = StoredPlan { source: stream, group };
+        if stream.backend.has_members(group).await? || plan.has_members().await? {
             return Err(in_use());
         }
         let mut membership = stream.backend.join(group).await?;

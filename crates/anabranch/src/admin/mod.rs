@@ -9,6 +9,8 @@ mod reset;
 mod retention;
 mod verify;
 
+use std::time::SystemTime;
+
 use anabranch_core::{Result, Start};
 
 pub(crate) use self::delete_group::delete_group;
@@ -18,7 +20,8 @@ pub use self::reset::{PartitionReset, Reset};
 pub use self::retention::RetentionChange;
 use self::verify::Treatment;
 pub use self::verify::{Damage, Verification};
-use crate::{DeadLetters, Relay, Stream};
+use crate::stream::StoredPlan;
+use crate::{Bytes, DeadLetters, Event, Failure, Relay, Stream};
 
 /// Administration.
 impl<T: Send + 'static> Stream<T> {
@@ -40,7 +43,8 @@ impl<T: Send + 'static> Stream<T> {
         self.shared.backend.groups().await
     }
 
-    /// A group's commit and lag on each partition. The group needs no running member.
+    /// A group's commit and lag on each partition, [step](GroupPartition::step) by step. The group needs
+    /// no running member.
     ///
     /// # Errors
     ///
@@ -49,7 +53,7 @@ impl<T: Send + 'static> Stream<T> {
         describe::group(&self.shared, name).await
     }
 
-    /// Reads the dead letters that the group has not handled in a redrive.
+    /// Reads the dead letters that the group has not handled in a redrive, step by step.
     ///
     /// # Errors
     ///
@@ -68,9 +72,20 @@ impl<T: Send + 'static> Stream<T> {
     /// # Errors
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if it has both state and exactly-once output.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a step with dead letters has both state and
+    /// exactly-once output. A repartition counts as such output.
     pub async fn redrive(&self, group: &str) -> Result<u64> {
-        commands::redrive(&self.shared, group).await
+        commands::redrive(&self.shared, group, None).await
+    }
+
+    /// As [`redrive`](Self::redrive), for the dead letters of one step after a
+    /// [repartition](crate::Pipeline::repartition).
+    ///
+    /// # Errors
+    ///
+    /// As for `redrive`, and [`NotFound`](crate::ErrorKind::NotFound) if there is no such step.
+    pub async fn redrive_step(&self, group: &str, step: &str) -> Result<u64> {
+        commands::redrive(&self.shared, group, Some(step)).await
     }
 
     /// Has the group set one event aside as a dead letter, whether it has dead letters or not. That
@@ -85,7 +100,10 @@ impl<T: Send + 'static> Stream<T> {
     /// if let Health::Parked(error) = member.health()
     ///     && let Some((partition, offset)) = error.partition().zip(error.offset())
     /// {
-    ///     orders.skip("billing", partition, offset).await?;
+    ///     match error.step() {
+    ///         None => orders.skip("billing", partition, offset).await?,
+    ///         Some(step) => orders.skip_in_step("billing", step, partition, offset).await?,
+    ///     }
     /// }
     /// # Ok(())
     /// # }
@@ -100,12 +118,29 @@ impl<T: Send + 'static> Stream<T> {
         commands::skip(&self.shared, group, partition, offset).await
     }
 
+    /// As [`skip`](Self::skip), in a step after a [repartition](crate::Pipeline::repartition). The
+    /// partition and the offset are that step's, as its error gives them.
+    ///
+    /// # Errors
+    ///
+    /// As for `skip`, and [`NotFound`](crate::ErrorKind::NotFound) if there is no such step.
+    pub async fn skip_in_step(
+        &self,
+        group: &str,
+        step: &str,
+        partition: u32,
+        offset: u64,
+    ) -> Result<()> {
+        let stream = StoredPlan { source: &self.shared, group }.step(step).await?;
+        commands::skip(&stream, group, partition, offset).await
+    }
+
     /// Begins to move a group to another position, back or forth.
     pub fn reset_group(&self, group: impl Into<String>, to: Start) -> Reset {
         Reset::new(&self.shared, group.into(), to)
     }
 
-    /// Deletes a group with its commits, dead letters and state. Its name can then be used afresh.
+    /// Deletes a group with its commits, dead letters, state and steps. Its name can then be used afresh.
     ///
     /// # Errors
     ///
@@ -174,5 +209,23 @@ impl<T: Send + 'static> Stream<T> {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the two are one stream.
     pub async fn mirror_to<U>(&self, dest: &Stream<U>) -> Result<Relay> {
         mirror::mirror(&self.shared, &dest.shared).await
+    }
+
+    /// As [`mirror_to`](Self::mirror_to), for a stream that windows will be computed over. Where a
+    /// partition of `dest` gets events from several of this stream's, it merges them by `time`. So no
+    /// event is late there that is not late here.
+    ///
+    /// Each partition's events keep their order, also if their times do not rise. Events with no key
+    /// are copied, but not merged. An event for which `time` fails parks its partition.
+    ///
+    /// # Errors
+    ///
+    /// As for `mirror_to`, and if `dest` was opened without its custom partitioner.
+    pub async fn mirror_by_time_to<U>(
+        &self,
+        dest: &Stream<U>,
+        time: impl Fn(&Event<Bytes>) -> Result<SystemTime, Failure> + Send + Sync + 'static,
+    ) -> Result<Relay> {
+        mirror::mirror_by_time(&self.shared, &dest.shared, time).await
     }
 }

@@ -8,7 +8,7 @@ use anabranch_core::{Commit, Error, Result, Start};
 
 use super::group_lock::GroupLock;
 use crate::state::SnapshotPointer;
-use crate::stream::{Companion, SharedStream};
+use crate::stream::{Companion, SharedStream, StoredPlan};
 
 /// A reset of a group; see [`Stream::reset_group`](crate::Stream::reset_group).
 ///
@@ -96,7 +96,7 @@ impl Reset {
         Self { stream: Arc::clone(stream), group, to, partition: None }
     }
 
-    /// Resets only this partition.
+    /// Resets only this partition. A group with a [repartition](crate::Pipeline::repartition) refuses that.
     pub fn partition(mut self, partition: u32) -> Self {
         self.partition = Some(partition);
         self
@@ -111,6 +111,12 @@ impl Reset {
     pub async fn preview(&self) -> Result<Vec<PartitionReset>> {
         let stream = &self.stream;
         stream.check_group(&self.group).await?;
+        if self.partition.is_some() && self.stored_plan().has_steps().await? {
+            return Err(Error::invalid(format!(
+                "group {:?} has a repartition, whose later steps mix all partitions; reset it whole",
+                self.group
+            )));
+        }
         let mut moves = Vec::new();
         for partition in stream.one_or_all(self.partition)? {
             moves.push(self.plan(partition).await.map_err(stream.locate(partition))?);
@@ -120,6 +126,9 @@ impl Reset {
 
     /// Moves the commits, and discards the partitions' state. An exactly-once pipeline then publishes
     /// the outputs of whatever it reads, also if it has published them before.
+    ///
+    /// It also discards all later steps, with their state, their dead letters and the events on their
+    /// way to them. After a reset of all partitions, the group may run with other steps.
     ///
     /// # Errors
     ///
@@ -131,15 +140,25 @@ impl Reset {
         let writing = async {
             let moves = self.preview().await?;
             let letters = Companion::DeadLetters.open(&self.stream, &self.group).await?;
+            if self.stored_plan().has_steps().await? {
+                self.stored_plan().remove_steps().await?;
+            }
             for planned in &moves {
                 let lease = &*lock.leases[&planned.partition];
                 let writing = self.write(lease, letters.as_deref(), planned);
                 writing.await.map_err(self.stream.locate(planned.partition))?;
             }
+            if self.partition.is_none() {
+                self.stored_plan().finish_reset().await?;
+            }
             Ok(moves)
         };
         let outcome = writing.await;
         lock.end(outcome).await
+    }
+
+    fn stored_plan(&self) -> StoredPlan<'_> {
+        StoredPlan { source: &self.stream, group: &self.group }
     }
 
     async fn plan(&self, partition: u32) -> Result<PartitionReset> {
@@ -170,9 +189,9 @@ impl Reset {
                 .set_note(group, partition, Note::Generation, Note::random_value())
                 .await?;
         }
-        for order in [Note::Skip, Note::SkipOutputs, Note::FailedOutput] {
-            if backend.note(group, partition, order).await?.is_some() {
-                backend.set_note(group, partition, order, 0).await?;
+        for note in [Note::Skip, Note::SkipOutputs, Note::FailedOutput, Note::Clock, Note::Closed] {
+            if backend.note(group, partition, note).await?.is_some() {
+                backend.set_note(group, partition, note, 0).await?;
             }
         }
         if discards_state {

@@ -65,7 +65,7 @@ pub struct Damage {
 }
 
 impl Damage {
-    /// The stream, or the companion that holds a group's dead letters or state.
+    /// The stream, or the companion that holds a group's dead letters, its state or a step's input.
     pub fn stream(&self) -> &str {
         &self.stream
     }
@@ -97,20 +97,16 @@ pub(super) async fn treat(stream: &SharedStream, treatment: Treatment) -> Result
         (&stream.client.backend, Verification { events: 0, damage: Vec::new() });
     outcome.events = treat_partitions(&*stream.backend, treatment, &mut outcome).await?;
     for group in stream.visible_groups().await? {
-        for partition in 0..stream.partitions() {
-            if let Err(error) = read_commit_and_notes(&*stream.backend, &group, partition).await {
-                let error = error.context(format_args!("group {group:?}"));
-                outcome.add(
-                    stream.name(),
-                    partition,
-                    Inspection::default().ended_by(error)?.findings,
-                );
-            }
-        }
+        check_commits(&*stream.backend, &group, &mut outcome).await?;
     }
     for name in companion::list(&**backend, stream.name()).await? {
         match backend.open(&name).await {
-            Ok(opened) => drop(treat_partitions(&*opened, treatment, &mut outcome).await?),
+            Ok(opened) => {
+                treat_partitions(&*opened, treatment, &mut outcome).await?;
+                if let Some(group) = companion::reader_of(&name) {
+                    check_commits(&*opened, group, &mut outcome).await?;
+                }
+            }
             Err(error) => outcome.add(&name, 0, Inspection::default().ended_by(error)?.findings),
         }
     }
@@ -136,6 +132,21 @@ async fn treat_partitions(
         outcome.add(&layout.name, partition, inspection.findings);
     }
     Ok(events)
+}
+
+async fn check_commits(
+    stream: &dyn OpenStream,
+    group: &str,
+    outcome: &mut Verification,
+) -> Result<()> {
+    for partition in 0..stream.layout().partitions {
+        if let Err(error) = read_commit_and_notes(stream, group, partition).await {
+            let inspection =
+                Inspection::default().ended_by(error.context(format_args!("group {group:?}")))?;
+            outcome.add(&stream.layout().name, partition, inspection.findings);
+        }
+    }
+    Ok(())
 }
 
 async fn read_commit_and_notes(stream: &dyn OpenStream, group: &str, partition: u32) -> Result<()> {

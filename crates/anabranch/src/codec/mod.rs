@@ -2,6 +2,8 @@
 
 mod bincode_reader;
 mod finite_floats;
+pub(crate) mod message_pack;
+pub(crate) mod step_record;
 
 use std::any::Any;
 use std::ops::Deref;
@@ -181,6 +183,12 @@ impl<T: 'static> StreamCodec<T> {
             Ok(value) => Ok(origin.with(value)),
             Err(failure) => Err(failure.on_event(ErrorKind::Decode, "the codec", origin.offset())),
         }
+    }
+
+    /// Reads `bytes`, which are a part of `buffer`.
+    #[inline]
+    pub(crate) fn decode_part(&self, bytes: &[u8], buffer: &Bytes) -> Result<T, BoxError> {
+        self.codec.decode(Body { bytes, buffer })
     }
 
     /// What [`Raw`] would give, with no call. For other types it compiles to nothing.

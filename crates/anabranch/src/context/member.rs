@@ -1,39 +1,138 @@
-//! The live state that all of a member's partitions share.
+//! The live state that all of a member's partitions of one step share, and that all its steps share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use anabranch_core::{BufferPool, Error, Result, Timestamp};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::backlog::Backlog;
+use super::clocks::SourceClocks;
 use super::flag::Flag;
 use super::options::Options;
 use super::rate_limit::RateLimit;
 use crate::stream::{Companion, SharedStream};
+use crate::time::millis;
 
 const SPARE_BUFFER_BYTES: usize = 16 << 20;
+const UNKNOWN_END: u64 = u64::MAX;
+
+/// How often a task that waits for another partition or step looks again, at first and at last.
+const FIRST_WAIT: Duration = Duration::from_millis(2);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(crate) struct PlanContext {
+    pub(crate) paused: Flag,
+    /// How many tasks wait for a slower partition or for the next step.
+    waiting: AtomicUsize,
+}
+
+impl PlanContext {
+    pub(crate) fn is_any_waiting(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// Calls `look` until it gives something, and counts as waiting meanwhile.
+    pub(crate) async fn wait_for<T, F>(&self, mut look: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Option<T>>>,
+    {
+        struct Waiting<'a>(&'a AtomicUsize);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::Relaxed);
+            }
+        }
+
+        let (mut waiting, began_at) = (None, Instant::now());
+        loop {
+            if let Some(found) = look().await? {
+                return Ok(found);
+            }
+            waiting.get_or_insert_with(|| {
+                self.waiting.fetch_add(1, Ordering::Relaxed);
+                Waiting(&self.waiting)
+            });
+            tokio::time::sleep((began_at.elapsed() / 8).clamp(FIRST_WAIT, LONGEST_WAIT)).await;
+        }
+    }
+}
 
 pub(crate) struct MemberContext {
     pub(crate) options: Arc<Options>,
+    pub(crate) plan: Arc<PlanContext>,
     /// On the wall clock, and on the monotonic one.
     pub(crate) started_at: (Timestamp, Instant),
-    pub(crate) paused: Flag,
     pub(crate) rate: Option<RateLimit>,
     pub(crate) buffers: BufferPool,
+    /// If the step ends in a repartition.
+    pub(crate) backlog: Option<Backlog>,
+    /// If its partitions follow each other's clocks.
+    pub(crate) clocks: Option<SourceClocks>,
+    /// Lets partitions go past the member's end. Two members whose ends differ could otherwise each
+    /// hold a partition that the other waits for.
+    pub(crate) may_pass_ends: Flag,
+    /// The group has committed all of the step's input, and the member waits for what follows from that.
+    pub(crate) is_input_finished: Flag,
+    /// `close_at_end` is due.
+    pub(crate) must_close: Flag,
+    /// The step has done all that the run asks of it.
+    pub(crate) has_finished: Flag,
+    /// Where the input of each partition ends in this run, once that is known.
+    ends: Vec<AtomicU64>,
     dead_letters: OnceCell<Arc<SharedStream>>,
 }
 
 impl MemberContext {
     /// Unless it is given `dead_letters`, it creates the group's own when they are first needed.
-    pub(crate) fn new(options: Options, dead_letters: Option<Arc<SharedStream>>) -> Arc<Self> {
+    pub(crate) fn new(
+        options: Options,
+        plan: &Arc<PlanContext>,
+        dead_letters: Option<Arc<SharedStream>>,
+    ) -> Arc<Self> {
+        let (partitions, outputs) = (options.stream.partitions(), &options.outputs);
         Arc::new(Self {
+            plan: Arc::clone(plan),
             started_at: (options.stream.now(), Instant::now()),
-            paused: Flag::default(),
             rate: options.attempt_interval.map(RateLimit::new),
             buffers: BufferPool::new(SPARE_BUFFER_BYTES),
+            backlog: outputs.next_step.map(|_| Backlog::new(&outputs.streams[0], &options.group)),
+            clocks: options.time.follows_others.then(|| SourceClocks::new(partitions)),
+            may_pass_ends: Flag::default(),
+            is_input_finished: Flag::default(),
+            must_close: Flag::default(),
+            has_finished: Flag::default(),
+            ends: (0..partitions).map(|_| UNKNOWN_END.into()).collect(),
             dead_letters: OnceCell::new_with(dead_letters),
             options: Arc::new(options),
         })
+    }
+
+    pub(crate) fn end_of(&self, partition: u32) -> Option<u64> {
+        Some(self.ends[partition as usize].load(Ordering::Relaxed))
+            .filter(|&end| end != UNKNOWN_END)
+    }
+
+    pub(crate) fn set_end(&self, partition: u32, end: u64) {
+        self.ends[partition as usize].store(end, Ordering::Relaxed);
+    }
+
+    /// Called as the member gains a partition, and as it gives one up.
+    pub(crate) fn set_held(&self, partition: u32, is_held: bool) {
+        self.clocks.iter().for_each(|clocks| clocks.set_held(partition, is_held));
+        self.backlog.iter().for_each(if is_held { Backlog::note_gain } else { Backlog::note_loss });
+    }
+
+    /// The wall clock, but no further than the monotonic clock has moved, so that a jump is no silence.
+    pub(crate) fn steady_now(&self) -> Timestamp {
+        let (wall, instant) = self.started_at;
+        self.options
+            .stream
+            .now()
+            .min(Timestamp(wall.0.saturating_add(millis(instant.elapsed()) as u64)))
     }
 
     pub(crate) async fn dead_letter_stream(&self) -> Result<&Arc<SharedStream>> {

@@ -1,6 +1,8 @@
 //! What the parts of a running member share. [`Options`] never change. Live state is in
 //! [`MemberContext`], in a [`PartitionContext`] for each lease, and in a [`TaskSource`] for each task.
 
+mod backlog;
+mod clocks;
 mod concurrency;
 mod controls;
 mod flag;
@@ -13,14 +15,16 @@ mod progress;
 mod rate_limit;
 mod source;
 
+pub(crate) use self::backlog::stored_bytes;
+pub(crate) use self::clocks::Clock;
 pub use self::concurrency::Concurrency;
 pub(crate) use self::controls::{Controls, EventLimit};
 pub(crate) use self::flag::Flag;
 pub use self::hook::Handover;
 pub(crate) use self::hook::Hook;
 pub(crate) use self::mark::{HeldMark, Mark, Outcome, Recount};
-pub(crate) use self::member::MemberContext;
-pub(crate) use self::options::{Options, StateOptions};
+pub(crate) use self::member::{MemberContext, PlanContext};
+pub(crate) use self::options::{NextStep, Options, StateOptions};
 pub(crate) use self::partition::PartitionContext;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::rate_limit::RateLimit;

@@ -1,4 +1,4 @@
-//! A member's options. They do not change once it runs.
+//! The options of one step of a member. They do not change once it runs.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,15 +9,21 @@ use anabranch_core::{Batch, Error, NameKind, Result, Start};
 use super::concurrency::Concurrency;
 use super::hook::Hook;
 use crate::observe::Labels;
-use crate::state::Schema;
+use crate::state::{Kind, Schema};
 use crate::stream::{SharedStream, StopConditions};
+use crate::time::DEFAULT_MAX_AHEAD;
 use crate::{Pattern, Retry};
 
 type Rekey = dyn Fn(&Batch) -> Batch + Send + Sync;
 
 pub(crate) struct Options {
+    /// What the step reads. In a later step, the source stands in for that until the plan is open.
     pub(crate) stream: Arc<SharedStream>,
     pub(crate) group: String,
+    /// `None` in the first step.
+    pub(crate) step: Option<String>,
+    /// What the earlier steps read, beginning with the source.
+    pub(crate) upstream: Vec<Arc<SharedStream>>,
     /// The names of the types of the events and of the whole pipeline, to tell pipelines apart.
     pub(crate) event_type: &'static str,
     pub(crate) step_type: &'static str,
@@ -41,6 +47,7 @@ pub(crate) struct Options {
     /// How long the sink may hold an event on purpose.
     pub(crate) longest_hold: Duration,
 
+    pub(crate) time: TimeOptions,
     pub(crate) state: Option<StateOptions>,
     pub(crate) outputs: Outputs,
 
@@ -53,18 +60,45 @@ pub(crate) struct Options {
     pub(crate) misuse: Option<Error>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct TimeOptions {
+    /// Whether `event_time` has been given.
+    pub(crate) is_given: bool,
+    /// It is a stage of this step, with others after it.
+    pub(crate) is_stage: bool,
+    /// In milliseconds.
+    pub(crate) max_ahead: i64,
+    pub(crate) idle_after: Duration,
+    /// In the first step: a partition with nothing to read follows the clocks of the others.
+    pub(crate) follows_others: bool,
+    pub(crate) closes_at_end: bool,
+    /// For a mirror: time order goes by each event's source clock, and no event is late. That merges
+    /// the source partitions by time, and keeps the order within each.
+    pub(crate) orders_by_clock: bool,
+}
+
+/// What a step knows of the one that its repartition feeds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NextStep {
+    pub(crate) has_keyed_state: bool,
+    /// It, or a step after it, waits for the watermark.
+    pub(crate) needs_clocks: bool,
+}
+
 /// What a member knows of its state before it decodes any.
 pub(crate) struct StateOptions {
     pub(crate) schema: Schema,
     /// The older versions that it can migrate.
     pub(crate) older_versions: Vec<u32>,
     pub(crate) closes_when_idle: bool,
-    /// In milliseconds. `None` if the watermark has no effect on the state.
-    pub(crate) max_ahead: Option<i64>,
+    /// Whether the watermark has any effect on the state.
+    pub(crate) uses_time: bool,
 }
 
 pub(crate) struct Outputs {
     pub(crate) streams: Vec<Arc<SharedStream>>,
+    /// If the step ends in a repartition. The first of the streams is then that step's.
+    pub(crate) next_step: Option<NextStep>,
     pub(crate) is_exactly_once: bool,
     pub(crate) keeps_headers: bool,
 }
@@ -74,6 +108,8 @@ impl Options {
         Self {
             stream,
             group,
+            step: None,
+            upstream: Vec::new(),
             event_type,
             step_type: "",
             start: Start::First,
@@ -90,14 +126,52 @@ impl Options {
             dead_letters: None,
             stuck_after: Duration::from_secs(30),
             longest_hold: Duration::ZERO,
+            time: TimeOptions {
+                is_given: false,
+                is_stage: false,
+                max_ahead: DEFAULT_MAX_AHEAD,
+                idle_after: Duration::from_secs(5),
+                follows_others: false,
+                closes_at_end: false,
+                orders_by_clock: false,
+            },
             state: None,
-            outputs: Outputs { streams: Vec::new(), is_exactly_once: false, keeps_headers: true },
+            outputs: Outputs {
+                streams: Vec::new(),
+                next_step: None,
+                is_exactly_once: false,
+                keeps_headers: true,
+            },
             commit_interval: Duration::from_secs(1),
             drain_time_limit: Duration::from_secs(20),
             resume_from: None,
             on_gain: None,
             on_loss: None,
             misuse: None,
+        }
+    }
+
+    /// The options that hold on after a repartition, for the step `name` that it begins.
+    pub(crate) fn for_next_step(&self, name: String, event_type: &'static str) -> Self {
+        let fresh = Self::new(Arc::clone(&self.stream), self.group.clone(), event_type);
+        let time = TimeOptions { is_stage: false, ..self.time };
+        let Self { start, stops, limit, concurrency, buffer_bytes, retry, time_limit, .. } = *self;
+        let Self { dead_letters, stuck_after, commit_interval, drain_time_limit, .. } = *self;
+        Self {
+            step: Some(name),
+            start,
+            stops,
+            limit,
+            concurrency,
+            buffer_bytes,
+            retry,
+            time_limit,
+            dead_letters,
+            stuck_after,
+            time,
+            commit_interval,
+            drain_time_limit,
+            ..fresh
         }
     }
 
@@ -116,7 +190,14 @@ impl Options {
         if let Some(obstacle) =
             self.obstacle_to_exactly_once().filter(|_| self.outputs.is_exactly_once)
         {
-            return Err(Error::invalid(format!("exactly_once cannot be kept: {obstacle}")));
+            let promise = match self.outputs.next_step {
+                Some(_) => "repartition cannot relay each event exactly once",
+                None => "exactly_once cannot be kept",
+            };
+            return Err(Error::invalid(format!("{promise}: {obstacle}")));
+        }
+        if self.step.is_some() && self.resume_from.is_some() {
+            return Err(Error::invalid("resume_from cannot follow a repartition"));
         }
         self.state.iter().try_for_each(|state| self.check_state(state))?;
         self.misuse.clone().map_or(Ok(()), Err)
@@ -148,8 +229,19 @@ impl Options {
                 "if resume_from went back, the outputs would be dropped as duplicates".into(),
             );
         }
-        // The other half is left to other groups, redrives and producers.
         let (partitions, mut streams) = (self.stream.partitions(), self.outputs.streams.iter());
+        if let Some(next) = self.outputs.next_step
+            && let Some(most) = streams.next()?.backend.remembered_producers()
+        {
+            // A partition sends its events under one name, and its clock under another.
+            let names = partitions * (1 + u32::from(next.needs_clocks));
+            if names > most {
+                return Some(format!(
+                    "{partitions} partitions need {names} producer names, and the broker remembers {most}"
+                ));
+            }
+        }
+        // The other half is left to other groups, redrives and producers.
         streams.find_map(|stream| {
             let most = stream.backend.remembered_producers()?.div_ceil(2);
             let name = stream.name();
@@ -166,8 +258,45 @@ impl Options {
         if self.dead_letters.is_some() { self.retry.with_dead_letters() } else { self.retry }
     }
 
+    /// Whether it has a stateful stage. A step with none may still checkpoint its clock.
+    pub(crate) fn has_keyed_state(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.schema.kind != Kind::ClockOnly)
+    }
+
     pub(crate) fn refuses_redrives(&self) -> bool {
-        self.state.is_some() && self.outputs.is_exactly_once
+        self.has_keyed_state() && self.outputs.is_exactly_once
+    }
+
+    pub(crate) fn sends_clocks(&self) -> bool {
+        self.outputs.next_step.is_some_and(|next| next.needs_clocks)
+    }
+
+    /// Whether its watermark has any effect, in this step or a later one.
+    pub(crate) fn uses_time(&self) -> bool {
+        self.sends_clocks() || self.state.as_ref().is_some_and(|state| state.uses_time)
+    }
+
+    pub(crate) fn has_end(&self) -> bool {
+        self.stops.at_end || self.stops.at_time.is_some()
+    }
+
+    /// Whether its tasks go on after their last event, until the whole group has reached its end.
+    /// They may still have a clock to move or windows to close, and a later step's end is not even
+    /// known until the step before has finished.
+    pub(crate) fn outlasts_input(&self) -> bool {
+        let is_in_plan = self.step.is_some() || self.outputs.next_step.is_some();
+        self.has_end() && (is_in_plan || self.time.follows_others || self.time.closes_at_end)
+    }
+
+    /// The user's stream.
+    pub(crate) fn source(&self) -> &Arc<SharedStream> {
+        self.upstream.first().unwrap_or(&self.stream)
+    }
+
+    /// How a command names this step.
+    pub(crate) fn command_arguments(&self) -> String {
+        let step = self.step.as_ref().map_or_else(String::new, |step| format!(" --step {step}"));
+        format!("{} {}{step}", self.source().name(), self.group)
     }
 
     /// The end of the drain time limit that handlers may not use.
@@ -176,10 +305,11 @@ impl Options {
     }
 
     pub(crate) fn labels(&self) -> Labels {
-        self.stream.labels().with("group", &self.group)
+        self.source().labels().with("group", &self.group).of_step(self.step.as_deref())
     }
 
     pub(crate) fn name_group(&self, error: Error) -> Error {
+        let error = self.step.iter().fold(error, |error, step| error.in_step(step));
         error.context(format_args!("group {:?}", self.group))
     }
 

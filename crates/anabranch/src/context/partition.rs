@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use metrics::Counter;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::controls::Controls;
@@ -36,6 +36,12 @@ pub(crate) struct PartitionContext {
     pub(crate) has_restore_moved: AtomicBool,
     /// As of the last checkpoint.
     pub(crate) watermark: AtomicI64,
+    /// In a later step, the partition of the step before that holds that watermark back. Otherwise -1.
+    pub(crate) slowest_input: AtomicI64,
+    /// Another partition or step waits for this one's progress, so the next checkpoint comes early.
+    pub(crate) is_checkpoint_wanted: AtomicBool,
+    /// The same for the next commit.
+    pub(crate) commit_wanted: Notify,
     retry_warnings: Throttle,
 }
 
@@ -77,6 +83,9 @@ impl PartitionContext {
             last_retry: watch::Sender::default(),
             has_restore_moved: AtomicBool::new(false),
             watermark: AtomicI64::new(i64::MIN),
+            slowest_input: AtomicI64::new(-1),
+            is_checkpoint_wanted: AtomicBool::new(false),
+            commit_wanted: Notify::new(),
             retry_warnings: Throttle::default(),
         })
     }
@@ -87,12 +96,12 @@ impl PartitionContext {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.member.paused.is_on() && !self.controls.must_stop.is_on()
+        self.member.plan.paused.is_on() && !self.controls.must_stop.is_on()
     }
 
     pub(crate) async fn wait_while_paused(&self) {
         tokio::select! {
-            () = self.member.paused.wait_until(false) => {}
+            () = self.member.plan.paused.wait_until(false) => {}
             () = self.controls.must_stop.wait_until(true) => {}
         }
     }

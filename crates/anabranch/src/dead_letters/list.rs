@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::future::ready;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,17 +10,20 @@ use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use anabranch_core::backend::Note;
-use anabranch_core::{Batch, Result};
+use anabranch_core::{Batch, Error, ErrorKind, Result};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::stream::{BoxStream, try_unfold};
+use futures_util::{StreamExt, TryStreamExt};
 
 use super::format::{Record, restore};
 use super::redrive::redriven_up_to;
 use super::scan::already_handled_in_redrive;
+use crate::codec::message_pack;
+use crate::codec::step_record::{Form, Head};
 use crate::event::Origin;
-use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
-use crate::{Event, Stream};
+use crate::failure::guard;
+use crate::stream::{Companion, Fetch, Fetcher, SharedStream, StepStream, StoredPlan};
+use crate::{Event, Failure, Stream};
 
 /// An event that a group has set aside, and why.
 ///
@@ -42,6 +46,7 @@ use crate::{Event, Stream};
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
     event: Event<Bytes>,
+    step: Option<String>,
     error: String,
     attempts: u32,
     set_aside_at: SystemTime,
@@ -49,8 +54,16 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     /// The event as it was stored: its key, headers, body, partition, offset and timestamp.
+    ///
+    /// In a later [step](Self::step) those are the step's, and the [error](Self::error) names the source
+    /// event. A value that an earlier stage had changed is shown as JSON, or else left as MessagePack.
     pub fn event(&self) -> &Event<Bytes> {
         &self.event
+    }
+
+    /// The step that has set it aside, if that comes after a [repartition](crate::Pipeline::repartition).
+    pub fn step(&self) -> Option<&str> {
+        self.step.as_deref()
     }
 
     /// The same event with its value, as the codec of `stream` reads it.
@@ -59,7 +72,14 @@ impl DeadLetter {
     ///
     /// [`Decode`](crate::ErrorKind::Decode), which may be why it is a dead letter.
     pub fn decode<T: 'static>(&self, stream: &Stream<T>) -> Result<Event<T>> {
-        stream.codec.decode(self.event.origin.clone())
+        let origin = &self.event.origin;
+        if self.step.is_none() {
+            return stream.codec.decode(origin.clone());
+        }
+        let value = guard(|| Ok(stream.codec.decode_part(&self.event, &self.event)?));
+        let undecodable =
+            |failure: Failure| failure.on_event(ErrorKind::Decode, "the codec", origin.offset());
+        Ok(origin.clone().with(value.map_err(undecodable)?))
     }
 
     /// The text of its last failure, cut to 3.5 KiB.
@@ -112,10 +132,19 @@ impl DeadLetter {
 pub struct DeadLetters(BoxStream<'static, Result<DeadLetter>>);
 
 impl DeadLetters {
-    pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Self> {
-        let step =
-            |mut scan: LetterScan| async { Ok(scan.next().await?.map(|letter| (letter, scan))) };
-        Ok(Self(try_unfold(LetterScan::open(source, group).await?, step).boxed()))
+    pub(crate) async fn open(source: &Arc<SharedStream>, group: &str) -> Result<Self> {
+        source.check_group(group).await?;
+        let mut scans = Vec::new();
+        for step in (StoredPlan { source, group }).steps().await? {
+            scans.push(Ok::<_, Error>(try_unfold(LetterScan::open(&step, group).await?, read_one)));
+        }
+        let mut has_failed = false;
+        let letters = futures_util::stream::iter(scans).try_flatten();
+        Ok(Self(
+            letters
+                .take_while(move |read| ready(!std::mem::replace(&mut has_failed, read.is_err())))
+                .boxed(),
+        ))
     }
 
     /// The next one, or `None` after the last. It is cancel-safe.
@@ -136,7 +165,13 @@ impl futures_util::Stream for DeadLetters {
     }
 }
 
+async fn read_one(mut scan: LetterScan) -> Result<Option<(DeadLetter, LetterScan)>> {
+    Ok(scan.next().await?.map(|letter| (letter, scan)))
+}
+
+/// The dead letters of one step.
 pub(crate) struct LetterScan {
+    step: Option<String>,
     letters: Option<Arc<SharedStream>>,
     group: String,
     partitions: Range<u32>,
@@ -147,11 +182,10 @@ pub(crate) struct LetterScan {
 }
 
 impl LetterScan {
-    pub(crate) async fn open(source: &SharedStream, group: &str) -> Result<Self> {
-        source.check_group(group).await?;
-        let letters = Companion::DeadLetters.open(source, group).await?;
-        let partitions = 0..source.partitions();
-        Ok(Self { letters, group: group.into(), partitions, reading: None, current: None })
+    pub(crate) async fn open(step: &StepStream, group: &str) -> Result<Self> {
+        let letters = Companion::DeadLetters.open(&step.stream, group).await?;
+        let (partitions, step) = (0..step.stream.partitions(), step.name.clone());
+        Ok(Self { step, letters, group: group.into(), partitions, reading: None, current: None })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<DeadLetter>> {
@@ -173,7 +207,7 @@ impl LetterScan {
                     let events = letters.interpret(restore(&batch));
                     self.current = Some((batch, events, 0..count));
                 }
-                Fetch::Overtaken => {}
+                Fetch::Moved => {}
                 Fetch::End => (self.reading, self.partitions.start) = (None, partition + 1),
             }
         }
@@ -189,13 +223,27 @@ impl LetterScan {
         let index =
             indexes.find(|&index| !already_handled.contains(&letters.spans()[index].offset))?;
         let record = Record::parse(letters.headers(index));
+        let body = events.data().slice_ref(events.body(index));
         Some(DeadLetter {
-            event: Origin::new(events, index).with(events.data().slice_ref(events.body(index))),
+            event: Origin::new(events, index).with(if self.step.is_some() {
+                value_of(body)
+            } else {
+                body
+            }),
+            step: self.step.clone(),
             error: record.as_ref().map_or("", |record| record.error).into(),
             attempts: record.map_or(0, |record| record.attempts),
             set_aside_at: letters.spans()[index].timestamp.into(),
         })
     }
+}
+
+/// The value in a later step's record, in a form that people can read if there is one.
+fn value_of(record: Bytes) -> Bytes {
+    let Some((head, value)) = Head::decode(&record) else { return record };
+    let as_json = (head.form == Form::MessagePack)
+        .then(|| message_pack::decode::<serde_json::Value>(value).ok());
+    as_json.flatten().map_or_else(|| record.slice_ref(value), |json| json.to_string().into())
 }
 
 async fn begin(

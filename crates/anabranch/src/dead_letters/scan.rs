@@ -50,7 +50,7 @@ async fn scan(
     loop {
         match fetcher.next().await.map_err(letters.locate(partition))? {
             Fetch::End => return Ok(()),
-            Fetch::Overtaken => {}
+            Fetch::Moved => {}
             Fetch::Events { batch, count } => {
                 for (index, span) in batch.spans()[..count].iter().enumerate() {
                     Record::parse(batch.headers(index))

@@ -22,6 +22,7 @@ pub(crate) enum FaultKind {
 /// An event that made a stateful stage panic. After the rollback it fails without being applied.
 #[derive(Clone)]
 pub(crate) struct PoisonEvent {
+    /// For a held event or a timer, a hash that no position can equal.
     pub(crate) position: u64,
     pub(crate) error: Error,
 }

@@ -1,5 +1,6 @@
 //! Whether a running group has done all that there was to do at some moment.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::Result;
@@ -12,27 +13,34 @@ use crate::failure::until_available;
 /// An owner needs a moment to see an order to skip, so a parked partition may yet go on.
 pub(crate) const LONGEST_PARKED: Duration = Duration::from_secs(2);
 
-/// The commit that each partition has to reach.
-pub(crate) struct CatchUp(Vec<u64>);
+/// A later step's ends are looked up once the step before is done, since that still adds to them.
+pub(crate) struct CatchUp<'a> {
+    steps: &'a [Arc<MemberContext>],
+    /// The commit that each partition of the first of those steps has to reach.
+    ends: Vec<u64>,
+}
 
-impl CatchUp {
-    pub(crate) async fn with_now(member: &MemberContext) -> Result<Self> {
-        let stream = &member.options.stream;
-        let ends = stream.on_each_partition(|partition| async move {
-            Ok(until_available(|| stream.backend.bounds(partition)).await?.end_of_reading())
-        });
-        ends.await.map(Self)
+impl<'a> CatchUp<'a> {
+    pub(crate) async fn with_now(steps: &'a [Arc<MemberContext>]) -> Result<Self> {
+        let ends = match steps.first() {
+            Some(first) => until_available(|| first.options.stream.ends_of_reading()).await?,
+            None => Vec::new(),
+        };
+        Ok(Self { steps, ends })
     }
 
     /// A partition that is done is not asked about again.
-    pub(crate) async fn is_done(&mut self, member: &MemberContext) -> Result<bool> {
-        while let Some(&end) = self.0.last() {
-            let partition = self.0.len() as u32 - 1;
-            let is_done = until_available(|| is_done_on(member, partition, end)).await;
-            if !is_done.map_err(|error| member.options.locate(partition, error))? {
-                return Ok(false);
+    pub(crate) async fn is_done(&mut self) -> Result<bool> {
+        while let [member, later @ ..] = self.steps {
+            while let Some(&end) = self.ends.last() {
+                let partition = self.ends.len() as u32 - 1;
+                let is_done = until_available(|| is_done_on(member, partition, end)).await;
+                if !is_done.map_err(|error| member.options.locate(partition, error))? {
+                    return Ok(false);
+                }
+                self.ends.pop();
             }
-            self.0.pop();
+            *self = Self::with_now(later).await?;
         }
         Ok(true)
     }

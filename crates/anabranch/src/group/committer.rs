@@ -18,6 +18,7 @@ use crate::runtime::TaskContext;
 use crate::time::deadline;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+const END_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) struct Committer {
     pub(super) lease: Box<dyn Lease>,
@@ -105,7 +106,7 @@ impl Committer {
         Ok(())
     }
 
-    /// Commits at each interval, and at once when the partition parks, until `work` is done.
+    /// Commits at each interval, and at once when the partition parks or another waits for that, until `work` is done.
     pub(super) async fn commit_during(&self, work: impl Future<Output = ()>) {
         let (done, mut parked) = (CancellationToken::new(), self.partition.parked.subscribe());
         let committing = async {
@@ -114,6 +115,8 @@ impl Committer {
                     biased;
                     () = done.cancelled() => break,
                     _ = parked.changed() => {}
+                    () = self.partition.commit_wanted.notified() => {}
+                    () = self.end_is_reached() => {}
                     () = sleep(self.partition.options.commit_interval) => {}
                 }
                 match self.commit().await {
@@ -131,6 +134,27 @@ impl Committer {
             done.cancel();
         };
         tokio::join!(biased; working, committing);
+    }
+
+    /// For a task that outlasts its input. With state, its checkpoint asks for the commit instead.
+    async fn end_is_reached(&self) {
+        let (partition, options) = (&self.partition, &self.partition.options);
+        if !options.outlasts_input() || options.state.is_some() {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(END_POLL_INTERVAL).await;
+            let uncommitted =
+                self.committed().map(|commit| commit.resume_at + 1..=self.progress.committable());
+            if partition
+                .member
+                .end_of(partition.index)
+                .zip(uncommitted)
+                .is_some_and(|(end, offsets)| offsets.contains(&end))
+            {
+                return;
+            }
+        }
     }
 
     /// Keeps trying until `deadline`, whatever the error, since no later commit will cover this one.

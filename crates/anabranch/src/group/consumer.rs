@@ -6,9 +6,8 @@ use std::sync::Arc;
 use anabranch_core::Result;
 
 use super::handle::Handle;
-use crate::context::{MemberContext, Options};
+use super::plan::{Plan, PlanStep};
 use crate::output::StoreOutputs;
-use crate::runtime::Step;
 
 /// A whole pipeline that has not started. Running it makes it a *member* of its group.
 ///
@@ -32,25 +31,48 @@ use crate::runtime::Step;
 /// ```
 #[must_use = "call run_until, run_to_end or spawn"]
 pub struct Consumer {
-    pub(crate) options: Options,
-    pub(crate) step: Arc<dyn Step>,
+    /// Those that end in a repartition.
+    pub(crate) earlier: Vec<PlanStep>,
+    pub(crate) last: PlanStep,
 }
 
 impl Consumer {
-    pub(crate) fn new(options: Options, step: impl Step + 'static) -> Self {
-        let options = Options { step_type: std::any::type_name_of_val(&step), ..options };
-        Self { options, step: Arc::new(step) }
+    pub(crate) fn into_plan(self) -> Plan {
+        Plan::new(self.earlier, self.last)
     }
 
     /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
     pub fn until_end(mut self) -> Self {
-        self.options.stops.at_end = true;
+        self.last.options.stops.at_end = true;
+        self
+    }
+
+    /// Once the run has reached the end of its input, closes the windows that are still open and
+    /// releases the events that [`in_time_order`](crate::Pipeline::in_time_order) holds, step by step.
+    /// That is how a backfill gets its last results.
+    ///
+    /// It moves no time, so timers for later times stay set. In a later run, an event for a window that
+    /// was closed is late, and later windows work as ever. A stop or a failure closes nothing.
+    ///
+    /// The run needs an end, and all its members need this option.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(orders: Stream<u64>) -> Result<()> {
+    /// let hourly = orders.group("revenue").window(Window::tumbling(Duration::from_hours(1)));
+    /// let totals = hourly.fold(0, |total, cents| *total += **cents);
+    /// totals.for_each(async |hour| Ok(println!("{}", hour.value))).close_at_end().run_to_end().await
+    /// # }
+    /// ```
+    pub fn close_at_end(mut self) -> Self {
+        self.last.options.time.closes_at_end = true;
         self
     }
 
     /// The name of its group.
     pub fn group(&self) -> &str {
-        &self.options.group
+        &self.last.options.group
     }
 
     /// Runs until `stop` completes; see [`shutdown_signal`](crate::shutdown_signal).
@@ -67,7 +89,8 @@ impl Consumer {
     }
 
     /// Runs until the group, with all its members, has committed what the stream holds now.
-    /// Windows that are still open then stay in the group's state, for the next run to close.
+    /// Windows that are still open then stay in the group's state, for the next run to close,
+    /// unless there is [`close_at_end`](Self::close_at_end).
     ///
     /// # Errors
     ///
@@ -83,12 +106,12 @@ impl Consumer {
     ///
     /// Outside a tokio runtime.
     pub fn spawn(self) -> Handle {
-        Handle::spawn(MemberContext::new(self.options, None), self.step, Arc::new(StoreOutputs))
+        Handle::spawn(self.into_plan(), Arc::new(StoreOutputs))
     }
 }
 
 impl fmt::Debug for Consumer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Consumer").field(&self.options).finish()
+        f.debug_tuple("Consumer").field(&self.last.options).finish()
     }
 }

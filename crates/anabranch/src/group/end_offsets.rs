@@ -11,8 +11,11 @@ pub(super) struct EndOffsets {
 }
 
 impl EndOffsets {
-    /// `None` for a member that runs until it is stopped.
+    /// `None` for a member that runs until it is stopped, and for a later step.
     pub(super) async fn fix(options: &Options) -> Result<Option<Self>> {
+        if options.step.is_some() {
+            return Ok(None);
+        }
         if !options.stops.at_end {
             return Ok(options.stops.at_time.map(|_| Self { ends: None }));
         }

@@ -10,13 +10,12 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::catch_up::{CatchUp, LONGEST_PARKED};
-use super::member::Launch;
-use super::membership::run_member;
+use super::plan::{OpenStep, Plan};
 use super::status::{Status, Statuses};
+use super::steps::run_steps;
 use crate::Health;
-use crate::context::MemberContext;
+use crate::context::{MemberContext, PlanContext};
 use crate::output::WriterFactory;
-use crate::runtime::Step;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -40,13 +39,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Handle {
     milestones: Arc<Milestones>,
     stop: DropGuard,
-    pub(crate) context: Arc<MemberContext>,
+    plan: Arc<PlanContext>,
     task: AbortHandle,
-    statuses: watch::Receiver<Statuses>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Milestones {
+    /// The steps, once their streams are open.
+    opened: SetOnce<(Vec<Arc<MemberContext>>, Vec<watch::Receiver<Statuses>>)>,
     ready: SetOnce<Result<()>>,
     ended: SetOnce<Result<()>>,
 }
@@ -68,26 +68,48 @@ impl Drop for Reporter {
 }
 
 impl Handle {
-    pub(crate) fn spawn(
-        context: Arc<MemberContext>,
-        step: Arc<dyn Step>,
+    pub(crate) fn spawn(plan: Plan, writer_factory: Arc<dyn WriterFactory>) -> Self {
+        let context = Arc::<PlanContext>::default();
+        Self::spawn_steps(plan.open(Arc::clone(&context)), context, writer_factory)
+    }
+
+    pub(crate) fn spawn_steps(
+        opening: impl Future<Output = Result<Vec<OpenStep>>> + Send + 'static,
+        plan: Arc<PlanContext>,
         writer_factory: Arc<dyn WriterFactory>,
     ) -> Self {
         let (milestones, stop) = (Arc::<Milestones>::default(), CancellationToken::new());
-        let reporter = Reporter(Arc::clone(&milestones));
-        let (reported, statuses) = watch::channel(Statuses::new());
-        let launch = Launch {
-            context: Arc::clone(&context),
-            step,
-            writer_factory,
-            stop: stop.clone(),
-            statuses: reported,
-        };
+        let (reporter, stopping) = (Reporter(Arc::clone(&milestones)), stop.clone());
         let task = tokio::spawn(async move {
-            let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
-            reporter.end(run_member(launch, on_ready).await);
+            let running = async {
+                let Some(steps) = stopping.run_until_cancelled(opening).await.transpose()? else {
+                    return Ok(());
+                };
+                let contexts = steps.iter().map(|(context, _)| Arc::clone(context)).collect();
+                let (reported, statuses): (Vec<_>, _) =
+                    steps.iter().map(|_| watch::channel(Statuses::new())).unzip();
+                let _ = reporter.0.opened.set((contexts, statuses));
+                let on_ready = |outcome| drop(reporter.0.ready.set(outcome));
+                run_steps(
+                    steps.into_iter().zip(reported).collect(),
+                    writer_factory,
+                    &stopping,
+                    on_ready,
+                )
+                .await
+            };
+            reporter.end(running.await);
         });
-        Self { milestones, stop: stop.drop_guard(), context, task: task.abort_handle(), statuses }
+        Self { milestones, stop: stop.drop_guard(), plan, task: task.abort_handle() }
+    }
+
+    /// None until their streams are open.
+    pub(crate) fn steps(&self) -> &[Arc<MemberContext>] {
+        self.milestones.opened.get().map_or(&[], |(contexts, _)| contexts)
+    }
+
+    fn statuses(&self) -> &[watch::Receiver<Statuses>] {
+        self.milestones.opened.get().map_or(&[], |(_, statuses)| statuses)
     }
 
     /// Waits until the member has joined its group, with or without a partition. A group that
@@ -102,7 +124,7 @@ impl Handle {
     }
 
     /// Waits until the group has committed all that its stream holds now, and has handled the dead
-    /// letters that were redriven. The member runs on.
+    /// letters that were redriven, in all its steps. The member runs on.
     ///
     /// It goes by the commits, so it does not wait for what
     /// [`resume_from`](crate::Pipeline::resume_from) repeats from before those.
@@ -123,16 +145,19 @@ impl Handle {
     pub async fn caught_up(&self) -> Result<()> {
         self.ready().await?;
         let (mut catch_up, mut parked_for) =
-            (CatchUp::with_now(&self.context).await?, Duration::ZERO);
+            (CatchUp::with_now(self.steps()).await?, Duration::ZERO);
         loop {
             // Read first, since a member commits as it ends.
             let ended = self.milestones.ended.get().cloned();
-            if catch_up.is_done(&self.context).await? {
+            let first = self.steps().first();
+            if first.is_some() && catch_up.is_done().await? {
                 return Ok(());
             }
             if let Some(outcome) = ended {
                 let early = Error::new(ErrorKind::Closed, "the member ended before it caught up");
-                return outcome.and(Err(self.context.options.name_group(early)));
+                return outcome.and(Err(first
+                    .iter()
+                    .fold(early, |early, step| step.options.name_group(early))));
             }
             match self.health() {
                 Health::Parked(error) if parked_for > LONGEST_PARKED => return Err(error),
@@ -143,21 +168,22 @@ impl Handle {
         }
     }
 
-    /// Whether the member can do its work now. Of its partitions' states, this is the worst.
+    /// Whether the member can do its work now. Of its partitions' states in all steps, this is the worst.
     pub fn health(&self) -> Health {
-        let statuses = self.statuses.borrow();
+        let statuses = Vec::from_iter(self.statuses().iter().map(watch::Receiver::borrow));
+        let statuses = || statuses.iter().flat_map(|step| step.values());
         let stuck = |status: &&Status| matches!(status.health, Health::Stuck(_));
         if self.milestones.ended.initialized() {
             Health::Stopped
-        } else if let Some(error) = statuses.values().find_map(Status::failure) {
+        } else if let Some(error) = statuses().find_map(Status::failure) {
             Health::Parked(error)
-        } else if let Some(error) = self.context.outage() {
+        } else if let Some(error) = self.steps().iter().find_map(|step| step.outage()) {
             Health::Disconnected(error)
-        } else if self.context.paused.is_on() {
+        } else if self.plan.paused.is_on() {
             Health::Paused
-        } else if let Some(status) = statuses.values().find(stuck) {
+        } else if let Some(status) = statuses().find(stuck) {
             status.health.clone()
-        } else if statuses.values().all(|status| matches!(status.health, Health::Idle)) {
+        } else if statuses().all(|status| matches!(status.health, Health::Idle)) {
             Health::Idle
         } else {
             Health::Up
@@ -167,18 +193,20 @@ impl Handle {
     /// Starts no more events or retries until [`resume`](Self::resume). Those under way finish and
     /// are committed. The member keeps its partitions, and hands them over as usual.
     pub fn pause(&self) {
-        self.context.paused.set(true);
+        self.plan.paused.set(true);
     }
 
     /// Ends a [`pause`](Self::pause).
     pub fn resume(&self) {
-        self.context.paused.set(false);
+        self.plan.paused.set(false);
     }
 
     /// Drops the member's tasks where they stand, and waits until they are gone.
-    pub(crate) async fn kill(mut self) {
+    pub(crate) async fn kill(self) {
         self.task.abort();
-        while self.statuses.changed().await.is_ok() {}
+        for mut statuses in self.statuses().iter().cloned() {
+            while statuses.changed().await.is_ok() {}
+        }
         // The supervisors have gone, and their tasks follow.
         tokio::task::yield_now().await;
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use anabranch_core::backend::Membership;
 use anabranch_core::{Error, Result, Start};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, SetOnce, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::end_offsets::EndOffsets;
@@ -22,6 +22,8 @@ pub(super) struct Launch {
     pub(super) writer_factory: Arc<dyn WriterFactory>,
     pub(super) stop: CancellationToken,
     pub(super) statuses: watch::Sender<Statuses>,
+    /// Set when the step before has ended, to whether it had finished its input.
+    pub(super) upstream: Option<Arc<SetOnce<bool>>>,
 }
 
 pub(super) struct Member {
@@ -30,6 +32,7 @@ pub(super) struct Member {
     pub(super) writer_factory: Arc<dyn WriterFactory>,
     pub(super) stop: CancellationToken,
     pub(super) statuses: watch::Sender<Statuses>,
+    pub(super) upstream: Option<Arc<SetOnce<bool>>>,
     pub(super) ends: Option<EndOffsets>,
     pub(super) limit: Option<Arc<EventLimit>>,
     /// For a start that depends on the moment: what it stood for just before joining.
@@ -41,16 +44,12 @@ pub(super) struct Member {
     /// The first leases have all fixed their starts, or have failed to.
     pub(super) is_ready: AtomicBool,
     pub(super) failed_start: OnceLock<Error>,
-    /// Lets partitions go past `ends`. Two members whose ends differ could otherwise each hold a
-    /// partition that the other waits for.
-    pub(super) may_pass_ends: CancellationToken,
 }
 
 impl Member {
     pub(super) async fn join(launch: Launch) -> Result<(Arc<Self>, Box<dyn Membership>)> {
-        let Launch { context, step, writer_factory, stop, statuses } = launch;
+        let Launch { context, step, writer_factory, stop, statuses, upstream } = launch;
         let (options, stream) = (&context.options, &context.options.stream);
-        options.check()?;
         stream.backend.start_retention();
         let joining = async {
             let (ends, starts) = (EndOffsets::fix(options).await?, fix_starts(options).await?);
@@ -65,7 +64,7 @@ impl Member {
             partition_locks: (0..stream.partitions()).map(|_| Mutex::new(())).collect(),
             is_ready: AtomicBool::new(false),
             failed_start: OnceLock::new(),
-            may_pass_ends: CancellationToken::new(),
+            upstream,
             context,
             step,
             writer_factory,

@@ -1,5 +1,6 @@
 //! A member's life: join the group, give each lease a supervisor, and stop them all in the end.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,13 +11,19 @@ use tokio::task::{JoinError, JoinSet};
 
 use super::end_offsets::EndOffsets;
 use super::fingerprint::watch_for_other_pipelines;
+use super::finish::finish_step;
 use super::member::{Launch, Member};
 use super::status::{Phase, Status};
 use super::supervisor::supervise;
+use crate::context::MemberContext;
 use crate::failure::until_available;
 
 /// How often a member that has done its own part looks at the other members' commits.
 const END_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How often it reads their clocks, and how often while one of its own partitions waits for those.
+const CLOCK_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const QUICK_CLOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) async fn run_member(launch: Launch, on_ready: impl Fn(Result<()>)) -> Result<()> {
     let stop = launch.stop.clone();
@@ -30,6 +37,7 @@ pub(super) async fn run_member(launch: Launch, on_ready: impl Fn(Result<()>)) ->
         () = stop.cancelled() => Ok(()),
         error = supervisors.keep_taking(&mut *membership) => Err(options.name_group(error)),
         never = watch_for_other_pipelines(options) => match never {},
+        never = keep_reading_clocks(&member.context) => match never {},
         reached = async {
             wait_until_all_are(&member, |phase| phase != Phase::Starting).await;
             member.is_ready.store(true, Ordering::Relaxed);
@@ -48,6 +56,21 @@ pub(super) async fn run_member(launch: Launch, on_ready: impl Fn(Result<()>)) ->
     served.and(drained).and(lost.map_or(Ok(()), Err))
 }
 
+async fn keep_reading_clocks(member: &MemberContext) -> Infallible {
+    let Some(clocks) = &member.clocks else { return std::future::pending().await };
+    loop {
+        // Whatever is wrong with the backend, the partitions meet it too and say so.
+        let _ = clocks.read_others(&member.options.stream, &member.options.group).await;
+        let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
+        tokio::time::sleep(if is_awaited {
+            QUICK_CLOCK_POLL_INTERVAL
+        } else {
+            CLOCK_POLL_INTERVAL
+        })
+        .await;
+    }
+}
+
 /// A parked partition is not waited for.
 async fn wait_until_all_are(member: &Member, holds: impl Fn(Phase) -> bool) {
     let is_there = |status: &Status| holds(status.phase) || status.failure().is_some();
@@ -56,13 +79,16 @@ async fn wait_until_all_are(member: &Member, holds: impl Fn(Phase) -> bool) {
 
 /// It never returns if the member has no end.
 async fn reach_end(member: &Member) -> Result<()> {
+    if member.context.options.outlasts_input() {
+        return finish_step(member).await;
+    }
     let Some(ends) = &member.ends else { return std::future::pending().await };
     loop {
         wait_until_all_are(member, |phase| phase == Phase::Done).await;
         if has_group_reached(member, ends).await? {
             return Ok(());
         }
-        member.may_pass_ends.cancel();
+        member.context.may_pass_ends.set(true);
         tokio::time::sleep(END_POLL_INTERVAL).await;
     }
 }

@@ -43,7 +43,7 @@ impl Relay {
     /// [`resume_from`](crate::Pipeline::resume_from), or with more than 128 source partitions and
     /// an output stream on RabbitMQ.
     pub fn exactly_once(mut self) -> Self {
-        self.0.options.outputs.is_exactly_once = true;
+        self.0.last.options.outputs.is_exactly_once = true;
         self
     }
 
@@ -57,13 +57,18 @@ impl Relay {
     /// # }
     /// ```
     pub fn without_headers(mut self) -> Self {
-        self.0.options.outputs.keeps_headers = false;
+        self.0.last.options.outputs.keeps_headers = false;
         self
     }
 
     /// As [`Pipeline::until_end`](crate::Pipeline::until_end).
     pub fn until_end(self) -> Self {
         Self(self.0.until_end())
+    }
+
+    /// See [`Consumer::close_at_end`].
+    pub fn close_at_end(self) -> Self {
+        Self(self.0.close_at_end())
     }
 
     /// The name of its group.

@@ -15,7 +15,7 @@ use super::status::{Phase, Status};
 use crate::Health;
 use crate::context::{PartitionContext, Progress};
 use crate::observe::metrics::catalog;
-use crate::time::{deadline, describe_time};
+use crate::time::{TIMES, deadline, describe_time};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -25,6 +25,8 @@ pub(super) struct Report {
     in_flight: Gauge,
     active: Gauge,
     parked: Gauge,
+    watermark: Gauge,
+    slowest_input: Gauge,
     seen: Mutex<Seen>,
 }
 
@@ -44,7 +46,14 @@ struct Seen {
 impl Report {
     pub(super) fn open(member: &Arc<Member>, partition: &Arc<PartitionContext>) -> Self {
         let labels = &partition.labels;
+        let options = &partition.options;
+        let gauge_if = |applies, metric| if applies { labels.gauge(metric) } else { Gauge::noop() };
         let report = Self {
+            watermark: gauge_if(options.uses_time(), catalog::WATERMARK_SECONDS),
+            slowest_input: gauge_if(
+                options.uses_time() && options.step.is_some(),
+                catalog::SLOWEST_INPUT_PARTITION,
+            ),
             member: Arc::clone(member),
             partition: Arc::clone(partition),
             in_flight: labels.gauge(catalog::IN_FLIGHT_EVENTS),
@@ -104,12 +113,16 @@ impl Report {
         let progress = seen.progress.as_deref().unwrap_or(group_progress);
         progress.report_counts();
         self.in_flight.set(progress.in_flight() as f64);
+        let watermark =
+            Some(partition.watermark.load(Ordering::Relaxed)).filter(|time| TIMES.contains(time));
+        self.watermark.set(watermark.unwrap_or(0) as f64 / 1000.0);
+        self.slowest_input.set(partition.slowest_input.load(Ordering::Relaxed) as f64);
 
         let position = progress.resume_at();
         let has_moved = std::mem::replace(&mut seen.position, position) != position;
         let has_moved = partition.has_restore_moved.swap(false, Ordering::Relaxed) || has_moved;
         let has_work = seen.progress.is_none() || progress.in_flight() > 0;
-        if has_moved || !has_work || partition.member.paused.is_on() {
+        if has_moved || !has_work || partition.member.plan.paused.is_on() {
             seen.waiting_since = Instant::now();
         }
         let patience = partition.options.stuck_after.saturating_add(partition.options.longest_hold);
@@ -135,7 +148,7 @@ impl Report {
         let (options, watermark) = (&self.partition.options, &self.partition.watermark);
         let watermark = watermark.load(Ordering::Relaxed);
         let ahead = watermark.saturating_sub_unsigned(options.stream.now().0);
-        (ahead > options.state.as_ref()?.max_ahead?).then(|| {
+        (options.uses_time() && ahead > options.time.max_ahead).then(|| {
             let message = format!(
                 "its event time is {}, which is {} ahead of the clock, so new events count as late. \
                  A clock is wrong, or has been; wait until then, or reset the group",
@@ -185,9 +198,10 @@ impl Drop for Report {
     /// The next owner reports from here on, perhaps from another process.
     fn drop(&mut self) {
         self.seen.get_mut().progress.iter().for_each(|progress| progress.report_counts());
-        for gauge in [&self.in_flight, &self.parked, &self.active] {
+        for gauge in [&self.in_flight, &self.parked, &self.active, &self.watermark] {
             gauge.set(0);
         }
+        self.slowest_input.set(-1);
         self.member.statuses.send_modify(|all| drop(all.remove(&self.partition.index)));
     }
 }

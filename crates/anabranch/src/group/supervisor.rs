@@ -50,7 +50,10 @@ pub(super) async fn supervise(member: Arc<Member>, lease: Box<dyn Lease>) -> Res
         is_gained: AtomicBool::new(false),
         partition,
     };
+    let index = supervisor.partition.index;
+    member.context.set_held(index, true);
     let (deadline, is_cut_off) = supervisor.serve_and_drain().await;
+    member.context.set_held(index, false);
     let outcome = supervisor.hand_over(deadline, is_cut_off).await;
     if member.stop.is_cancelled() { outcome } else { Ok(()) }
 }
@@ -140,7 +143,10 @@ impl Supervisor {
             if end.take().is_none() {
                 break;
             }
-            member.may_pass_ends.run_until_cancelled(controls.must_stop.wait_until(true)).await;
+            tokio::select! {
+                () = member.context.may_pass_ends.wait_until(true) => {}
+                () = controls.must_stop.wait_until(true) => {}
+            }
         }
         Ok(())
     }

@@ -43,8 +43,9 @@ impl TaskLauncher<'_> {
     pub(super) async fn run_until_drained(self, input: Input) -> Result<()> {
         let (controls, step) = (&self.partition.controls, &self.member.step);
         self.with_restarts(|| async move {
-            let mut poison = None;
-            while let Some(input) = controls.unless_stopped(self.open(input, poison.take())).await?
+            let (mut poison, mut checkpoint) = (Vec::new(), None);
+            while let Some(input) =
+                controls.unless_stopped(self.open(input, poison.clone())).await?
             {
                 let (step, progress) = (Arc::clone(step), Arc::clone(&input.task.progress));
                 let end = self.user_code.run(async move { step.run(input).await }).await;
@@ -58,7 +59,11 @@ impl TaskLauncher<'_> {
                     TaskEnd::RollBack(event) => {
                         let panic = self.partition.locate(event.error.clone());
                         tracing::warn!("{panic}; going back to the last checkpoint");
-                        poison = Some(event);
+                        // One watermark may release several held events that panic.
+                        if checkpoint.replace(progress.committable()) != checkpoint {
+                            poison.clear();
+                        }
+                        poison.push(event);
                     }
                 }
             }
@@ -94,12 +99,16 @@ impl TaskLauncher<'_> {
         retry(policy, attempt, wait).await
     }
 
-    async fn open(self, input: Input, poison: Option<PoisonEvent>) -> Result<TaskInput> {
+    async fn open(self, input: Input, poison: Vec<PoisonEvent>) -> Result<TaskInput> {
         self.committer.let_go().await?;
         let restored = self.restore().await?;
         let (options, index) = (&self.partition.options, self.partition.index);
         let (stream, progress, end, stops, redriven) = match input {
-            Input::Events(end) => {
+            Input::Events(mut end) => {
+                // What it does at its end must come after all that an earlier owner has stored outputs of.
+                if end.is_some() && options.outlasts_input() && options.refuses_redrives() {
+                    end = end.max(Some(options.stream.bounds(index).await?.end));
+                }
                 (&options.stream, Arc::clone(&self.committer.progress), end, options.stops, None)
             }
             Input::DeadLetters => {
@@ -118,7 +127,10 @@ impl TaskLauncher<'_> {
         let task =
             TaskContext::open(source, progress, &*self.member.writer_factory, poison).await?;
         let reader = match input {
-            Input::Events(_) => self.committer.lease.reader(start).await?,
+            Input::Events(_) => {
+                let reader = self.committer.lease.reader(start).await?;
+                self.member.writer_factory.wrap_reader(&task.source, reader)
+            }
             Input::DeadLetters => {
                 Box::new(RedriveReader(stream.backend.reader(index, start).await?))
             }
@@ -128,7 +140,7 @@ impl TaskLauncher<'_> {
             .counting_under(self.partition.labels.clone());
         self.committer.follow(&task, redriven).await;
         self.report.follow(&task.progress);
-        Ok(TaskInput { fetcher, task, restored })
+        Ok(TaskInput::new(fetcher, task, restored))
     }
 
     /// `None` for a pipeline with no state. The checkpoint wins over the commit.

@@ -3,9 +3,10 @@
 use std::sync::atomic::Ordering;
 
 use anabranch_core::Result;
+use anabranch_core::backend::Note;
 use tokio::time::Instant;
 
-use crate::context::Mark;
+use crate::context::{Clock, Mark};
 use crate::runtime::TaskContext;
 use crate::state::{CheckpointPosition, StateStore};
 use crate::time::{Watermark, deadline};
@@ -13,71 +14,104 @@ use crate::time::{Watermark, deadline};
 pub(super) struct Checkpointer<'a> {
     task: &'a TaskContext,
     due_at: Instant,
-    /// What the next checkpoint records. `None` if the state has no windows.
-    pub(super) grace: Option<i64>,
+    /// The next checkpoint takes its grace from this, and how far things are closed, released and fired.
+    pub(super) decided: CheckpointPosition,
+    /// The last watermark whose outputs the sink has got.
+    pub(super) passed_on: i64,
+    /// The last of those that the other partitions were told of.
+    noted: i64,
     /// For the events below this position, no other member is known to have claimed the state.
     confirmed_end: u64,
 }
 
 impl<'a> Checkpointer<'a> {
     /// For a task that goes on from the checkpoint at `stored`.
-    pub(super) fn new(task: &'a TaskContext, stored: CheckpointPosition) -> Self {
+    pub(super) fn new(task: &'a TaskContext, stored: CheckpointPosition, has_timers: bool) -> Self {
         let options = &task.partition.options;
         task.replay.sequences.go_on_from(stored.sequence);
-        task.partition.watermark.store(stored.time, Ordering::Relaxed);
-        let needs_confirming = options.outputs.is_exactly_once
-            && options.state.as_ref().is_some_and(|state| state.closes_when_idle)
-            && !task.source.is_redrive();
-        let confirmed_end = if needs_confirming { stored.resume_at } else { u64::MAX };
-        let due_at = deadline::after(options.commit_interval);
-        Self { task, due_at, grace: stored.grace, confirmed_end }
+        let has_stored_advances = has_timers
+            || options.time.follows_others
+            || options.time.closes_at_end
+            || options.state.as_ref().is_some_and(|state| state.closes_when_idle);
+        let needs_confirming =
+            options.refuses_redrives() && has_stored_advances && !task.source.is_redrive();
+        let checkpointer = Self {
+            task,
+            due_at: deadline::after(options.commit_interval),
+            decided: stored,
+            passed_on: i64::MIN,
+            noted: i64::MIN,
+            confirmed_end: if needs_confirming { stored.resume_at } else { u64::MAX },
+        };
+        checkpointer.report(stored.time);
+        checkpointer
     }
 
     /// `None` while there is nothing to store.
-    pub(super) fn due_at<A>(
+    pub(super) fn due_at<A: Send + 'static, T: Send>(
         &self,
-        store: &StateStore<A>,
+        store: &StateStore<A, T>,
         mark: Mark,
         watermark: Watermark,
     ) -> Option<Instant> {
-        let has_moved = self.position(store.stored, mark, watermark) != store.stored;
-        (has_moved || store.table.has_changes()).then_some(self.due_at)
+        let is_due = self.has_changes(store, mark, watermark) || self.is_note_due();
+        is_due
+            .then(|| if self.is_awaited(store.stored, mark) { Instant::now() } else { self.due_at })
     }
 
     /// Stores the state as it is at `mark`, which lets the commit move there. The sink must have let
     /// go of all outputs before it.
-    pub(super) async fn run<A: Send + 'static>(
+    pub(super) async fn run<A: Send + 'static, T: Send>(
         &mut self,
-        store: &mut StateStore<A>,
+        store: &mut StateStore<A, T>,
         mark: Mark,
         watermark: Watermark,
         began_at: Instant,
     ) -> Result<()> {
-        let task = self.task;
-        if self.due_at(store, mark, watermark).is_some() {
+        let (task, is_awaited) = (self.task, self.is_awaited(store.stored, mark));
+        let (partition, has_changes) = (&task.partition, self.has_changes(store, mark, watermark));
+        partition.is_checkpoint_wanted.store(false, Ordering::Relaxed);
+        if has_changes || self.is_note_due() {
             // A checkpoint must not get ahead of its outputs, since they would never be made again.
             task.outbox.wait_until_stored().await;
-            task.partition.retry(|| task.outbox.writers.sync()).await?;
+            partition.retry(|| task.outbox.writers.sync()).await?;
+        }
+        // Before the commit moves, since a member at its end takes the commit to mean that it is there.
+        if self.is_note_due() {
+            let clock = Clock { time: self.passed_on, heard_at: watermark.heard_at };
+            let note = clock.encode(partition.member.steady_now());
+            partition.retry(|| task.source.set_note(Note::Clock, note)).await?;
+            self.noted = self.passed_on;
+        }
+        if has_changes {
             store.checkpoint(self.position(store.stored, mark, watermark), began_at).await?;
             task.progress.note_checkpoint(mark.resume_at);
-            task.partition.watermark.store(watermark.time, Ordering::Relaxed);
+            self.report(watermark.time);
+            if is_awaited {
+                partition.commit_wanted.notify_one();
+            }
         }
-        self.due_at = deadline::after(task.partition.options.commit_interval);
+        self.due_at = deadline::after(partition.options.commit_interval);
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn needs_confirming(&self, position: u64) -> bool {
+        position >= self.confirmed_end
     }
 
     /// Comes before the outputs of the event at `position` are sent. It fails if another member has
     /// claimed the state.
     ///
-    /// With `close_when_idle`, a new owner may have closed windows by the clock before that event
-    /// came. Its outputs would then have the same sequences as other outputs of this task. One check
-    /// covers all events that are stored by then, since a later owner reads them before it is idle.
-    pub(super) async fn confirm_claim<A: Send + 'static>(
+    /// A new owner may have closed windows or fired timers by the clock before that event came. Its
+    /// outputs would then have the same sequences as other outputs of this task. One check covers all
+    /// events that are stored by then, since a later owner reads them before it acts by the clock.
+    pub(super) async fn confirm_claim<A: Send + 'static, T: Send>(
         &mut self,
-        store: &mut StateStore<A>,
+        store: &mut StateStore<A, T>,
         position: u64,
     ) -> Result<()> {
-        if position >= self.confirmed_end {
+        if self.needs_confirming(position) {
             let end = self.task.source.end_unless_ending().await.unwrap_or(0);
             if !store.confirm_claim().await? {
                 self.due_at = Instant::now();
@@ -85,6 +119,39 @@ impl<'a> Checkpointer<'a> {
             self.confirmed_end = end.max(position + 1);
         }
         Ok(())
+    }
+
+    fn has_changes<A: Send + 'static, T: Send>(
+        &self,
+        store: &StateStore<A, T>,
+        mark: Mark,
+        watermark: Watermark,
+    ) -> bool {
+        self.position(store.stored, mark, watermark) != store.stored || store.has_changes()
+    }
+
+    fn is_note_due(&self) -> bool {
+        self.passed_on > self.noted
+            && self.task.partition.options.time.follows_others
+            && !self.task.source.is_redrive()
+    }
+
+    /// Whether another partition or step, or the end of the run, waits for the checkpoint.
+    fn is_awaited(&self, stored: CheckpointPosition, mark: Mark) -> bool {
+        let partition = &self.task.partition;
+        let end = partition.member.end_of(partition.index);
+        partition.is_checkpoint_wanted.load(Ordering::Relaxed)
+            || end.is_some_and(|end| stored.resume_at < end && end <= mark.resume_at)
+            || (self.is_note_due() && partition.member.is_input_finished.is_on())
+    }
+
+    fn report(&self, watermark: i64) {
+        let (partition, slowest) =
+            (&self.task.partition, self.task.step_state.lock().input_clocks.slowest());
+        partition.watermark.store(watermark, Ordering::Relaxed);
+        partition
+            .slowest_input
+            .store(slowest.map_or(-1, |(_, index)| index.into()), Ordering::Relaxed);
     }
 
     fn position(
@@ -98,7 +165,17 @@ impl<'a> Checkpointer<'a> {
             false => (mark.resume_at, 0),
         };
         let sequence = self.task.replay.sequences.lowest();
-        let (grace, closed_through) = (self.grace, stored.ended_by(time, None));
-        CheckpointPosition { resume_at, redriven, sequence, time, heard_at, grace, closed_through }
+        let state = self.task.partition.options.state.as_ref();
+        let state_time = state.map_or(time, |state| state.schema.state_time(time));
+        let closed_through = stored.ended_by(state_time, None).max(self.decided.closed_through);
+        CheckpointPosition {
+            resume_at,
+            redriven,
+            sequence,
+            time,
+            heard_at,
+            closed_through,
+            ..self.decided
+        }
     }
 }

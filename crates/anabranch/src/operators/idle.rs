@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::Timestamp;
+use anabranch_core::{Result, Timestamp};
 use tokio::time::Instant;
 
 use crate::context::TaskSource;
@@ -19,6 +19,9 @@ pub(super) struct IdleClock<'a> {
     /// A time, and the partition's end just after it. Events that earlier stages filter out may keep
     /// the task from ever being at the very end.
     sighting: Option<(Timestamp, u64)>,
+    /// In a later step: a time, how many of the earlier steps have finished all that they had by then,
+    /// and the ends that the next of them has to reach.
+    upstream: Option<(Timestamp, usize, Vec<u64>)>,
     /// A reading of the wall clock, and the same moment on the monotonic one.
     anchor: (Timestamp, Instant),
 }
@@ -26,12 +29,12 @@ pub(super) struct IdleClock<'a> {
 impl<'a> IdleClock<'a> {
     pub(super) fn new(source: &'a TaskSource, silence: Duration) -> Self {
         let (anchor, look_at) = (source.partition.member.started_at, Instant::now());
-        Self { source, silence, look_at, is_quiet: false, sighting: None, anchor }
+        Self { source, silence, look_at, is_quiet: false, sighting: None, upstream: None, anchor }
     }
 
     #[inline]
     pub(super) fn note_event(&mut self) {
-        (self.is_quiet, self.sighting) = (false, None);
+        (self.is_quiet, self.sighting, self.upstream) = (false, None, None);
     }
 
     /// `watermark` moved on by the silence, if that makes it reach `next_timer`. The task has finished
@@ -65,9 +68,35 @@ impl<'a> IdleClock<'a> {
         };
         if self.sighting.is_none() {
             advanced_by(now)?;
-            self.sighting = Some((now, self.source.end_unless_ending().await?));
+            // Whatever is wrong with an earlier step's stream, that step meets it too and says so.
+            let since = self.upstream_finished_since(now).await.ok()??;
+            self.sighting = Some((since, self.source.end_unless_ending().await?));
         }
         advanced_by(self.sighting.take_if(|(_, end)| resume_at >= *end)?.0)
+    }
+
+    /// A time up to which the earlier steps have passed on all their input, once there is one. A later
+    /// step is not idle while they are behind or have no owner.
+    async fn upstream_finished_since(&mut self, now: Timestamp) -> Result<Option<Timestamp>> {
+        let options = &self.source.partition.options;
+        let (since, finished, ends) = self.upstream.get_or_insert((now, 0, Vec::new()));
+        while let Some(stream) = options.upstream.get(*finished) {
+            if ends.is_empty() {
+                *ends = stream.ends_of_reading().await?;
+            }
+            while let Some(&end) = ends.last() {
+                let commit =
+                    stream.backend.committed(&options.group, ends.len() as u32 - 1).await?;
+                if commit.map_or(0, |commit| commit.resume_at) < end {
+                    return Ok(None);
+                }
+                ends.pop();
+            }
+            *finished += 1;
+        }
+        let since = *since;
+        self.upstream = None;
+        Ok(Some(since))
     }
 
     /// The wall clock, but no further than the monotonic clock has moved, so that a jump is no silence.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::time::Duration;
 
 use anabranch_core::Error;
 use futures_util::FutureExt;
@@ -13,14 +14,36 @@ use crate::failure::TaskResult;
 use crate::runtime::{End, Operator, TaskContext};
 use crate::state::{Cell, Cells};
 
-#[derive(Clone, Copy)]
+/// The times of one call, and what that call does to its key's timers.
 pub(crate) struct Times {
-    /// The event's.
+    /// The event's, or the timer's.
     pub(super) event: i64,
-    /// The partition's, which is no earlier.
-    pub(super) watermark: i64,
+    /// The clock that the event is late by, which is no earlier.
+    pub(super) clock: i64,
     /// Cells that end by this time are as good as gone.
     pub(super) ended_by: i64,
+    pub(super) event_timer: TimerChange<i64>,
+    pub(super) clock_timer: TimerChange<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum TimerChange<T> {
+    Keep,
+    Set(T),
+    Cancel,
+}
+
+impl Times {
+    #[inline]
+    pub(super) fn new(event: i64, clock: i64, ended_by: i64) -> Self {
+        Self {
+            event,
+            clock,
+            ended_by,
+            event_timer: TimerChange::Keep,
+            clock_timer: TimerChange::Keep,
+        }
+    }
 }
 
 pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
@@ -29,11 +52,22 @@ pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        times: Times,
+        times: &mut Times,
         out: &mut Emitter<'_, U>,
     ) -> TaskResult<Option<Event<T>>>;
 
     fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, U>) -> TaskResult;
+
+    /// The value of `timer` says whether it is by the clock.
+    fn fire(
+        &self,
+        _: &mut Cells<A>,
+        _timer: Event<bool>,
+        _: &mut Times,
+        _: &mut Emitter<'_, U>,
+    ) -> TaskResult {
+        Ok(())
+    }
 }
 
 /// Takes the outputs of a [`KeyedFunction`]. It never waits.
@@ -78,16 +112,19 @@ where
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        Times { watermark, ended_by, .. }: Times,
+        &mut Times { clock, ended_by, .. }: &mut Times,
         out: &mut Emitter<'_, I::Item>,
     ) -> TaskResult<Option<Event<T>>> {
-        let mut state = cells.pop().filter(|cell| cell.end > ended_by).map(|cell| cell.value);
+        let cell = cells.pop().filter(|cell| cell.end > ended_by);
+        // After a repartition, an event of a slower source partition has an earlier clock.
+        let used_at = cell.as_ref().map_or(clock, |cell| cell.end.max(clock));
+        let mut state = cell.map(|cell| cell.value);
         let origin = event.origin.clone();
         for value in (self.0)(&mut state, event) {
             (out.emit)(origin.clone().with(value))?;
         }
         if let Some(value) = state {
-            cells.push(Cell { start: watermark, end: watermark, value });
+            cells.push(Cell { start: used_at, end: used_at, value });
         }
         Ok(None)
     }
@@ -126,7 +163,7 @@ impl<T: 'static, A: 'static, U: 'static, P: Transform<U>> KeyedFunction<T, A, P:
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        times: Times,
+        times: &mut Times,
         out: &mut Emitter<'_, P::Output>,
     ) -> TaskResult<Option<Event<T>>> {
         self.through_stage(out, |out| self.function.apply(cells, event, times, out))
@@ -134,5 +171,15 @@ impl<T: 'static, A: 'static, U: 'static, P: Transform<U>> KeyedFunction<T, A, P:
 
     fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, P::Output>) -> TaskResult {
         self.through_stage(out, |out| self.function.close(cell, out))
+    }
+
+    fn fire(
+        &self,
+        cells: &mut Cells<A>,
+        timer: Event<bool>,
+        times: &mut Times,
+        out: &mut Emitter<'_, P::Output>,
+    ) -> TaskResult {
+        self.through_stage(out, |out| self.function.fire(cells, timer, times, out))
     }
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
 
-use anabranch_core::{BatchBuilder, Error, ErrorKind, PartitionerId, record};
+use anabranch_core::{Error, ErrorKind, PartitionerId, record};
 
 use super::sink::Sink;
 use crate::context::{Mark, Options, Outcome};
@@ -34,8 +34,7 @@ impl<T> PublishSink<T> {
     }
 
     pub(super) fn operator<'a>(&'a self, task: &'a TaskContext) -> PublishOperator<'a, T> {
-        let (records, copies) = (BatchBuilder::new(Vec::new()), Vec::new());
-        let pending = EventOutputs { position: 0, next_sequence: 0, records, copies };
+        let pending = EventOutputs::new();
         PublishOperator { sink: self, task, pending, outputs: 0, key: Vec::new(), end: End }
     }
 }
@@ -60,12 +59,8 @@ impl<T: Send + 'static> PublishOperator<'_, T> {
     /// Lets what is pending go.
     #[inline]
     pub(super) fn send(&mut self) {
-        if !self.pending.copies.is_empty() {
-            self.pending.next_sequence = self.task.replay.sequences.lowest();
-            self.task.writer.write_outputs(&self.pending);
-            self.task.progress.note_success();
-        }
-        self.clear();
+        self.task.send(&mut self.pending);
+        self.outputs = 0;
     }
 
     #[inline]
@@ -76,21 +71,12 @@ impl<T: Send + 'static> PublishOperator<'_, T> {
         let EventOutputs { position, records, copies, .. } = pending;
         *position = event.origin.position();
         let failed = |failure: Failure| failure.of_stage(STAGE, event.offset());
-        let sequence = task.replay.sequences.take(*position, *outputs);
-        let sequence = sequence.map_err(|overflow| failed(Failure::reject(overflow)))?;
-        if let Some(check) = &task.replay.source_check {
-            check.check_output(*position, sequence)?;
-        }
+        let sequence = task.take_sequence(&event.origin, *outputs, STAGE)?;
         let key = match &router.write_key {
             None => event.key(),
             Some(write_key) => {
                 key.clear();
-                guard(|| {
-                    write_key(event, key);
-                    Ok(())
-                })
-                .map_err(failed)?;
-                Some(&key[..])
+                guard(|| Ok(write_key(event, key))).map_err(failed)?.then_some(&key[..])
             }
         };
         let keeps_headers = task.partition.options.outputs.keeps_headers;
@@ -158,8 +144,7 @@ impl<T: Send + 'static> PublishOperator<'_, T> {
     }
 
     fn clear(&mut self) {
-        self.pending.records.clear();
-        self.pending.copies.clear();
+        self.pending.clear();
         self.outputs = 0;
     }
 }

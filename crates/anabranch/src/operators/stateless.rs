@@ -8,7 +8,8 @@ use futures_util::future::Either;
 use crate::context::Outcome;
 use crate::event::Origin;
 use crate::failure::{TaskResult, guard, unless_failed};
-use crate::runtime::{Operator, Scope, TaskContext};
+use crate::runtime::{Operator, Scope, TaskContext, ValueCodec};
+use crate::time::EventTime;
 use crate::{Event, Failure, Stages};
 
 /// All that a stateless stage has to provide.
@@ -22,6 +23,11 @@ pub(crate) trait Transform<T>: Send + Sync + 'static {
         task: &TaskContext,
         next: &mut N,
     ) -> impl Future<Output = TaskResult<Outcome>> + Send;
+
+    /// A stage that passes values on unchanged gives `codec` back.
+    fn keep(_codec: ValueCodec<T>) -> Option<ValueCodec<Self::Output>> {
+        None
+    }
 }
 
 /// Stages that end in a stateless one.
@@ -40,6 +46,10 @@ impl<S: Stages, P: Transform<S::Item>> Stages for Chain<S, P> {
         next: N,
     ) -> impl Operator<()> + 'a {
         self.upstream.link(task, scope, Stateless { stage: &self.stage, task, next })
+    }
+
+    fn codec(&self) -> Option<ValueCodec<Self::Item>> {
+        self.upstream.codec().and_then(P::keep)
     }
 }
 
@@ -122,6 +132,10 @@ where
             Err(failure) => Either::Right(ready(Err(failure.of_stage("filter", offset)))),
         }
     }
+
+    fn keep(codec: ValueCodec<T>) -> Option<ValueCodec<T>> {
+        Some(codec)
+    }
 }
 
 pub(crate) struct FlatMap<F>(pub(crate) F);
@@ -171,5 +185,33 @@ where
             Ok(value) => next.on_event(origin.with(value)).await,
             Err(failure) => Err(failure.of_stage("the `then` stage", origin.offset())),
         }
+    }
+}
+
+/// `event_time` with stages after it. Their outputs keep the time, as they keep the key.
+pub(crate) struct SetTime<T>(pub(crate) EventTime<T>);
+
+impl<T: Send + 'static> Transform<T> for SetTime<T> {
+    type Output = T;
+
+    fn apply<N: Operator<T>>(
+        &self,
+        mut event: Event<T>,
+        task: &TaskContext,
+        next: &mut N,
+    ) -> impl Future<Output = TaskResult<Outcome>> + Send {
+        unless_failed(self.0.time_of(&event).map(|time| {
+            if task.partition.options.state.is_some() {
+                let (span, mut times) = (event.origin.span(), task.stage_times.lock());
+                let (latest, _) = times.entry(span.offset).or_insert((time, span.timestamp));
+                *latest = time.max(*latest);
+            }
+            event.origin.time = time;
+            next.on_event(event)
+        }))
+    }
+
+    fn keep(codec: ValueCodec<T>) -> Option<ValueCodec<T>> {
+        Some(codec)
     }
 }

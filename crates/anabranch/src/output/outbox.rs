@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anabranch_core::backend::Reader;
 use anabranch_core::{BatchBuilder, Error, Result};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
@@ -12,12 +13,21 @@ use parking_lot::Mutex;
 use super::output_writer::{Destination, EventOutputs, OutputWriter};
 use super::replay_guard::ReplayGuard;
 use super::writers::Writers;
-use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource};
+use crate::codec::step_record::ClockRecord;
+use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource, stored_bytes};
+
+/// So that one append takes little of the room in the next step's stream.
+const BATCHES_PER_RESERVATION: usize = 4;
 
 /// Gives each task of a member its [`OutputWriter`].
 pub(crate) trait WriterFactory: Send + Sync {
     /// For a task that reads `source` from the offset `start`.
     fn open(&self, source: &TaskSource, start: u64, outbox: Arc<Outbox>) -> Arc<dyn OutputWriter>;
+
+    /// Lets the test harness hold a partition's events back.
+    fn wrap_reader(&self, _: &TaskSource, reader: Box<dyn Reader>) -> Box<dyn Reader> {
+        reader
+    }
 }
 
 /// The factory of every member outside the test harness.
@@ -42,6 +52,8 @@ pub(crate) struct Outbox {
 struct Round {
     batches: BTreeMap<Destination, Vec<BatchBuilder>>,
     bytes: usize,
+    /// For the next step, once the batches are stored.
+    clock: Option<i64>,
     /// What is finished once the round is stored.
     mark: HeldMark,
 }
@@ -80,14 +92,15 @@ impl Outbox {
     pub(crate) async fn keep_storing(&self, replay: &ReplayGuard) -> Error {
         loop {
             self.is_busy.wait_until(true).await;
-            let Round { batches, mark, .. } = std::mem::take(&mut *self.gathering.lock());
+            let Round { batches, clock, mark, .. } = std::mem::take(&mut *self.gathering.lock());
             self.is_full.set(false);
-            if let Err(error) = self.store(batches, replay).await {
+            if let Err(error) = self.store(batches, clock, replay).await {
                 return error;
             }
             self.progress.release(mark).inspect(|&mark| self.progress.advance_to(mark));
             let next = self.gathering.lock();
-            self.is_busy.set(!next.batches.is_empty() || !next.mark.is_empty());
+            self.is_busy
+                .set(!next.batches.is_empty() || next.clock.is_some() || !next.mark.is_empty());
         }
     }
 
@@ -122,9 +135,10 @@ impl Outbox {
     async fn store(
         &self,
         mut batches: BTreeMap<Destination, Vec<BatchBuilder>>,
+        clock: Option<i64>,
         replay: &ReplayGuard,
     ) -> Result<()> {
-        let store = |(to, batches)| async move { self.writers.get(to).await?.store(batches).await };
+        let store = |(to, batches)| self.store_in(to, batches);
         if let Some(letters) = batches.remove_entry(&Destination::DeadLetters) {
             store(letters).await?;
         }
@@ -132,7 +146,45 @@ impl Outbox {
             let sequences = batches.values().filter_map(|batches| batches.last()?.last_sequence());
             check.forget_copy_end_before(sequences.max()).await?;
         }
-        try_join_all(batches.into_iter().map(store)).await.map(drop)
+        try_join_all(batches.into_iter().map(store)).await?;
+        let clocks = clock.map(|clock| self.clock_records(clock)).unwrap_or_default();
+        try_join_all(clocks.into_iter().map(store)).await.map(drop)
+    }
+
+    async fn store_in(&self, to: Destination, batches: Vec<BatchBuilder>) -> Result<()> {
+        let (writer, context) = (self.writers.get(to).await?, &self.writers.source.partition);
+        let (
+            Some(backlog),
+            Destination::Output { target: 0, partition } | Destination::Clock { partition },
+        ) = (&context.member.backlog, to)
+        else {
+            return writer.store(batches).await;
+        };
+        let mut batches = batches.into_iter();
+        while batches.len() > 0 {
+            let some = Vec::from_iter(batches.by_ref().take(BATCHES_PER_RESERVATION));
+            let bytes =
+                some.iter().map(|one| stored_bytes(one.count().into(), one.records().len())).sum();
+            let reserving = || context.retry(|| backlog.reserve(partition, bytes));
+            let _room = context.member.plan.wait_for(reserving).await?;
+            writer.store(some).await?;
+        }
+        Ok(())
+    }
+
+    fn clock_records(&self, clock: i64) -> Vec<(Destination, Vec<BatchBuilder>)> {
+        let context = &self.writers.source.partition;
+        let record = ClockRecord { sender: context.index as u16, clock };
+        let (body, sequence) = (record.encode(), record.sequence());
+        let for_partition = |partition| {
+            let mut batch = BatchBuilder::new(Vec::new());
+            let pushed = batch.push(None, &[], Some(sequence?), |out| {
+                out.extend_from_slice(&body);
+                Ok(())
+            });
+            pushed.ok().map(|()| (Destination::Clock { partition }, vec![batch]))
+        };
+        (0..context.options.stream.partitions()).filter_map(for_partition).collect()
     }
 }
 
@@ -143,5 +195,11 @@ impl OutputWriter for Outbox {
 
     fn write_dead_letter(&self, _: u64, record: &[u8]) {
         self.add(std::iter::once((Destination::DeadLetters, record, None)));
+    }
+
+    fn write_clock(&self, clock: i64) {
+        let mut round = self.gathering.lock();
+        round.clock = Some(clock);
+        self.is_busy.set(true);
     }
 }

@@ -4,12 +4,23 @@ use std::ops::Range;
 
 use anabranch_core::BatchBuilder;
 
+use crate::event::Origin;
+
 /// In production this is the [`Outbox`](super::Outbox). The test harness puts a recorder in front of
 /// that, or in its place.
 pub(crate) trait OutputWriter: Send + Sync {
     fn write_outputs(&self, outputs: &EventOutputs);
 
     fn write_dead_letter(&self, position: u64, record: &[u8]);
+
+    /// Hands a clock on to every partition of the next step, behind all outputs so far.
+    fn write_clock(&self, clock: i64);
+
+    /// An event has come too late for its window or for time order.
+    fn note_late(&self, _event: &Origin) {}
+
+    /// The outputs that follow depend on the wall clock or on where the run has ended.
+    fn note_stored_advance(&self) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +29,10 @@ pub(crate) enum Destination {
     /// `target` counts the pipeline's output streams.
     Output {
         target: usize,
+        partition: u32,
+    },
+    /// The clock records for a partition of the next step.
+    Clock {
         partition: u32,
     },
 }
@@ -41,6 +56,17 @@ pub(crate) struct OutputCopy {
 }
 
 impl EventOutputs {
+    pub(crate) fn new() -> Self {
+        let (records, copies) = (BatchBuilder::new(Vec::new()), Vec::new());
+        Self { position: 0, next_sequence: 0, records, copies }
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.records.clear();
+        self.copies.clear();
+    }
+
     /// Each copy's destination, record and sequence.
     #[inline]
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Destination, &[u8], Option<u64>)> {

@@ -7,7 +7,8 @@ use super::pattern::Pattern;
 use crate::{Event, Stream};
 
 type Predicate<T> = Box<dyn Fn(&Event<T>) -> bool + Send + Sync>;
-type WriteKey<T> = Box<dyn Fn(&Event<T>, &mut Vec<u8>) + Send + Sync>;
+/// Says whether the output has a key.
+type WriteKey<T> = Box<dyn Fn(&Event<T>, &mut Vec<u8>) -> bool + Send + Sync>;
 
 /// Sends each output of a pipeline to any number of streams; see
 /// [`Pipeline::route`](crate::Pipeline::route).
@@ -111,12 +112,18 @@ impl<T> Router<T> {
     }
 
     /// Gives each output a new key, which patterns then match too.
-    pub fn key<K: AsRef<[u8]>>(
+    pub fn key<K: AsRef<[u8]>>(self, key: impl Fn(&Event<T>) -> K + Send + Sync + 'static) -> Self {
+        self.optional_key(move |event| Some(key(event)))
+    }
+
+    pub(crate) fn optional_key<K: AsRef<[u8]>>(
         mut self,
-        key: impl Fn(&Event<T>) -> K + Send + Sync + 'static,
+        key: impl Fn(&Event<T>) -> Option<K> + Send + Sync + 'static,
     ) -> Self {
-        self.write_key =
-            Some(Box::new(move |event, out| out.extend_from_slice(key(event).as_ref())));
+        let write = move |event: &Event<T>, out: &mut Vec<u8>| {
+            key(event).map(|key| out.extend_from_slice(key.as_ref())).is_some()
+        };
+        self.write_key = Some(Box::new(write));
         self
     }
 

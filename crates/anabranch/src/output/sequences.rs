@@ -39,7 +39,7 @@ impl Sequences {
     pub(super) fn new(options: &Options, last_stored: Option<u64>) -> Self {
         Self {
             is_exactly_once: options.outputs.is_exactly_once,
-            has_state: options.state.is_some(),
+            has_state: options.has_keyed_state(),
             lowest: AtomicU64::new(0),
             last_stored,
         }
@@ -66,6 +66,12 @@ impl Sequences {
     #[inline]
     pub(crate) fn go_on_from(&self, sequence: u64) {
         self.lowest.store(sequence, Ordering::Relaxed);
+    }
+
+    /// The outputs that follow count as those of the event at `position`, even if they come from
+    /// earlier events that were held.
+    pub(crate) fn move_to(&self, position: u64) {
+        self.next_of(position).inspect(|&next| self.go_on_from(next));
     }
 
     /// Whether an earlier task has stored an output of this event or a later one. Outputs are sent in

@@ -20,7 +20,14 @@ const FINDING: &str = "its exactly-once outputs include some of events that the 
 
 /// The way on for a group whose source has reused the offsets from `offset` on.
 fn reset_advice(partition: &PartitionContext, offset: u64) -> String {
-    let (stream, group) = (partition.options.stream.name(), &partition.options.group);
+    let options = &partition.options;
+    let (stream, group) = (options.source().name(), &options.group);
+    if options.step.is_some() || options.outputs.next_step.is_some() {
+        return format!(
+            "restore everything from one `anabranch backup`, or start all steps over with \
+             `anabranch group reset {stream} {group}`"
+        );
+    }
     format!(
         "restore everything from one `anabranch backup`, or go on with `anabranch group reset {stream} \
          {group} --partition {} --to {offset}`, which discards the partition's state. If \
@@ -112,7 +119,7 @@ impl SourceCheck {
             }
             // With state, sequences can run ahead of offsets, so only a new event gives certainty.
             if first_new_offset.is_some_and(|offset| is_of_event_from(last, offset))
-                && source.partition.options.state.is_none()
+                && !source.partition.options.has_keyed_state()
             {
                 warn(source, "the partition will be parked at its first new output");
             }

@@ -34,6 +34,10 @@ impl Writers {
                 let name = self.producer_name(target).await?;
                 (&context.options.outputs.streams[target], partition, name)
             }
+            Destination::Clock { partition } => {
+                let name = self.producer_name(0).await?.map(|name| name + "~clock");
+                (&context.options.outputs.streams[0], partition, name)
+            }
         };
         let writer = PartitionWriter::open(context, stream, partition, name.as_deref()).await?;
         let writer = Arc::new(writer);
@@ -63,7 +67,9 @@ impl Writers {
 
     /// The highest sequence that each writer is known to have stored.
     pub(super) fn known_sequences(&self) -> Vec<u64> {
-        self.open.lock().values().map(|writer| writer.known_sequence()).collect()
+        let open = self.open.lock();
+        let of_outputs = open.iter().filter(|(to, _)| matches!(to, Destination::Output { .. }));
+        of_outputs.map(|(_, writer)| writer.known_sequence()).collect()
     }
 
     /// The name under which exactly-once outputs are deduplicated, a stored format. The generation is

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::source::Source;
 use crate::Stream;
 use crate::context::Options;
+use crate::group::PlanStep;
 
 /// What one member of a consumer group does with events: options and stages, in any order, and
 /// then a sink. Only [state and windows](Self::stateful) have to follow all options.
@@ -51,6 +52,8 @@ use crate::context::Options;
 /// ```
 #[must_use = "a pipeline needs a sink, such as for_each, and then a call that runs it"]
 pub struct Pipeline<S> {
+    /// The steps before the last repartition.
+    pub(crate) earlier: Vec<PlanStep>,
     pub(crate) options: Options,
     pub(crate) stages: S,
 }
@@ -60,7 +63,7 @@ impl<T: Send + 'static> Stream<T> {
     pub fn group(&self, name: impl Into<String>) -> Pipeline<Source<T>> {
         let options =
             Options::new(Arc::clone(&self.shared), name.into(), std::any::type_name::<T>());
-        Pipeline { options, stages: Source(self.codec.clone()) }
+        Pipeline { earlier: Vec::new(), options, stages: Source(self.codec.clone()) }
     }
 }
 

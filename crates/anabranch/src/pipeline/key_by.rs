@@ -17,6 +17,10 @@ impl<T: Send + 'static> Pipeline<Source<T>> {
     ///
     /// Events are in order only within their partition, so a key's events are in order only if
     /// their producer has sent them to one.
+    ///
+    /// **It moves no event to another partition.** If several partitions have events with one new key,
+    /// each keeps its own state and windows for that key, and puts out partial results. Use
+    /// [`repartition`](Pipeline::repartition) to bring them together.
     pub fn key_by<K: AsRef<[u8]>>(
         mut self,
         key: impl Fn(&Event<T>) -> K + Send + Sync + 'static,

@@ -3,14 +3,21 @@
 mod builder;
 mod key_by;
 mod options;
+mod ordered;
+mod processing;
+mod repartition;
 mod sinks;
 mod source;
 mod stages;
 mod stateful;
 mod step;
 mod timed;
+mod windowing;
 
 pub use self::builder::Pipeline;
+pub use self::ordered::Ordered;
+pub use self::processing::Processing;
 pub use self::source::Source;
 pub use self::stateful::Stateful;
-pub use self::timed::{Timed, Windowing};
+pub use self::timed::Timed;
+pub use self::windowing::Windowing;

@@ -1,4 +1,4 @@
-//! A pipeline's options. They hold for all its stages, wherever they are given.
+//! A pipeline's options. They hold for all stages of their step, wherever they are given.
 
 use std::time::{Duration, SystemTime};
 
@@ -122,6 +122,18 @@ impl<S: Stages> Pipeline<S> {
         if attempts == 0 {
             self.options.misuse = Some(Error::invalid("rate_limit needs attempts above 0"));
         }
+        self
+    }
+
+    /// How long a source partition with nothing to read may hold time back; 5 s by default.
+    ///
+    /// After that long with no event, its clock follows those of the other partitions, but only as far
+    /// as their events that were stored this long ago. So make it longer than the time by which one
+    /// partition's producers may lag behind another's. It applies to pipelines with a
+    /// [`repartition`](Self::repartition), [`in_time_order`](Self::in_time_order) or
+    /// [`process`](Self::process).
+    pub fn idle_after(mut self, silence: Duration) -> Self {
+        self.options.time.idle_after = silence;
         self
     }
 

@@ -7,9 +7,11 @@ use super::builder::Pipeline;
 use super::stateful::{Stateful, TimeRules};
 use super::step::{StatefulStep, StatelessStep};
 use crate::context::{Options, StateOptions};
+use crate::group::PlanStep;
 use crate::operators::{
     BatchSink, Finish, ForEach, ForEachOutput, KeyedStage, PublishSink, Rerun, RetryClones, Sink,
 };
+use crate::state::Kind;
 use crate::{Consumer, Event, Failure, Relay, Router, Stages, Stream};
 
 /// Sinks.
@@ -76,6 +78,9 @@ impl<S: Stages> Pipeline<S> {
     }
 
     /// As [`publish`](Self::publish), with a new key.
+    ///
+    /// Each partition of `stream` then mixes the times of several partitions, so windows by event time
+    /// over it would find most events late. For those, use [`repartition`](Self::repartition).
     pub fn publish_with_key<K: AsRef<[u8]>>(
         self,
         stream: &Stream<S::Item>,
@@ -95,7 +100,10 @@ impl<S: Stages> Pipeline<S> {
     ) -> Consumer {
         let (mut options, stages) = (self.options, Arc::new(self.stages));
         let sink = new_sink(&mut options, Arc::clone(&stages));
-        Consumer::new(options, StatelessStep { stages, sink })
+        Consumer {
+            earlier: self.earlier,
+            last: PlanStep::new(options, StatelessStep { stages, sink }),
+        }
     }
 }
 
@@ -141,20 +149,25 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
         Relay(self.finish(|options| PublishSink::new(options, router)))
     }
 
-    fn finish<K: Sink<U>>(self, new_sink: impl FnOnce(&mut Options) -> K) -> Consumer {
-        let Self { pipeline: Pipeline { mut options, stages }, rules, values, function } = self;
-        let TimeRules { event_time, keep_for, idle_after, late_stream } = rules;
+    pub(super) fn finish<K: Sink<U>>(self, new_sink: impl FnOnce(&mut Options) -> K) -> Consumer {
+        let Self { pipeline: Pipeline { earlier, mut options, stages }, rules, values, function } =
+            self;
+        let TimeRules { event_time, keep_for, idle_after, late_stream, order } = rules;
+        let schema = values.schema;
         options.state = Some(StateOptions {
-            schema: values.schema,
+            schema,
             older_versions: values.older_versions(),
             closes_when_idle: idle_after.is_some(),
-            max_ahead: keep_for.map(|_| event_time.max_ahead),
+            uses_time: keep_for.is_some() || order.is_some() || schema.kind == Kind::Process,
         });
         // The order in which these add their streams is part of the producers' names.
         let sink = new_sink(&mut options);
         let late_sink =
             late_stream.map(|stream| PublishSink::new(&mut options, Router::new().to(&stream)));
-        let (keyed, values) = (KeyedStage { function, keep_for, late_sink }, Arc::new(values));
-        Consumer::new(options, StatefulStep { stages, event_time, idle_after, values, keyed, sink })
+        let (keyed, values) =
+            (KeyedStage { function, schema, keep_for, late_sink }, Arc::new(values));
+        let held = order.map(|(_, codec)| codec);
+        let step = StatefulStep { stages, event_time, idle_after, values, held, keyed, sink };
+        Consumer { earlier, last: PlanStep::new(options, step) }
     }
 }

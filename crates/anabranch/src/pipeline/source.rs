@@ -6,7 +6,7 @@ use crate::codec::StreamCodec;
 use crate::context::Outcome;
 use crate::failure::{Fault, TaskResult, unless_failed};
 use crate::operators::{Stateless, Transform};
-use crate::runtime::{Operator, Scope, TaskContext};
+use crate::runtime::{Operator, Scope, TaskContext, ValueCodec};
 use crate::{Event, Stages};
 
 /// The start of a [`Pipeline`](crate::Pipeline): a stream's events, with no stage yet.
@@ -30,6 +30,10 @@ impl<T: Send + 'static> Stages for Source<T> {
         next: N,
     ) -> impl Operator<()> + 'a {
         Stateless { stage: self, task, next }
+    }
+
+    fn codec(&self) -> Option<ValueCodec<T>> {
+        Some(ValueCodec(Some(self.0.clone())))
     }
 }
 

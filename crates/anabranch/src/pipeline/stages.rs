@@ -4,7 +4,10 @@ use smallvec::SmallVec;
 
 use super::builder::Pipeline;
 use super::stateful::Stateful;
-use crate::operators::{Chain, Filter, FlatMap, Parallel, Then, Transform, TryMap, WithStage};
+use super::timed::Timed;
+use crate::operators::{
+    Chain, Filter, FlatMap, Parallel, SetTime, Then, Transform, TryMap, WithStage,
+};
 use crate::{Event, Failure, Stages};
 
 /// Stages. An output keeps the key, headers and place of the event that it came from.
@@ -124,7 +127,79 @@ impl<S: Stages> Pipeline<S> {
     }
 
     fn wrap<W>(self, wrap: impl FnOnce(S) -> W) -> Pipeline<W> {
-        Pipeline { options: self.options, stages: wrap(self.stages) }
+        Pipeline { earlier: self.earlier, options: self.options, stages: wrap(self.stages) }
+    }
+}
+
+/// Stages. An output keeps the time of the event that it came from, and an event that is filtered out
+/// still moves its partition's clock.
+impl<S: Stages> Timed<S> {
+    /// As [`Pipeline::map`].
+    pub fn map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
+    where
+        F: Fn(Event<S::Item>) -> U + Send + Sync + 'static,
+        U: Send + 'static,
+    {
+        self.into_stage().map(map)
+    }
+
+    /// As [`Pipeline::try_map`].
+    pub fn try_map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
+    where
+        F: Fn(Event<S::Item>) -> Result<U, Failure> + Send + Sync + 'static,
+        U: Send + 'static,
+    {
+        self.into_stage().try_map(map)
+    }
+
+    /// As [`Pipeline::filter`].
+    pub fn filter<F>(self, keep: F) -> Pipeline<impl Stages<Item = S::Item>>
+    where
+        F: Fn(&Event<S::Item>) -> bool + Send + Sync + 'static,
+    {
+        self.into_stage().filter(keep)
+    }
+
+    /// As [`Pipeline::flat_map`].
+    pub fn flat_map<I, F>(self, map: F) -> Pipeline<impl Stages<Item = I::Item>>
+    where
+        F: Fn(Event<S::Item>) -> I + Send + Sync + 'static,
+        I: IntoIterator<Item: Send + 'static, IntoIter: Send>,
+    {
+        self.into_stage().flat_map(map)
+    }
+
+    /// As [`Pipeline::then`].
+    pub fn then<U, F, R>(self, handler: F) -> Pipeline<impl Stages<Item = U>>
+    where
+        F: Fn(Event<S::Item>) -> R + Send + Sync + 'static,
+        R: Future<Output = Result<U, Failure>> + Send,
+        U: Send + 'static,
+    {
+        self.into_stage().then(handler)
+    }
+
+    /// As [`Pipeline::par_map`].
+    pub fn par_map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
+    where
+        F: Fn(Event<S::Item>) -> U + Send + Sync + 'static,
+        U: Send + 'static,
+    {
+        self.into_stage().par_map(map)
+    }
+
+    /// As [`Pipeline::try_par_map`].
+    pub fn try_par_map<U, F>(self, map: F) -> Pipeline<impl Stages<Item = U>>
+    where
+        F: Fn(Event<S::Item>) -> Result<U, Failure> + Send + Sync + 'static,
+        U: Send + 'static,
+    {
+        self.into_stage().try_par_map(map)
+    }
+
+    fn into_stage(mut self) -> Pipeline<Chain<S, SetTime<S::Item>>> {
+        self.pipeline.options.time.is_stage = true;
+        self.pipeline.stage(SetTime(self.event_time))
     }
 }
 

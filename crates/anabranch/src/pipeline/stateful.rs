@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::builder::Pipeline;
 use crate::operators::KeyedFunction;
-use crate::state::{Encoding, Kind, Schema, StateCodec};
+use crate::state::{Encoding, HeldCodec, Kind, Schema, StateCodec};
 use crate::time::{EventTime, Shape, millis};
 use crate::{Stages, Stream};
 
@@ -51,11 +51,13 @@ pub(super) struct TimeRules<T> {
     pub(super) keep_for: Option<i64>,
     pub(super) idle_after: Option<Duration>,
     pub(super) late_stream: Option<Stream<T>>,
+    /// The grace of `in_time_order`, and how to store the events that it holds.
+    pub(super) order: Option<(i64, HeldCodec<T>)>,
 }
 
 impl<T> TimeRules<T> {
-    pub(super) fn new(event_time: EventTime<T>, keep_for: Option<i64>) -> Self {
-        Self { event_time, keep_for, idle_after: None, late_stream: None }
+    pub(super) fn new(event_time: EventTime<T>) -> Self {
+        Self { event_time, keep_for: None, idle_after: None, late_stream: None, order: None }
     }
 }
 
@@ -63,15 +65,10 @@ impl<S: Stages, A: Serialize + DeserializeOwned + Send + 'static, U> Stateful<S,
     pub(super) fn new(
         pipeline: Pipeline<S>,
         rules: TimeRules<S::Item>,
-        shape: Option<Shape>,
+        (kind, shape): (Kind, Option<Shape>),
         function: impl KeyedFunction<S::Item, A, U>,
     ) -> Self {
-        let kind = match shape {
-            None => Kind::Keyed,
-            Some(Shape::Fixed { .. }) => Kind::FixedWindows,
-            Some(Shape::Session { .. }) => Kind::Sessions,
-        };
-        let schema = Schema { version: 1, encoding: Encoding::MessagePack, kind, shape };
+        let schema = Schema::new(kind, shape, rules.order.map(|(grace, _)| grace));
         let values = StateCodec::new(schema);
         Self { pipeline, rules, values, function: Box::new(function) }
     }
@@ -84,8 +81,7 @@ impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     pub fn expire_state_after(mut self, age: Duration) -> Self {
         self.rules.keep_for = Some(millis(age).max(1));
         if age.is_zero() || self.values.schema.kind != Kind::Keyed {
-            let misuse =
-                "expire_state_after needs an age above zero, and does not apply to windows";
+            let misuse = "expire_state_after needs an age above zero, and does not apply to windows or process";
             self.pipeline.options.misuse = Some(Error::invalid(misuse));
         }
         self

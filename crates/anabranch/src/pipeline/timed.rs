@@ -3,16 +3,22 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use anabranch_core::Error;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::builder::Pipeline;
+use super::ordered::Ordered;
+use super::processing::Processing;
 use super::stateful::{Stateful, TimeRules};
-use crate::operators::{Merge, PerKey, WindowFold};
+use super::windowing::Windowing;
+use crate::operators::PerKey;
+use crate::state::{HeldCodec, Kind};
 use crate::time::{EventTime, millis};
-use crate::{Event, Stages, Stream, Window, Windowed};
+use crate::{Event, ProcessContext, Stages, Window};
 
-/// State and windows. A pipeline has one such stage at most, and its options come before that.
+/// State and windows. A step has one such stage at most, and its options come before that. A
+/// [`repartition`](Self::repartition) begins another step.
 ///
 /// The stage gets a partition's events one at a time and in order, whatever the concurrency. It
 /// rejects those that have no key.
@@ -41,18 +47,66 @@ impl<S: Stages> Pipeline<S> {
         F: Fn(&mut Option<A>, Event<S::Item>) -> I + Send + Sync + 'static,
         I: IntoIterator<Item: Send + 'static>,
     {
-        Timed { pipeline: self, event_time: EventTime::new(None) }.stateful(handler)
+        self.timed().stateful(handler)
     }
 
-    /// Groups each key's events into windows, by the time at which they were stored.
+    /// Groups each key's events into windows, by their [`event_time`](Self::event_time), or else by the
+    /// time at which they were stored in the source.
     ///
     /// A partition's *event time* is the latest time of its events so far. A window closes when that
     /// reaches its end and its grace, and an event is *late* if all its windows have closed.
     pub fn window(self, window: Window) -> Windowing<S> {
-        Timed { pipeline: self, event_time: EventTime::new(None) }.window(window)
+        self.timed().window(window)
     }
 
-    /// Takes each event's time from its value, for the window or the stateful stage that follows.
+    /// As [`stateful`](Self::stateful), with timers. `handler` puts values out and sets its key's timers
+    /// through the [context](ProcessContext). Timers are stored with the state.
+    ///
+    /// After a [repartition](Self::repartition), events of different source partitions arrive in any
+    /// order. Put [`in_time_order`](Self::in_time_order) first if you use timers in event time.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::{Duration, SystemTime};
+    /// # fn example(heartbeats: Stream<SystemTime>, alerts: Stream<SystemTime>) -> Relay {
+    /// heartbeats
+    ///     .group("watchdog")
+    ///     .event_time(|sent_at| **sent_at)
+    ///     .process(|last: &mut Option<SystemTime>, sent_at, context| {
+    ///         context.set_timer(*last.insert(*sent_at) + Duration::from_mins(5));
+    ///     })
+    ///     .on_timer(|last, _, context| last.take().into_iter().for_each(|last| context.emit(last)))
+    ///     .publish(&alerts)
+    /// # }
+    /// ```
+    pub fn process<A, U, F>(self, handler: F) -> Processing<S, A, U>
+    where
+        F: Fn(&mut Option<A>, Event<S::Item>, &mut ProcessContext<'_, U>) + Send + Sync + 'static,
+    {
+        self.timed().process(handler)
+    }
+
+    /// Holds each event until the watermark has passed its time plus `grace`, and then releases it: by
+    /// time, then by source partition and offset. So what follows gets the same order on every run.
+    ///
+    /// An event is late if its own source partition had got more than `grace` past its time. It is
+    /// counted, and left out unless there is [`late_to`](Ordered::late_to).
+    ///
+    /// Held events are stored with the state, as MessagePack. `grace` cannot change without a reset.
+    pub fn in_time_order(self, grace: Duration) -> Ordered<S>
+    where
+        S::Item: Serialize + DeserializeOwned,
+    {
+        self.timed().in_time_order(grace)
+    }
+
+    /// With the times that the events have already.
+    pub(super) fn timed(self) -> Timed<S> {
+        Timed { pipeline: self, event_time: EventTime::new(None) }
+    }
+
+    /// Takes each event's time from its value, for all stages and steps that follow. It comes once, and
+    /// before any [repartition](Self::repartition).
     /// A [redriven](crate::Stream::redrive) event keeps its time, so it will mostly be late.
     ///
     /// ```
@@ -70,9 +124,15 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn event_time(
-        self,
+        mut self,
         time: impl Fn(&Event<S::Item>) -> SystemTime + Send + Sync + 'static,
     ) -> Timed<S> {
+        if std::mem::replace(&mut self.options.time.is_given, true) || self.options.step.is_some() {
+            self.options.misuse = Some(Error::invalid(
+                "event_time comes once, and before the first repartition, since only a source \
+                 partition has its events in an order that makes a clock",
+            ));
+        }
         Timed { pipeline: self, event_time: EventTime::new(Some(Box::new(time))) }
     }
 }
@@ -92,10 +152,10 @@ impl<S: Stages> Pipeline<S> {
 ///     .publish(&counts)
 /// # }
 /// ```
-#[must_use = "call window or stateful"]
+#[must_use = "add a stage, a repartition, a window or state"]
 pub struct Timed<S: Stages> {
-    pipeline: Pipeline<S>,
-    event_time: EventTime<S::Item>,
+    pub(super) pipeline: Pipeline<S>,
+    pub(super) event_time: EventTime<S::Item>,
 }
 
 impl<S: Stages> Timed<S> {
@@ -103,6 +163,7 @@ impl<S: Stages> Timed<S> {
     /// Otherwise one wrong clock would close every window, and make all that follows late.
     pub fn max_ahead(mut self, limit: Duration) -> Self {
         self.event_time.max_ahead = millis(limit);
+        self.pipeline.options.time.max_ahead = millis(limit);
         self
     }
 
@@ -114,126 +175,46 @@ impl<S: Stages> Timed<S> {
         F: Fn(&mut Option<A>, Event<S::Item>) -> I + Send + Sync + 'static,
         I: IntoIterator<Item: Send + 'static>,
     {
-        let rules = TimeRules::new(self.event_time, None);
-        Stateful::new(self.pipeline, rules, None, PerKey(handler))
+        Stateful::new(
+            self.pipeline,
+            TimeRules::new(self.event_time),
+            (Kind::Keyed, None),
+            PerKey(handler),
+        )
     }
 
     /// As [`Pipeline::window`], by these times.
     pub fn window(self, window: Window) -> Windowing<S> {
-        let rules = TimeRules::new(self.event_time, Some(window.grace_millis()));
-        Windowing { pipeline: self.pipeline, rules, window }
-    }
-}
-
-/// A pipeline whose events are in windows; see [`Pipeline::window`].
-///
-/// ```
-/// # use anabranch::*;
-/// # use std::time::Duration;
-/// # fn example(orders: Stream<u64>, late: Stream<u64>, totals: Stream<Windowed<u64>>) -> Relay {
-/// orders
-///     .group("revenue")
-///     .window(Window::tumbling(Duration::from_mins(1)))
-///     .close_when_idle(Duration::from_secs(5))
-///     .late_to(&late)
-///     .fold(0, |total, cents| *total += **cents)
-///     .publish(&totals)
-/// # }
-/// ```
-#[must_use = "call fold"]
-pub struct Windowing<S: Stages> {
-    pipeline: Pipeline<S>,
-    rules: TimeRules<S::Item>,
-    window: Window,
-}
-
-impl<S: Stages> Windowing<S> {
-    /// Sends late events to `stream`, with their keys and headers, and exactly once if the outputs
-    /// are. They are counted either way, and without this a warning tells of them.
-    pub fn late_to(mut self, stream: &Stream<S::Item>) -> Self {
-        self.rules.late_stream = Some(stream.clone());
-        self
+        Windowing::new(self.pipeline, TimeRules::new(self.event_time), window)
     }
 
-    /// Lets a partition's event time run on with the clock, once it has nothing left to read and no
-    /// event has got here for `silence`. Otherwise windows stay open until the next event.
-    ///
-    /// Each window is still put out [exactly once](crate::Relay::exactly_once), and each event is
-    /// still either folded or late. But which of the two now depends on when it arrives, so reading
-    /// the stream again can give other results.
-    pub fn close_when_idle(mut self, silence: Duration) -> Self {
-        self.rules.idle_after = Some(silence);
-        self
-    }
-
-    /// Starts each window with a clone of `initial`, calls `add` for each of its events in the order
-    /// of the partition, and puts it out when it closes. Windows close by end, and then by key.
-    ///
-    /// A panic in `add` is dealt with as in [`Pipeline::stateful`].
-    pub fn fold<A, F>(self, initial: A, add: F) -> Stateful<S, A, Windowed<A>>
+    /// As [`Pipeline::process`], by these times.
+    pub fn process<A, U, F>(self, handler: F) -> Processing<S, A, U>
     where
-        A: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-        F: Fn(&mut A, &Event<S::Item>) + Send + Sync + 'static,
+        F: Fn(&mut Option<A>, Event<S::Item>, &mut ProcessContext<'_, U>) + Send + Sync + 'static,
     {
-        self.finish(initial, add, None)
+        Processing {
+            pipeline: self.pipeline,
+            rules: TimeRules::new(self.event_time),
+            on_event: Box::new(handler),
+        }
     }
 
-    /// As [`fold`](Self::fold), for sessions with a grace period. When an event fills the gap between
-    /// two sessions, `merge` gets the earlier and the later, and then `add` gets the event.
-    ///
-    /// ```
-    /// # use anabranch::*;
-    /// # use std::time::Duration;
-    /// # async fn example(clicks: Stream<()>) -> Result<()> {
-    /// let visits = Window::session(Duration::from_mins(30)).grace(Duration::from_mins(1));
-    /// let counted = clicks.group("visits").window(visits).fold_with_merge(
-    ///     0,
-    ///     |count, _| *count += 1,
-    ///     |earlier, later| *earlier += later,
-    /// );
-    /// # Ok(())
-    /// # }
-    /// ```
-    pub fn fold_with_merge<A, F, M>(
-        self,
-        initial: A,
-        add: F,
-        merge: M,
-    ) -> Stateful<S, A, Windowed<A>>
+    /// As [`Pipeline::in_time_order`], by these times.
+    pub fn in_time_order(self, grace: Duration) -> Ordered<S>
     where
-        A: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-        F: Fn(&mut A, &Event<S::Item>) + Send + Sync + 'static,
-        M: Fn(&mut A, A) + Send + Sync + 'static,
+        S::Item: Serialize + DeserializeOwned,
     {
-        self.finish(initial, add, Some(Box::new(merge)))
-    }
-
-    fn finish<A, F>(
-        self,
-        initial: A,
-        add: F,
-        merge: Option<Merge<A>>,
-    ) -> Stateful<S, A, Windowed<A>>
-    where
-        A: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-        F: Fn(&mut A, &Event<S::Item>) + Send + Sync + 'static,
-    {
-        let Self { mut pipeline, rules, window } = self;
-        let misuse = window.check(merge.is_some()).err();
-        pipeline.options.misuse = pipeline.options.misuse.or(misuse);
-        let shape = window.shape();
-        Stateful::new(pipeline, rules, Some(shape), WindowFold { shape, initial, add, merge })
+        let order = Some((millis(grace), HeldCodec::new()));
+        Ordered {
+            pipeline: self.pipeline,
+            rules: TimeRules { order, ..TimeRules::new(self.event_time) },
+        }
     }
 }
 
 impl<S: Stages> fmt::Debug for Timed<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Timed").field(&self.pipeline.options).finish()
-    }
-}
-
-impl<S: Stages> fmt::Debug for Windowing<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Windowing").field(&self.pipeline.options).field(&self.window).finish()
     }
 }

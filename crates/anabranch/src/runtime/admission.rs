@@ -28,7 +28,7 @@ impl Admission {
         let last_exception = [
             task.partition.controls.skip.borrow().last().copied(),
             task.replay.already_handled.last(),
-            task.poison.as_ref().map(|poison| poison.position),
+            task.poison.iter().map(|poison| poison.position).max(),
         ];
         options.patterns.is_empty()
             && options.max_age.is_none()
@@ -48,8 +48,8 @@ impl Admission {
             Self::Filtered
         } else if has_expired(task, batch, index) {
             Self::Expired
-        } else if let Some(poison) = task.poison.as_ref().filter(|one| one.position == position) {
-            Self::Poison(poison.error.clone())
+        } else if let Some(panic) = task.poison_at(position) {
+            Self::Poison(panic.clone())
         } else {
             Self::Run
         }

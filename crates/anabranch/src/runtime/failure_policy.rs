@@ -69,6 +69,7 @@ impl<'a> FailurePolicy<'a> {
     /// parks the partition until an admin skips it, and fails at a stop.
     pub(crate) async fn conclude(self, origin: &Origin, error: Error) -> Result<()> {
         let (task, position) = (self.task, origin.position());
+        let error = task.name_source(origin, error);
         if !is_skipped(task, position) && self.has_expired(origin) {
             task.partition.counters.expired.increment(1);
             return Ok(());

@@ -1,33 +1,129 @@
-//! What a supervisor hands to a task.
+//! What a supervisor hands to a task, and what the task does between fetching and scheduling.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use anabranch_core::Result;
+use anabranch_core::{Batch, Result};
 
+use super::pacer::Pacer;
 use super::task_context::TaskContext;
+use crate::codec::step_record::ClockRecord;
 use crate::state::Restored;
 use crate::stream::{Fetch, Fetcher};
 
+/// A later step commits after this much input at the latest, since the step before waits for that.
+const EARLY_COMMIT_BYTES: usize = 8 << 20;
+
 pub(crate) struct TaskInput {
-    pub(crate) fetcher: Fetcher,
+    fetcher: Fetcher,
     pub(crate) task: Arc<TaskContext>,
     /// For a pipeline with state.
     pub(crate) restored: Option<Restored>,
+    pacer: Pacer,
+    /// The last fetch ended in clock records, which no event's mark goes past.
+    is_move_owed: bool,
+    has_ended: bool,
+    /// Whether the input ends at an offset, and not only at a time.
+    has_end_offset: bool,
+    bytes_since_early_commit: usize,
 }
 
 impl TaskInput {
+    pub(crate) fn new(
+        fetcher: Fetcher,
+        task: Arc<TaskContext>,
+        restored: Option<Restored>,
+    ) -> Self {
+        Self {
+            has_end_offset: fetcher.has_end_offset(),
+            fetcher,
+            task,
+            restored,
+            pacer: Pacer::default(),
+            is_move_owed: false,
+            has_ended: false,
+            bytes_since_early_commit: 0,
+        }
+    }
+
     /// Cancel-safe.
     pub(crate) async fn next(&mut self) -> Result<Fetch> {
-        let mut fetch = self.fetcher.next().await?;
-        if let (Fetch::Events { batch, .. }, Some(rekey)) =
-            (&mut fetch, &self.task.partition.options.rekey)
-        {
-            *batch = rekey(batch);
+        if std::mem::take(&mut self.is_move_owed) {
+            return Ok(Fetch::Moved);
         }
-        Ok(fetch)
+        if self.has_ended {
+            return self.outlast_input().await;
+        }
+        self.pacer.wait(&self.task).await?;
+        let (fetch, partition) = (self.fetcher.next().await?, &self.task.partition);
+        let (options, is_redrive) = (&partition.options, self.task.source.is_redrive());
+        Ok(match fetch {
+            Fetch::Events { batch, count } if options.step.is_some() && !is_redrive => {
+                self.pacer.count(&batch, &self.task);
+                self.commit_early_after(batch.data().len());
+                self.take_clock_records(batch, count)
+            }
+            Fetch::Events { batch, count } => {
+                self.pacer.count(&batch, &self.task);
+                Fetch::Events {
+                    batch: options.rekey.as_ref().map(|rekey| rekey(&batch)).unwrap_or(batch),
+                    count,
+                }
+            }
+            Fetch::End if options.outlasts_input() && !is_redrive => {
+                partition.member.set_end(partition.index, self.position());
+                self.has_ended = true;
+                Fetch::Moved
+            }
+            other => other,
+        })
     }
 
     pub(crate) fn position(&self) -> u64 {
         self.fetcher.position()
+    }
+
+    /// The task stays until its member stops, unless it is to read on past the member's end.
+    async fn outlast_input(&mut self) -> Result<Fetch> {
+        if !self.has_end_offset {
+            std::future::pending::<()>().await;
+        }
+        self.task.partition.member.may_pass_ends.wait_until(true).await;
+        Ok(Fetch::End)
+    }
+
+    fn commit_early_after(&mut self, bytes: usize) {
+        self.bytes_since_early_commit += bytes;
+        if self.bytes_since_early_commit >= EARLY_COMMIT_BYTES {
+            self.bytes_since_early_commit = 0;
+            self.task.partition.is_checkpoint_wanted.store(true, Ordering::Relaxed);
+            self.task.partition.commit_wanted.notify_one();
+        }
+    }
+
+    /// Clock records are no events. They wait apart until a mark has passed them.
+    fn take_clock_records(&mut self, batch: Batch, count: usize) -> Fetch {
+        let clock_at = |index| ClockRecord::decode(batch.body(index));
+        if (0..count).all(|index| clock_at(index).is_none()) {
+            return Fetch::Events { batch, count };
+        }
+        let (mut events, mut clocks) = (Vec::with_capacity(count), self.task.clock_records.lock());
+        let is_wanted = self.task.partition.options.state.is_some();
+        for (index, span) in batch.spans()[..count].iter().enumerate() {
+            match clock_at(index) {
+                Some(record) => {
+                    clocks.extend(is_wanted.then_some((span.offset, span.timestamp, record)))
+                }
+                None => events.push(span.clone()),
+            }
+        }
+        if events.is_empty() {
+            return Fetch::Moved;
+        }
+        self.is_move_owed = clock_at(count - 1).is_some();
+        Fetch::Events {
+            count: events.len(),
+            batch: Batch::new(batch.partition(), batch.data().clone(), events),
+        }
     }
 }

@@ -41,8 +41,8 @@ pub trait Operator<T: 'static>: Send {
         self.next().discard(origin)
     }
 
-    /// The partition's event time is at `watermark`. It follows each event that has reached the
-    /// state, even if the time has not moved, and each idle advance.
+    /// Event time is at `watermark`, and no later value is earlier unless it is late. It follows each
+    /// event that has a time, even if the watermark has not moved, and whatever else moves it.
     #[inline(always)]
     fn on_watermark(&mut self, watermark: Watermark) -> impl Future<Output = TaskResult> + Send {
         self.next().on_watermark(watermark)

@@ -79,7 +79,7 @@ impl<N: Operator<()>> Run<'_, N> {
                 started_at = Some(Box::pin(self.give_way()).await?);
             }
             let mut refusal = None;
-            if !all_run || member.paused.is_on() {
+            if !all_run || member.plan.paused.is_on() {
                 refusal = self.admit(batch, index).await?;
                 started_at = started_at.map(|_| Instant::now());
             }

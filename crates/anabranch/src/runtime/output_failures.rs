@@ -66,10 +66,9 @@ pub(crate) async fn conclude_outputs(task: &TaskContext, failed: &[(Origin, Erro
         None => {
             if !has_order(partition, offset) {
                 let way_out = format!(
-                    "an output of state is set aside only by `anabranch group skip {} {} \
+                    "an output of state is set aside only by `anabranch group skip {} \
                      --partition {} --offset {offset}`",
-                    options.stream.name(),
-                    options.group,
+                    options.command_arguments(),
                     partition.index
                 );
                 let reason = error.clone().with_offset(offset).with_transient(false);
@@ -89,13 +88,31 @@ pub(crate) async fn conclude_outputs(task: &TaskContext, failed: &[(Origin, Erro
     Ok(())
 }
 
+/// Deals with a held event or a timer that has made users' code panic. The commit has moved past its
+/// event, so it is set aside as an output is. With dead letters, that needs no admin.
+pub(crate) async fn conclude_in_state(
+    task: &TaskContext,
+    origin: Origin,
+    id: u64,
+    error: Error,
+) -> Result<()> {
+    let (partition, error) = (&task.partition, task.name_source(&origin, error));
+    if partition.options.dead_letters.is_none_or(|most| task.progress.dead_in_a_row() >= most) {
+        return conclude_outputs(task, &[(origin, error)]).await;
+    }
+    set_output_aside(task, &origin, &error, id).await?;
+    task.progress.note_dead_letter();
+    partition.counters.dead_letters.increment(1);
+    Ok(())
+}
+
 /// The event at a position for which `is_failing` holds waits for a retry or an admin. So an order
 /// to skip it must mean the event, even if one of its outputs failed in an earlier run.
 pub(super) async fn forget_failed_output(
     task: &TaskContext,
     is_failing: impl Fn(u64) -> bool,
 ) -> Result<()> {
-    if task.partition.options.state.is_none() || task.source.is_redrive() {
+    if !task.partition.options.has_keyed_state() || task.source.is_redrive() {
         return Ok(());
     }
     let noted = task.partition.retry(|| task.source.note(Note::FailedOutput)).await?;

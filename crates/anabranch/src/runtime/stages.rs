@@ -2,6 +2,7 @@
 
 use super::operator::Operator;
 use super::task_context::TaskContext;
+use crate::codec::StreamCodec;
 
 /// The stages of a [`Pipeline`](crate::Pipeline) so far. Only this crate implements it.
 ///
@@ -27,7 +28,16 @@ pub trait Stages: Send + Sync + 'static {
         scope: Scope,
         next: N,
     ) -> impl Operator<()> + 'a;
+
+    /// How the values were decoded, if they are still as they were stored.
+    #[doc(hidden)]
+    fn codec(&self) -> Option<ValueCodec<Self::Item>> {
+        None
+    }
 }
+
+/// The source stream's codec, unless an earlier step has changed the values.
+pub struct ValueCodec<T>(pub(crate) Option<StreamCodec<T>>);
 
 /// What a chain of operators is linked for.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,16 +1,21 @@
 //! What the operators of one task share.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use anabranch_core::{Result, Timestamp};
+use anabranch_core::{Error, Result, Timestamp};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 
 use crate::Failure;
+use crate::codec::step_record::{ClockRecord, Head};
 use crate::context::{PartitionContext, Progress, TaskSource};
-use crate::failure::{PoisonEvent, guard_async};
+use crate::event::Origin;
+use crate::failure::{PoisonEvent, TaskResult, guard_async};
 use crate::observe::Throttle;
-use crate::output::{Outbox, OutputWriter, ReplayGuard, WriterFactory, Writers};
+use crate::output::{EventOutputs, Outbox, OutputWriter, ReplayGuard, WriterFactory, Writers};
+use crate::state::StepState;
+use crate::time::InputClocks;
 
 /// A task is one pass over a partition's events, or in a redrive over its dead letters.
 pub struct TaskContext {
@@ -20,8 +25,14 @@ pub struct TaskContext {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) writer: Arc<dyn OutputWriter>,
     pub(crate) replay: ReplayGuard,
-    /// The event that made the last task roll back.
-    pub(super) poison: Option<PoisonEvent>,
+    /// In a later step, the clock records that no mark has passed yet, with their offsets and timestamps.
+    pub(crate) clock_records: Mutex<VecDeque<(u64, Timestamp, ClockRecord)>>,
+    /// If stages follow `event_time`: the latest time of each event that no mark has passed yet, and
+    /// when it was stored, by position. It moves the clock even if those stages filter the event out.
+    pub(crate) stage_times: Mutex<BTreeMap<u64, (i64, Timestamp)>>,
+    pub(crate) step_state: Arc<Mutex<StepState>>,
+    /// What has made tasks roll back to this task's checkpoint.
+    pub(super) poison: Vec<PoisonEvent>,
     pub(super) skipped_outputs: Mutex<Option<SkippedOutputs>>,
     pub(super) dead_letter_warnings: Throttle,
 }
@@ -39,12 +50,19 @@ impl TaskContext {
         source: Arc<TaskSource>,
         progress: Arc<Progress>,
         writer_factory: &dyn WriterFactory,
-        poison: Option<PoisonEvent>,
+        poison: Vec<PoisonEvent>,
     ) -> Result<Arc<Self>> {
         let (writers, start) = (Writers::new(&source), progress.resume_at());
         let replay = ReplayGuard::open(&writers, start).await?;
         let outbox = Outbox::new(writers, &progress);
+        let options = &source.partition.options;
+        let inputs = options.step.as_ref().map_or(0, |_| options.stream.partitions());
+        let step_state =
+            StepState { input_clocks: InputClocks::new(inputs), key_sample: Vec::new() };
         Ok(Arc::new(Self {
+            clock_records: Mutex::default(),
+            stage_times: Mutex::default(),
+            step_state: Arc::new(Mutex::new(step_state)),
             partition: Arc::clone(&source.partition),
             writer: writer_factory.open(&source, start, Arc::clone(&outbox)),
             skipped_outputs: Mutex::default(),
@@ -55,6 +73,54 @@ impl TaskContext {
             replay,
             poison,
         }))
+    }
+
+    /// The panic that an earlier task met at this position, or in the held event or timer with this id.
+    pub(crate) fn poison_at(&self, position: u64) -> Option<&Error> {
+        self.poison.iter().find(|poison| poison.position == position).map(|poison| &poison.error)
+    }
+
+    /// What a later step's record says of its event.
+    #[inline]
+    pub(crate) fn head_of(&self, event: &Origin) -> Option<Head> {
+        self.partition.options.step.as_ref().and_then(|_| Some(Head::decode(event.body())?.0))
+    }
+
+    /// In a later step, adds which event of the source stream this one came from.
+    pub(crate) fn name_source(&self, event: &Origin, error: Error) -> Error {
+        let Some((partition, offset)) = self.head_of(event).and_then(|head| head.source) else {
+            return error;
+        };
+        let source = self.partition.options.source().name();
+        error.context(format_args!("from offset {offset} of partition {partition} of {source:?}"))
+    }
+
+    /// The sequence of an event's `output`th output, if the pipeline is exactly-once.
+    #[inline]
+    pub(crate) fn take_sequence(
+        &self,
+        event: &Origin,
+        output: u64,
+        stage: &str,
+    ) -> TaskResult<Option<u64>> {
+        let sequence = self.replay.sequences.take(event.position(), output);
+        let sequence = sequence
+            .map_err(|overflow| Failure::reject(overflow).of_stage(stage, event.offset()))?;
+        if let Some(check) = &self.replay.source_check {
+            check.check_output(event.position(), sequence)?;
+        }
+        Ok(sequence)
+    }
+
+    /// Lets an event's outputs go, and clears them.
+    #[inline]
+    pub(crate) fn send(&self, outputs: &mut EventOutputs) {
+        if !outputs.copies.is_empty() {
+            outputs.next_sequence = self.replay.sequences.lowest();
+            self.writer.write_outputs(outputs);
+            self.progress.note_success();
+        }
+        outputs.clear();
     }
 
     /// Makes an async call of users' code, within the time limit.

@@ -134,8 +134,10 @@ mod tests {
                 encoding: Encoding::MessagePack,
                 kind: Kind::Keyed,
                 shape: None,
+                order_grace: None,
             },
             has_human_readable_values: false,
+            may_have_extras: false,
             keys: 0,
             position: CheckpointPosition::at(0),
         });

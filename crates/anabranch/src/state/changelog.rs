@@ -105,7 +105,7 @@ impl Changelog {
 
     pub(super) async fn update_pointer(&mut self) -> Result<()> {
         let PartitionContext { options, index, .. } = &*self.context;
-        let is_exactly_once = options.outputs.is_exactly_once;
+        let is_exactly_once = options.refuses_redrives();
         let wanted =
             self.snapshot.map(|(snapshot, _)| SnapshotPointer { snapshot, is_exactly_once });
         if let Some(pointer) = wanted.filter(|_| wanted != self.pointer) {

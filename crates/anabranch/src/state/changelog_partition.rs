@@ -112,7 +112,8 @@ impl ChangelogPartition {
 
     /// A broker may not be able to tell what the stream was created with.
     fn capacity(&self) -> u64 {
-        let usual = Companion::State { tier: self.tier }.storage().max_bytes;
+        let usual =
+            Companion::State { tier: self.tier }.storage(self.stream.partitions()).max_bytes;
         self.stream.backend.layout().storage.max_bytes.or(usual).unwrap_or(u64::MAX)
     }
 

@@ -9,27 +9,37 @@
 //!
 //! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
 //!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
-//!         | heard at: u64 | windows, in version 3 only |
+//!         | heard at: u64 | windows, from version 3 | order, from version 4 |
 //! windows | size or gap: i64 | hop: i64, 0 for sessions | shift: i64 | grace: i64 | closed through: i64 |
+//!           a calendar has its unit, -1 and its zone's hash for the first three; no windows has 0, -2, 0
+//! order   | grace: i64, -1 with no time order | released through: i64 | fired through: i64 |
+//! extra   | name length: u32 | name | 0xffffffff | value length: u32 | value |   no value removes it
 //! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
 //! cell    | start: i64 | end: i64 | value length: u32 | value |
 //! ```
 //!
 //! The first byte is the format's version. Only the end of a checkpoint states one above 1, and it states
 //! the lowest that will do, so that older releases can read as much as possible. Version 2 adds MessagePack
-//! values in the [human-readable form](super::message_pack), and version 3 adds the settings of windows.
+//! values in the [human-readable form](crate::codec::message_pack), and version 3 adds the settings of windows.
+//! Version 4 adds calendars, time order, and [extras](super::extras) among the entries.
 
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
 use super::schema::{Encoding, Kind, Schema};
 use crate::stream::LAST_TIER;
-use crate::time::{Shape, Watermark};
+use crate::time::{CalendarUnit, Shape, Watermark};
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
 const WINDOWS_VERSION: u8 = 3;
+const EXTRAS_VERSION: u8 = 4;
 const NO_BASE: u8 = u8::MAX;
+const CALENDAR_HOP: i64 = -1;
+const NO_WINDOWS_HOP: i64 = -2;
+
+/// An entry with this many cells is an extra.
+pub(super) const EXTRA_MARKER: u32 = u32::MAX;
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,12 +63,25 @@ pub(crate) struct CheckpointPosition {
     pub(crate) grace: Option<i64>,
     /// Windows that end by this time are closed, whatever grace a later release has.
     pub(crate) closed_through: i64,
+    /// `close_at_end` has released the held events before this time.
+    pub(crate) released_through: i64,
+    /// The timers by the clock that are due by this time fire before the next event.
+    pub(crate) fired_through: i64,
 }
 
 impl CheckpointPosition {
     pub(super) fn at(resume_at: u64) -> Self {
-        let (time, heard_at, closed_through) = (i64::MIN, Timestamp(0), i64::MIN);
-        Self { resume_at, redriven: 0, sequence: 0, time, heard_at, grace: None, closed_through }
+        Self {
+            resume_at,
+            redriven: 0,
+            sequence: 0,
+            time: i64::MIN,
+            heard_at: Timestamp(0),
+            grace: None,
+            closed_through: i64::MIN,
+            released_through: i64::MIN,
+            fired_through: i64::MIN,
+        }
     }
 
     /// From here on, cells that end by the returned time are gone at `watermark`. They are kept for
@@ -82,6 +105,8 @@ pub(super) struct CheckpointSummary {
     pub(super) schema: Schema,
     /// Of this checkpoint alone, and only in MessagePack.
     pub(super) has_human_readable_values: bool,
+    /// Whether it takes format version 4.
+    pub(super) may_have_extras: bool,
     pub(super) keys: u64,
     pub(super) position: CheckpointPosition,
 }
@@ -125,6 +150,7 @@ impl<'a> Record<'a> {
             Self::Probe { .. } => 4,
         };
         let version = match self {
+            Self::Part { summary: Some(summary), .. } if summary.may_have_extras => EXTRAS_VERSION,
             Self::Part { summary: Some(summary), .. } if summary.schema.shape.is_some() => {
                 WINDOWS_VERSION
             }
@@ -153,7 +179,7 @@ impl<'a> Record<'a> {
 
     pub(super) fn decode(mut body: &'a [u8]) -> Result<Self, Unreadable> {
         let version = match body.try_get_u8()? {
-            version @ FIRST_VERSION..=WINDOWS_VERSION => version,
+            version @ FIRST_VERSION..=EXTRAS_VERSION => version,
             version => return Err(Unreadable::Newer("format version", version)),
         };
         let kind = match body.try_get_u8()? {
@@ -180,7 +206,8 @@ impl<'a> Record<'a> {
 
 impl CheckpointSummary {
     fn encode(&self, out: &mut Vec<u8>) {
-        let (Schema { version, encoding, kind, shape }, position) = (self.schema, self.position);
+        let (Schema { version, encoding, kind, shape, order_grace }, position) =
+            (self.schema, self.position);
         put_address(out, self.base);
         out.put_u32_le(version);
         out.put_u8(encoding as u8);
@@ -191,18 +218,26 @@ impl CheckpointSummary {
         out.put_i64_le(position.time);
         out.put_u64_le(position.heard_at.0);
         let lengths = match shape {
+            None if self.may_have_extras => [0, NO_WINDOWS_HOP, 0],
             None => return,
+            Some(Shape::Calendar { unit, zone_hash }) => [unit as i64, CALENDAR_HOP, zone_hash],
             Some(Shape::Fixed { size, hop, shift }) => [size, hop, shift],
             Some(Shape::Session { gap }) => [gap, 0, 0],
         };
         let closing = [position.grace.unwrap_or(0), position.closed_through];
         lengths.into_iter().chain(closing).for_each(|time| out.put_i64_le(time));
+        if self.may_have_extras {
+            let order =
+                [order_grace.unwrap_or(-1), position.released_through, position.fired_through];
+            order.into_iter().for_each(|time| out.put_i64_le(time));
+        }
     }
 
     fn decode(body: &mut &[u8], format_version: u8) -> Result<Self, Unreadable> {
         let base = get_address(body)?;
         let mut schema = Schema {
             shape: None,
+            order_grace: None,
             version: body.try_get_u32_le()?,
             encoding: match body.try_get_u8()? {
                 0 => Encoding::MessagePack,
@@ -213,31 +248,48 @@ impl CheckpointSummary {
                 0 => Kind::Keyed,
                 1 => Kind::FixedWindows,
                 2 => Kind::Sessions,
+                3 => Kind::Process,
+                4 => Kind::ClockOnly,
                 code => return Err(Unreadable::Newer("kind of state", code)),
             },
         };
         let keys = body.try_get_u64_le()?;
         let mut position = CheckpointPosition {
-            grace: None,
-            closed_through: i64::MIN,
             resume_at: body.try_get_u64_le()?,
             redriven: body.try_get_u64_le()?,
             sequence: body.try_get_u64_le()?,
             time: body.try_get_i64_le()?,
             heard_at: Timestamp(body.try_get_u64_le()?),
+            ..CheckpointPosition::at(0)
         };
-        if format_version == WINDOWS_VERSION {
-            let lengths = (body.try_get_i64_le()?, body.try_get_i64_le()?, body.try_get_i64_le()?);
-            schema.shape = Some(match lengths {
-                (gap, 0, _) => Shape::Session { gap },
-                (size, hop, shift) => Shape::Fixed { size, hop, shift },
-            });
-            position.grace = Some(body.try_get_i64_le()?);
+        if format_version >= WINDOWS_VERSION {
+            schema.shape = get_shape(body)?;
+            position.grace = schema.shape.and(Some(body.try_get_i64_le()?));
             position.closed_through = body.try_get_i64_le()?;
         }
+        let may_have_extras = format_version >= EXTRAS_VERSION;
+        if may_have_extras {
+            schema.order_grace = Some(body.try_get_i64_le()?).filter(|&grace| grace >= 0);
+            position.released_through = body.try_get_i64_le()?;
+            position.fired_through = body.try_get_i64_le()?;
+        }
         let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
-        Ok(Self { base, schema, has_human_readable_values, keys, position })
+        Ok(Self { base, schema, has_human_readable_values, may_have_extras, keys, position })
     }
+}
+
+fn get_shape(body: &mut &[u8]) -> Result<Option<Shape>, Unreadable> {
+    Ok(match (body.try_get_i64_le()?, body.try_get_i64_le()?, body.try_get_i64_le()?) {
+        (_, NO_WINDOWS_HOP, _) => None,
+        (code, CALENDAR_HOP, zone_hash) => {
+            let units = [CalendarUnit::Day, CalendarUnit::Week, CalendarUnit::Month];
+            let unit = units.into_iter().find(|&unit| unit as i64 == code);
+            let unit = unit.ok_or(Unreadable::Newer("calendar unit", code as u8))?;
+            Some(Shape::Calendar { unit, zone_hash })
+        }
+        (gap, 0, _) => Some(Shape::Session { gap }),
+        (size, hop, shift) => Some(Shape::Fixed { size, hop, shift }),
+    })
 }
 
 fn put_address(out: &mut Vec<u8>, address: Option<RecordAddress>) {
@@ -258,9 +310,19 @@ pub(super) const ENTRY_OVERHEAD_BYTES: usize = 28;
 
 /// Its cells follow.
 pub(super) fn put_entry(out: &mut Vec<u8>, key: &[u8], cells: usize) {
-    out.put_u32_le(key.len() as u32);
-    out.put_slice(key);
+    put_sized(out, key);
     out.put_u32_le(cells as u32);
+}
+
+/// An empty `value` removes the extra.
+pub(super) fn put_extra(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+    put_entry(out, name, EXTRA_MARKER as usize);
+    put_sized(out, value);
+}
+
+pub(super) fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.put_u32_le(bytes.len() as u32);
+    out.put_slice(bytes);
 }
 
 /// `write_value` must keep within the range of a `u32`.
@@ -289,7 +351,7 @@ pub(super) fn get_cell<'a>(entries: &mut &'a [u8]) -> Result<(i64, i64, &'a [u8]
     Ok((entries.try_get_i64_le()?, entries.try_get_i64_le()?, get_sized(entries)?))
 }
 
-fn get_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Unreadable> {
+pub(super) fn get_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Unreadable> {
     let length = bytes.try_get_u32_le()? as usize;
     bytes.split_off(..length).ok_or(Unreadable::Broken)
 }
@@ -339,8 +401,10 @@ mod tests {
                 encoding: Encoding::Bincode,
                 kind: Kind::Sessions,
                 shape: None,
+                order_grace: None,
             },
             has_human_readable_values: false,
+            may_have_extras: false,
             keys: 4,
             position: CheckpointPosition {
                 resume_at: 5,
@@ -348,8 +412,7 @@ mod tests {
                 sequence: 8,
                 time: -1,
                 heard_at: Timestamp(10),
-                grace: None,
-                closed_through: i64::MIN,
+                ..CheckpointPosition::at(0)
             },
         });
         let human_readable =
@@ -367,7 +430,22 @@ mod tests {
         };
         let [fixed, sessions] =
             [Shape::Fixed { size: 6, hop: 3, shift: 1 }, Shape::Session { gap: 4 }].map(of_windows);
+        let with_extras = |summary: Option<CheckpointSummary>| {
+            summary.map(|all| CheckpointSummary {
+                may_have_extras: true,
+                schema: Schema { order_grace: Some(0), ..all.schema },
+                position: CheckpointPosition {
+                    released_through: 3,
+                    fired_through: 4,
+                    ..all.position
+                },
+                ..all
+            })
+        };
+        let months = of_windows(Shape::Calendar { unit: CalendarUnit::Month, zone_hash: -7 });
         for record in [
+            Record::Part { token, index: 0, summary: with_extras(months), entries: b"months" },
+            Record::Part { token, index: 0, summary: with_extras(summary), entries: b"ordered" },
             Record::Part { token, index: 0, summary: fixed, entries: b"fixed" },
             Record::Part { token, index: 0, summary: sessions, entries: b"sessions" },
             Record::Claim(5),
@@ -387,7 +465,7 @@ mod tests {
 
     #[test]
     fn what_a_newer_release_may_write_is_refused_by_name() {
-        assert_eq!(Record::decode(&[4, 0]), Err(Unreadable::Newer("format version", 4)));
+        assert_eq!(Record::decode(&[5, 0]), Err(Unreadable::Newer("format version", 5)));
         assert_eq!(Record::decode(&[1, 5]), Err(Unreadable::Newer("record type", 5)));
     }
 }

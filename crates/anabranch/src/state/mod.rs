@@ -4,18 +4,25 @@
 mod chain;
 mod changelog;
 mod changelog_partition;
+mod extras;
 mod format;
-mod message_pack;
+mod held;
+mod key_timers;
 mod pointer;
 mod restore;
+mod saved_event;
 mod schema;
 mod store;
 mod table;
 mod values;
 
+pub(crate) use self::extras::{Extras, StepState};
 pub(crate) use self::format::CheckpointPosition;
+pub(crate) use self::held::HeldCodec;
+pub(crate) use self::key_timers::KeyTimer;
 pub(crate) use self::pointer::SnapshotPointer;
 pub(crate) use self::restore::{Restored, restore};
+pub(crate) use self::saved_event::{load_event, save_event};
 pub(crate) use self::schema::{Encoding, Kind, Schema};
 pub(crate) use self::store::StateStore;
 pub(crate) use self::table::{Cell, Cells};

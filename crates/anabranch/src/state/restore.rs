@@ -127,7 +127,8 @@ fn check_schema(stored: Schema, wanted: &StateOptions) -> Result<()> {
                 "it has version {version}, and this program has no migration from that to {own}"
             ),
         ),
-        _ if stored.kind != wanted.schema.kind
+        _ if (stored.kind, stored.order_grace)
+            != (wanted.schema.kind, wanted.schema.order_grace)
             || stored.shape.is_some_and(|shape| Some(shape) != wanted.schema.shape) =>
         {
             return Err(wanted.schema.refuse(&stored.describe()));
@@ -138,7 +139,8 @@ fn check_schema(stored: Schema, wanted: &StateOptions) -> Result<()> {
 }
 
 fn missing(context: &PartitionContext, tier: u8) -> Error {
-    let name = Companion::State { tier }.name(&context.options.stream, &context.options.group);
+    let name =
+        Companion::State { tier }.name(context.options.stream.name(), &context.options.group);
     let message = format!(
         "stream {name:?} is gone, or no longer holds a whole snapshot; reset the group to build the \
          state anew"

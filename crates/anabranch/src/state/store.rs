@@ -8,9 +8,11 @@ use metrics::{Gauge, Histogram};
 use tokio::time::Instant;
 
 use super::changelog::Changelog;
+use super::extras::Extras;
 use super::format;
-use super::format::{CheckpointPosition, CheckpointSummary, ENTRY_OVERHEAD_BYTES};
+use super::format::{CheckpointPosition, CheckpointSummary, ENTRY_OVERHEAD_BYTES, EXTRA_MARKER};
 use super::restore::Restored;
+use super::schema::Kind;
 use super::table::{Cell, Cells, KeyId, Table};
 use super::values::StateCodec;
 use crate::context::PartitionContext;
@@ -22,25 +24,30 @@ use crate::time::describe_window;
 /// How much is encoded or decoded before other tasks get the thread.
 const TURN_BYTES: usize = 256 << 10;
 
-pub(crate) struct StateStore<A> {
+/// It keeps an `A` for each key or window, and may hold events of type `T`.
+pub(crate) struct StateStore<A, T> {
     pub(crate) table: Table<A>,
+    pub(crate) extras: Extras<T>,
     /// As of the last checkpoint.
     pub(crate) stored: CheckpointPosition,
     values: Arc<StateCodec<A>>,
     changelog: Changelog,
     keys: Gauge,
     bytes: Gauge,
+    held_events: Gauge,
+    timers: Gauge,
     checkpoint_bytes: Gauge,
     checkpoint_seconds: Histogram,
 }
 
-impl<A: Send + 'static> StateStore<A> {
+impl<A: Send + 'static, T: Send> StateStore<A, T> {
     /// `None` if a stop came first. New or migrated state is stored before any event meets it, so
     /// that no older program takes up what this one has begun.
     pub(crate) async fn load(
         restored: Restored,
         values: &Arc<StateCodec<A>>,
         keep_for: Option<i64>,
+        mut extras: Extras<T>,
         partition: &PartitionContext,
     ) -> Result<Option<Self>> {
         let Restored { changelog, last, entries, began_at, mut position } = restored;
@@ -53,8 +60,10 @@ impl<A: Send + 'static> StateStore<A> {
             if partition.controls.must_stop.is_on() {
                 return Ok(None);
             }
-            decode_some(&mut table, &mut rest, &values.decoder(stored_schema))
+            let (decode, restored) = (values.decoder(stored_schema), (&mut table, &mut extras));
+            decode_some(restored, partition.index, &mut rest, &decode)
                 .map_err(|error| error.context("cannot restore its state"))?;
+            drop(decode);
             partition.has_restore_moved.store(true, Ordering::Relaxed);
             tokio::task::yield_now().await;
         }
@@ -70,13 +79,17 @@ impl<A: Send + 'static> StateStore<A> {
 
         let (group, labels) = (partition.options.labels(), &partition.labels);
         labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
+        let gauge_if = |applies, metric| if applies { labels.gauge(metric) } else { Gauge::noop() };
         let mut store = Self {
             table,
+            extras,
             stored: position,
             values: Arc::clone(values),
             changelog,
             keys: labels.gauge(catalog::STATE_KEYS),
             bytes: labels.gauge(catalog::STATE_BYTES),
+            held_events: gauge_if(values.schema.order_grace.is_some(), catalog::HELD_EVENTS),
+            timers: gauge_if(values.schema.kind == Kind::Process, catalog::TIMERS),
             checkpoint_bytes: labels.gauge(catalog::CHECKPOINT_BYTES),
             checkpoint_seconds: group.histogram(catalog::CHECKPOINT_SECONDS),
         };
@@ -105,40 +118,67 @@ impl<A: Send + 'static> StateStore<A> {
     /// Fails if another member has claimed the state. Says whether the next checkpoint can wait.
     pub(crate) async fn confirm_claim(&mut self) -> Result<bool> {
         self.changelog.confirm_claim().await?;
-        Ok(self.changelog.has_room_for_changes(0, self.table.stored_bytes()))
+        Ok(self.changelog.has_room_for_changes(0, self.stored_bytes()))
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        self.table.has_changes() || self.extras.has_changes()
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.table.stored_bytes() + self.extras.stored_bytes()
     }
 
     async fn store(&mut self, position: CheckpointPosition) -> Result<()> {
-        let Self { table, values, changelog, .. } = self;
+        let Self { table, extras, values, changelog, .. } = self;
         let changed = table.take_changed();
-        let is_everything = changed.len() == table.keys();
+        let is_every_key = changed.len() == table.keys();
         let mut entries = encode(table, values, changed).await?;
+        let mut extras_at = entries.bytes.len();
+        extras.encode(&mut entries.bytes, false)?;
         changelog.check_snapshot().await?;
+        let state_bytes = table.stored_bytes() + extras.stored_bytes();
         let base = changelog
             .base_for(values.schema)
-            .filter(|_| changelog.has_room_for_changes(entries.bytes.len(), table.stored_bytes()));
-        if base.is_none() && !is_everything {
-            drop(entries);
-            let all = table.all();
-            entries = encode(table, values, all).await?;
+            .filter(|_| changelog.has_room_for_changes(entries.bytes.len(), state_bytes));
+        if base.is_none() {
+            if !is_every_key {
+                drop(entries);
+                let all = table.all();
+                entries = encode(table, values, all).await?;
+                extras_at = entries.bytes.len();
+            }
+            entries.bytes.truncate(extras_at);
+            extras.encode(&mut entries.bytes, true)?;
         }
         let Entries { bytes, has_human_readable_values } = entries;
         self.checkpoint_bytes.set(bytes.len() as f64);
-        let (schema, keys) = (values.schema, table.keys() as u64);
-        let summary = CheckpointSummary { base, schema, has_human_readable_values, keys, position };
+        let summary = CheckpointSummary {
+            base,
+            schema: values.schema,
+            has_human_readable_values,
+            may_have_extras: bytes.len() > extras_at || values.schema.needs_version_4(),
+            keys: table.keys() as u64,
+            position,
+        };
         changelog.write(&bytes, summary).await
     }
 
     fn report_size(&self) {
+        let Extras { held, event_timers, clock_timers, .. } = &self.extras;
         self.keys.set(self.table.keys() as f64);
-        self.bytes.set(self.table.stored_bytes() as f64);
+        self.bytes.set(self.stored_bytes() as f64);
+        self.held_events.set(held.len() as f64);
+        self.timers.set((event_timers.len() + clock_timers.len()) as f64);
     }
 }
 
-impl<A> Drop for StateStore<A> {
+impl<A, T> Drop for StateStore<A, T> {
     /// The next owner reports from here on, perhaps from another process.
     fn drop(&mut self) {
-        for gauge in [&self.keys, &self.bytes, &self.checkpoint_bytes] {
+        for gauge in
+            [&self.keys, &self.bytes, &self.held_events, &self.timers, &self.checkpoint_bytes]
+        {
             gauge.set(0);
         }
     }
@@ -197,8 +237,9 @@ fn encode_entry<A: 'static>(
     Ok(())
 }
 
-fn decode_some<A>(
-    table: &mut Table<A>,
+fn decode_some<A, T>(
+    (table, extras): (&mut Table<A>, &mut Extras<T>),
+    partition: u32,
     rest: &mut &[u8],
     decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
 ) -> Result<()> {
@@ -206,6 +247,11 @@ fn decode_some<A>(
     while rest.len() > turn_ends_at {
         let before = rest.len();
         let (key, count) = format::get_entry(rest)?;
+        if count == EXTRA_MARKER {
+            let value = format::get_sized(rest)?;
+            extras.restore(partition, key, value, (before - rest.len()) as u32)?;
+            continue;
+        }
         table.restore(key, |cells| {
             decode_cells(rest, key, count, decode, cells).map(|()| before - rest.len())
         })?;

@@ -134,7 +134,7 @@ impl<A> Table<A> {
         &self.slots[id as usize].cells
     }
 
-    pub(super) fn all_cells(&self) -> impl Iterator<Item = &Cell<A>> {
+    pub(crate) fn all_cells(&self) -> impl Iterator<Item = &Cell<A>> {
         self.slots.iter().flat_map(|(_, slot)| &slot.cells)
     }
 

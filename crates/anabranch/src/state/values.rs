@@ -7,9 +7,8 @@ use bincode::config::{Config, standard};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::message_pack;
 use super::schema::{Encoding, Schema};
-use crate::codec::decode_all_as_bincode;
+use crate::codec::{decode_all_as_bincode, message_pack};
 
 const MAX_VALUE_BYTES: usize = 64 << 20;
 const SMALL_VALUE_BYTES: usize = 4 << 20;

@@ -12,19 +12,31 @@ use super::shared::SharedStream;
 pub(crate) const LAST_TIER: u8 = 7;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Companion {
+pub(crate) enum Companion<'a> {
     DeadLetters,
     /// Each tier holds four times as much as the one before.
     State {
         tier: u8,
     },
+    /// What the step of this name reads. It has dead letters and state of its own.
+    Step(&'a str),
+    /// The names of the steps, on one partition.
+    Plan,
 }
 
-/// The stream whose companion `name` is, if it is one.
+/// The user's stream that `name` belongs to, if it is a companion.
 pub(crate) fn source_of(name: &str) -> Option<&str> {
     let (source, role) = name.rsplit_once('~')?.0.rsplit_once('~')?;
     let is_state = role.strip_prefix("state-").is_some_and(|tier| tier.parse::<u8>().is_ok());
-    (is_state || role == "dead-letters").then_some(source)
+    let is_companion =
+        is_state || role.starts_with("step-") || ["dead-letters", "plan"].contains(&role);
+    is_companion.then(|| source_of(source).unwrap_or(source))
+}
+
+/// The group that reads `name`, if that is a step's stream.
+pub(crate) fn reader_of(name: &str) -> Option<&str> {
+    let (rest, group) = name.rsplit_once('~')?;
+    rest.rsplit_once('~')?.1.starts_with("step-").then_some(group)
 }
 
 /// The companions of a stream, as far as the backend can list them.
@@ -47,23 +59,29 @@ pub(crate) async fn delete(backend: &dyn Backend, names: Vec<String>) -> Result<
     Ok(())
 }
 
-/// By name, since a broker's list is only a hint, and a later group must not inherit them.
-pub(crate) async fn delete_those_of(source: &SharedStream, group: &str) -> Result<()> {
+/// The names of the dead letters and the state that `group` may have beside the stream `source`.
+pub(crate) fn names_of(source: &str, group: &str) -> Vec<String> {
     let all = (0..=LAST_TIER).map(|tier| Companion::State { tier }).chain([Companion::DeadLetters]);
-    delete(&*source.client.backend, all.map(|one| one.name(source, group)).collect()).await
+    all.map(|one| one.name(source, group)).collect()
 }
 
-impl Companion {
-    pub(crate) fn name(self, source: &SharedStream, group: &str) -> String {
+impl Companion<'_> {
+    pub(crate) fn name(self, source: &str, group: &str) -> String {
         match self {
-            Self::DeadLetters => format!("{}~dead-letters~{group}", source.name()),
-            Self::State { tier } => format!("{}~state-{tier}~{group}", source.name()),
+            Self::DeadLetters => format!("{source}~dead-letters~{group}"),
+            Self::State { tier } => format!("{source}~state-{tier}~{group}"),
+            Self::Step(step) => format!("{source}~step-{step}~{group}"),
+            Self::Plan => format!("{source}~plan~{group}"),
         }
     }
 
-    pub(crate) fn storage(self) -> StorageSettings {
-        let Self::State { tier } = self else { return StorageSettings::default() };
-        let max_bytes: u64 = (32 << 20) << (2 * tier);
+    pub(crate) fn storage(self, partitions: u32) -> StorageSettings {
+        let max_bytes: u64 = match self {
+            Self::DeadLetters | Self::Plan => return StorageSettings::default(),
+            Self::State { tier } => (32 << 20) << (2 * tier),
+            // Each partition of the step before needs room for an event of the largest size.
+            Self::Step(_) => u64::from(partitions.max(64)) << 20,
+        };
         StorageSettings {
             max_bytes: Some(max_bytes),
             segment_bytes: Some((max_bytes / 16).min(256 << 20)),
@@ -71,19 +89,21 @@ impl Companion {
         }
     }
 
+    fn partitions(self, source: &SharedStream) -> u32 {
+        if matches!(self, Self::Plan) { 1 } else { source.partitions() }
+    }
+
     pub(crate) async fn create(
         self,
         source: &SharedStream,
         group: &str,
     ) -> Result<Arc<SharedStream>> {
-        let (name, partitions) = (self.name(source, group), source.partitions());
-        let options = StreamOptions { partitions, partitioner: None, storage: self.storage() };
+        let (name, partitions) = (self.name(source.name(), group), self.partitions(source));
+        let options =
+            StreamOptions { partitions, partitioner: None, storage: self.storage(partitions) };
         let created = source.client.backend.create(&name, &options).await;
-        accept(
-            source,
-            created
-                .map_err(|error| error.context(format_args!("cannot create stream {name:?}")))?,
-        )
+        let failed = |error: Error| error.context(format_args!("cannot create stream {name:?}"));
+        self.accept(source, created.map_err(failed)?)
     }
 
     /// `None` if the group has never needed it.
@@ -92,23 +112,27 @@ impl Companion {
         source: &SharedStream,
         group: &str,
     ) -> Result<Option<Arc<SharedStream>>> {
-        match source.client.backend.open(&self.name(source, group)).await {
+        match source.client.backend.open(&self.name(source.name(), group)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            opened => accept(source, opened?).map(Some),
+            opened => self.accept(source, opened?).map(Some),
         }
     }
-}
 
-fn accept(source: &SharedStream, opened: Arc<dyn OpenStream>) -> Result<Arc<SharedStream>> {
-    let layout = opened.layout();
-    if layout.partitions != source.partitions() {
-        let message = format!(
-            "{:?} belongs to an earlier stream of this name, with another partition count; delete it",
-            layout.name
-        );
-        return Err(Error::new(ErrorKind::Mismatch, message));
+    fn accept(
+        self,
+        source: &SharedStream,
+        opened: Arc<dyn OpenStream>,
+    ) -> Result<Arc<SharedStream>> {
+        let layout = opened.layout();
+        if layout.partitions != self.partitions(source) {
+            let message = format!(
+                "{:?} belongs to an earlier stream of this name, with another partition count; delete it",
+                layout.name
+            );
+            return Err(Error::new(ErrorKind::Mismatch, message));
+        }
+        Ok(Arc::new(SharedStream::companion(source, opened)))
     }
-    Ok(Arc::new(SharedStream::companion(source, opened)))
 }
 
 #[cfg(test)]
@@ -119,6 +143,9 @@ mod tests {
     fn a_companion_s_name_tells_its_source() {
         assert_eq!(source_of("orders~dead-letters~billing"), Some("orders"));
         assert_eq!(source_of("a~b~state-12~totals"), Some("a~b"));
+        for name in ["a~plan~g", "a~step-by-day~g", "a~step-by-day~g~state-0~g"] {
+            assert_eq!(source_of(name), Some("a"), "{name}");
+        }
         for name in ["orders", "orders~state-0", "orders~state-x~g", "a~b~c"] {
             assert_eq!(source_of(name), None, "{name}");
         }

@@ -39,8 +39,8 @@ pub(crate) enum Fetch {
         batch: Batch,
         count: usize,
     },
-    /// The position has moved over events that retention removed.
-    Overtaken,
+    /// The position has moved with no event, as over those that retention removed.
+    Moved,
     End,
 }
 
@@ -90,6 +90,10 @@ impl Fetcher {
 
     pub(crate) fn counting_under(self, labels: Labels) -> Self {
         Self { labels, ..self }
+    }
+
+    pub(crate) fn has_end_offset(&self) -> bool {
+        self.end.is_some()
     }
 
     pub(crate) fn partition(&self) -> u32 {
@@ -167,7 +171,7 @@ impl Fetcher {
         tracing::warn!(stream = self.stream.name(), partition = self.partition, "{gap}");
         self.labels.counter(catalog::RETENTION_SKIPPED).increment(resumed_at - wanted);
         self.position = resumed_at;
-        Ok(Fetch::Overtaken)
+        Ok(Fetch::Moved)
     }
 }
 

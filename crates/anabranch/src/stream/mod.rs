@@ -4,6 +4,7 @@ mod builder;
 pub(crate) mod companion;
 mod fetcher;
 mod shared;
+mod stored_plan;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ pub use self::builder::StreamBuilder;
 pub(crate) use self::companion::{Companion, LAST_TIER};
 pub(crate) use self::fetcher::{Fetch, Fetcher, StopConditions};
 pub(crate) use self::shared::{SharedClient, SharedStream};
+pub(crate) use self::stored_plan::{StepStream, StoredPlan};
 use crate::codec::StreamCodec;
 
 /// A stream whose bodies hold values of type `T`. Clones are cheap.

@@ -103,6 +103,14 @@ impl SharedStream {
         self.backend.bounds(partition).await.map_err(self.locate(partition))
     }
 
+    /// For each partition, the position at which all that is stored now has been read.
+    pub(crate) async fn ends_of_reading(&self) -> Result<Vec<u64>> {
+        self.on_each_partition(|partition| {
+            self.backend.bounds(partition).map_ok(Bounds::end_of_reading)
+        })
+        .await
+    }
+
     pub(crate) async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
         self.backend.resolve(partition, start).await.map_err(self.locate(partition))
     }

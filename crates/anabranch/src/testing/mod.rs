@@ -4,9 +4,12 @@
 //! then take no time, and the pipeline is the real one. That needs tokio's feature `test-util`.
 //! [`Harness`] has an example.
 
+mod held_back;
+mod late_event;
 mod recorder;
 mod replay;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +17,7 @@ use std::time::Duration;
 use anabranch_core::{Error, ErrorKind, Result, Start};
 use futures_util::TryStreamExt;
 
+pub use self::late_event::LateEvent;
 use self::recorder::Recorder;
 use self::replay::replay;
 use crate::context::{MemberContext, Options};
@@ -57,8 +61,8 @@ const LONGEST_STUCK: Duration = Duration::from_secs(600);
 /// ```
 pub struct Harness<'a> {
     build: Box<dyn Fn() -> Consumer + 'a>,
-    /// Of the first member, for its stream and its group.
-    context: Arc<MemberContext>,
+    /// Of the first member, for their streams and their group.
+    steps: Vec<Arc<MemberContext>>,
     member: Option<Handle>,
     recorder: Recorder,
 }
@@ -72,13 +76,8 @@ impl<'a> Harness<'a> {
     pub async fn start<C: Into<Consumer>>(build: impl Fn() -> C + 'a) -> Result<Self> {
         let recorder = Recorder::new(true);
         let member = spawn(build().into(), &recorder).await?;
-        let context = Arc::clone(&member.context);
-        Ok(Self {
-            build: Box::new(move || build().into()),
-            context,
-            member: Some(member),
-            recorder,
-        })
+        let steps = member.steps().to_vec();
+        Ok(Self { build: Box::new(move || build().into()), steps, member: Some(member), recorder })
     }
 
     /// Stores one event. Use a [`Producer`](crate::Producer) for many, or for headers.
@@ -99,17 +98,78 @@ impl<'a> Harness<'a> {
         stream.producer().await?.send(key, value).await?.confirmed().await
     }
 
-    /// Waits until the group has committed all that its stream holds, and all that was redriven.
-    /// That closes no window: push a later event, or with
-    /// [`close_when_idle`](crate::Windowing::close_when_idle), sleep on the paused clock.
+    /// Keeps the member from reading the source partition of `key`, until [`release`](Self::release).
+    /// Events that are pushed meanwhile form a backlog there, while the other partitions run ahead.
+    ///
+    /// ```
+    /// # use anabranch::*;
+    /// # use std::time::Duration;
+    /// # async fn example(harness: testing::Harness<'_>, orders: Stream<u64>) -> Result<()> {
+    /// harness.hold_back("ada")?;
+    /// harness.push(&orders, "ada", &1).await?;
+    /// harness.push(&orders, "bob", &2).await?;
+    /// harness.advance(Duration::from_mins(1)).await?;
+    /// harness.release();
+    /// harness.settle().await?;
+    /// assert_eq!(harness.late_events(), []);
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
     /// # Errors
     ///
-    /// The cause, if a partition is parked, or has been [stuck](Health::Stuck) for ten minutes, or if the member is not running.
+    /// If the stream was opened without its custom partitioner.
+    pub fn hold_back(&self, key: impl AsRef<[u8]>) -> Result<()> {
+        let source = &self.first().stream;
+        let partition = source.partitioner.partition_of(key.as_ref(), source.partitions())?;
+        self.recorder.held_back.0.send_modify(|partitions| _ = partitions.insert(partition));
+        Ok(())
+    }
+
+    /// Lets the member read all partitions again.
+    pub fn release(&self) {
+        self.recorder.held_back.0.send_modify(BTreeSet::clear);
+    }
+
+    /// Moves the paused clock on by `time`, so that idle partitions follow the others and timers by the
+    /// clock fire. Unless a partition is [held back](Self::hold_back), it then [settles](Self::settle).
+    ///
+    /// # Errors
+    ///
+    /// As for `settle`.
+    pub async fn advance(&self, time: Duration) -> Result<()> {
+        tokio::time::sleep(time).await;
+        if self.is_holding_back() { Ok(()) } else { self.settle().await }
+    }
+
+    /// The events that have been late so far, by step, partition and offset.
+    pub fn late_events(&self) -> Vec<LateEvent> {
+        self.steps.iter().flat_map(|step| self.recorder.late_events_of(&step.options)).collect()
+    }
+
+    fn first(&self) -> &Options {
+        &self.steps[0].options
+    }
+
+    fn is_holding_back(&self) -> bool {
+        !self.recorder.held_back.0.borrow().is_empty()
+    }
+
+    /// Waits until all steps have committed all that the stream holds, and all that was redriven.
+    /// That closes no window: push a later event, and after a repartition or with
+    /// [`close_when_idle`](crate::Windowing::close_when_idle), [`advance`](Self::advance) the clock.
+    ///
+    /// # Errors
+    ///
+    /// The cause, if a partition is parked, or has been [stuck](Health::Stuck) for ten minutes, or if
+    /// the member is not running, or a partition is held back.
     pub async fn settle(&self) -> Result<()> {
+        if self.is_holding_back() {
+            return Err(Error::invalid("a partition is held back; call release before settle"));
+        }
         let mut stuck_for = Duration::ZERO;
         // The end is looked up each time, since a pipeline may publish to its own stream.
-        while !CatchUp::with_now(&self.context).await?.is_done(&self.context).await? {
+        while !CatchUp::with_now(&self.steps).await?.is_done().await? {
             match self.member.as_ref().map_or(Health::Stopped, Handle::health) {
                 Health::Parked(error) if stuck_for > LONGEST_PARKED => return Err(error),
                 Health::Stuck(error) if stuck_for > LONGEST_STUCK => return Err(error),
@@ -145,19 +205,16 @@ impl<'a> Harness<'a> {
     ///
     /// If they cannot be read.
     pub async fn dead_letters(&self) -> Result<Vec<DeadLetter>> {
-        DeadLetters::open(&self.context.options.stream, &self.context.options.group)
-            .await?
-            .try_collect()
-            .await
+        DeadLetters::open(&self.first().stream, &self.first().group).await?.try_collect().await
     }
 
-    /// The last committed offset of each partition.
+    /// The last committed offset of each source partition.
     ///
     /// # Errors
     ///
     /// If the stream was deleted.
     pub async fn commits(&self) -> Result<Vec<Option<u64>>> {
-        let (Options { stream, group, .. }, mut commits) = (&*self.context.options, Vec::new());
+        let (Options { stream, group, .. }, mut commits) = (self.first(), Vec::new());
         for partition in 0..stream.partitions() {
             let commit = stream.backend.committed(group, partition).await?;
             commits.push(commit.and_then(anabranch_core::Commit::last_finished));
@@ -214,26 +271,42 @@ impl<'a> Harness<'a> {
     /// Checks what [`exactly_once`](crate::Relay::exactly_once) needs. It settles, runs every event
     /// through a new pipeline that stores nothing, and compares each event's outputs with those of
     /// its first run. Events that failed for good in either run are left out. Stages and hooks
-    /// run as ever, with whatever else they do. State starts empty, so the group must be new.
+    /// run as ever, with whatever else they do. State starts empty, so the group must be new. Each step
+    /// is run on its own, on the input that it had.
     ///
     /// # Errors
     ///
     /// [`Mismatch`](ErrorKind::Mismatch), naming the first event whose outputs differ in number,
     /// order, destination or bytes. [`InvalidInput`](ErrorKind::InvalidInput) with
-    /// [`close_when_idle`](crate::Windowing::close_when_idle). Also as for [`settle`](Self::settle).
+    /// [`close_when_idle`](crate::Windowing::close_when_idle), or if a stateful stage has acted by the
+    /// clock or at the end of a run. Also as for [`settle`](Self::settle).
     pub async fn check_replay(&self) -> Result<()> {
-        if self.context.options.state.as_ref().is_some_and(|state| state.closes_when_idle) {
+        if self
+            .steps
+            .iter()
+            .filter_map(|step| step.options.state.as_ref())
+            .any(|state| state.closes_when_idle)
+        {
             return Err(Error::invalid("close_when_idle follows the clock; check without it"));
         }
         self.settle().await?;
-        let replayed = replay((self.build)(), &self.recorder).await?;
-        self.recorder.compare(&replayed, &self.context.options)
+        for (step, first_run) in
+            (self.build)().into_plan().connect().await?.into_iter().zip(&self.steps)
+        {
+            let options = &first_run.options;
+            if self.recorder.has_stored_advance(options) {
+                let unrepeatable =
+                    "its state has acted by the clock or at the end of a run; check before that";
+                return Err(options.name_group(Error::invalid(unrepeatable)));
+            }
+            self.recorder.compare(&replay(step, &self.recorder).await?, options)?;
+        }
+        Ok(())
     }
 }
 
 async fn spawn(consumer: Consumer, recorder: &Recorder) -> Result<Handle> {
-    let context = MemberContext::new(consumer.options, None);
-    let member = Handle::spawn(context, consumer.step, Arc::new(recorder.clone()));
+    let member = Handle::spawn(consumer.into_plan(), Arc::new(recorder.clone()));
     member.ready().await.map(|()| member)
 }
 

@@ -3,10 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anabranch_core::{Error, ErrorKind, Result};
+use anabranch_core::backend::Reader;
+use anabranch_core::{Error, ErrorKind, Result, record};
 use parking_lot::Mutex;
 
+use super::held_back::HeldBack;
+use super::late_event::LateEvent;
+use crate::codec::step_record::HEAD_BYTES;
 use crate::context::{Options, TaskSource};
+use crate::event::Origin;
 use crate::output::{Destination, EventOutputs, Outbox, OutputWriter, WriterFactory};
 
 /// A partition and an offset.
@@ -17,7 +22,9 @@ type Output = (Destination, Vec<u8>);
 pub(super) struct Recorder {
     /// Whether outputs and dead letters also go on to their streams.
     stores: bool,
-    record: Arc<Mutex<Record>>,
+    pub(super) held_back: HeldBack,
+    /// By the names of the steps.
+    records: Arc<Mutex<BTreeMap<Option<String>, Arc<Mutex<Record>>>>>,
 }
 
 #[derive(Default)]
@@ -26,19 +33,34 @@ struct Record {
     /// With state, an event's outputs come one by one, each with the sequence that follows it.
     outputs: BTreeMap<EventAddress, BTreeMap<u64, Vec<Output>>>,
     dead_letters: BTreeSet<EventAddress>,
+    late: BTreeMap<(EventAddress, i64), LateEvent>,
+    has_stored_advance: bool,
 }
 
 impl Recorder {
     pub(super) fn new(stores: bool) -> Self {
-        Self { stores, record: Arc::default() }
+        Self { stores, held_back: HeldBack::default(), records: Arc::default() }
     }
 
-    pub(super) fn start_of(&self, partition: u32) -> u64 {
-        self.record.lock().starts.get(&partition).copied().unwrap_or(0)
+    fn record_of(&self, step: &Options) -> Arc<Mutex<Record>> {
+        Arc::clone(self.records.lock().entry(step.step.clone()).or_default())
+    }
+
+    pub(super) fn start_of(&self, step: &Options, partition: u32) -> u64 {
+        self.record_of(step).lock().starts.get(&partition).copied().unwrap_or(0)
+    }
+
+    pub(super) fn late_events_of(&self, step: &Options) -> Vec<LateEvent> {
+        self.record_of(step).lock().late.values().cloned().collect()
+    }
+
+    pub(super) fn has_stored_advance(&self, step: &Options) -> bool {
+        self.record_of(step).lock().has_stored_advance
     }
 
     pub(super) fn compare(&self, replayed: &Self, options: &Options) -> Result<()> {
-        let runs = [&*self.record.lock(), &*replayed.record.lock()];
+        let records = [self, replayed].map(|recorder| recorder.record_of(options));
+        let runs = [&*records[0].lock(), &*records[1].lock()];
         let events: BTreeSet<_> = runs.iter().flat_map(|run| run.outputs.keys()).collect();
         for event @ &(partition, offset) in events {
             let [before, now] = runs.map(|run| {
@@ -66,22 +88,49 @@ impl WriterFactory for Recorder {
         if source.is_redrive() {
             return outbox;
         }
-        let partition = source.partition.index;
-        self.record.lock().starts.entry(partition).or_insert(start);
-        let (record, outbox) = (Arc::clone(&self.record), self.stores.then_some(outbox));
-        Arc::new(RecordingWriter { record, partition, outbox })
+        let (partition, options) = (source.partition.index, Arc::clone(&source.partition.options));
+        let record = self.record_of(&options);
+        record.lock().starts.entry(partition).or_insert(start);
+        Arc::new(RecordingWriter {
+            record,
+            options,
+            partition,
+            outbox: self.stores.then_some(outbox),
+        })
+    }
+
+    fn wrap_reader(&self, source: &TaskSource, reader: Box<dyn Reader>) -> Box<dyn Reader> {
+        match source.partition.options.step {
+            None => self.held_back.wrap(source.partition.index, reader),
+            Some(_) => reader,
+        }
     }
 }
 
 struct RecordingWriter {
     record: Arc<Mutex<Record>>,
+    options: Arc<Options>,
     partition: u32,
     outbox: Option<Arc<Outbox>>,
 }
 
+impl RecordingWriter {
+    /// Without the clock in a record for the next step, which an idle partition's advance may change.
+    fn comparable(&self, destination: Destination, output: &[u8]) -> Output {
+        let mut output = output.to_vec();
+        if let (Some(_), Destination::Output { target: 0, .. }, Some(parts)) =
+            (self.options.outputs.next_step, destination, record::parse(&output, 0))
+        {
+            output[parts.body.start as usize..][HEAD_BYTES - size_of::<i64>()..HEAD_BYTES].fill(0);
+        }
+        (destination, output)
+    }
+}
+
 impl OutputWriter for RecordingWriter {
     fn write_outputs(&self, outputs: &EventOutputs) {
-        let copies = outputs.iter().map(|(destination, record, _)| (destination, record.to_vec()));
+        let copies =
+            outputs.iter().map(|(destination, record, _)| self.comparable(destination, record));
         let mut record = self.record.lock();
         let of_event = record.outputs.entry((self.partition, outputs.position)).or_default();
         of_event.entry(outputs.next_sequence).or_insert_with(|| copies.collect());
@@ -91,6 +140,19 @@ impl OutputWriter for RecordingWriter {
     fn write_dead_letter(&self, position: u64, record: &[u8]) {
         self.record.lock().dead_letters.insert((self.partition, position));
         self.outbox.iter().for_each(|outbox| outbox.write_dead_letter(position, record));
+    }
+
+    fn write_clock(&self, clock: i64) {
+        self.outbox.iter().for_each(|outbox| outbox.write_clock(clock));
+    }
+
+    fn note_late(&self, event: &Origin) {
+        let address = ((self.partition, event.offset()), event.time);
+        self.record.lock().late.insert(address, LateEvent::new(self.options.step.clone(), event));
+    }
+
+    fn note_stored_advance(&self) {
+        self.record.lock().has_stored_advance = true;
     }
 }
 

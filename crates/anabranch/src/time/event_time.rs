@@ -3,32 +3,31 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anabranch_core::Age;
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
+use anabranch_core::{Age, format_rfc3339};
 
+use crate::event::Origin;
 use crate::failure::{TaskResult, guard};
 use crate::{Event, Failure};
 
 /// The years 1 to 9999, which RFC 3339 can write.
-const TIMES: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
+pub(crate) const TIMES: RangeInclusive<i64> = -62_135_596_800_000..=253_402_300_799_999;
 
 /// As good as for ever, and far from overflow when a few are added to a time.
 const LONGEST_MILLIS: i64 = 1 << 56;
 
-const DEFAULT_MAX_AHEAD: Duration = Duration::from_secs(5 * 60);
+pub(crate) const DEFAULT_MAX_AHEAD: i64 = 5 * 60 * 1000;
 
 type ReadTime<T> = Box<dyn Fn(&Event<T>) -> SystemTime + Send + Sync>;
 
 pub(crate) struct EventTime<T> {
-    /// `None` for the time at which the event was stored.
+    /// `None` for the time that an earlier stage or step gave it, or else that at which it was stored.
     read_time: Option<ReadTime<T>>,
     pub(crate) max_ahead: i64,
 }
 
 impl<T> EventTime<T> {
     pub(crate) fn new(read_time: Option<ReadTime<T>>) -> Self {
-        Self { read_time, max_ahead: millis(DEFAULT_MAX_AHEAD) }
+        Self { read_time, max_ahead: DEFAULT_MAX_AHEAD }
     }
 
     /// A time that is too far ahead is refused rather than cut back, since even the cut time would
@@ -36,7 +35,10 @@ impl<T> EventTime<T> {
     #[inline]
     pub(crate) fn time_of(&self, event: &Event<T>) -> TaskResult<i64> {
         let stored_at = event.origin.span().timestamp.0.min(*TIMES.end() as u64) as i64;
-        let Some(read_time) = &self.read_time else { return Ok(stored_at) };
+        let Some(read_time) = &self.read_time else {
+            let given = event.origin.time;
+            return Ok(if given == Origin::NO_TIME { stored_at } else { given });
+        };
         let reading = guard(|| match from_system_time(read_time(event)) {
             time if time - stored_at <= self.max_ahead && TIMES.contains(&time) => Ok(time),
             time => Err(self.refusal(time - stored_at)),
@@ -77,8 +79,7 @@ pub(crate) fn to_system_time(time: i64) -> SystemTime {
 
 /// For a message.
 pub(crate) fn describe_time(time: i64) -> String {
-    let date = OffsetDateTime::from_unix_timestamp_nanos(i128::from(time) * 1_000_000).ok();
-    date.and_then(|date| date.format(&Rfc3339).ok()).unwrap_or_else(|| format!("{time} ms"))
+    format_rfc3339(time).unwrap_or_else(|| format!("{time} ms"))
 }
 
 pub(crate) fn describe_window((start, end): (i64, i64)) -> String {

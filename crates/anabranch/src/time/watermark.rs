@@ -2,25 +2,26 @@
 
 use anabranch_core::Timestamp;
 
-/// The latest time of a partition's events so far. It never goes back, and it depends only on the
-/// events, so a replay gets the same one. The exception is an idle advance.
+/// In the first step, the latest time of the partition's events so far. In a later step, the least
+/// clock of the partitions that feed it.
+///
+/// It never goes back, and it depends only on what the partition holds, so a replay gets the same one.
+/// The exception is an idle advance.
 #[derive(Clone, Copy)]
 pub struct Watermark {
     /// In milliseconds since the Unix epoch.
     pub(crate) time: i64,
     /// Idle time is measured from here: from when the last event was stored, or the last idle advance.
     pub(crate) heard_at: Timestamp,
-    /// The last event before it. The windows that it closes count as outputs of that event.
+    /// The last event or clock record before it. The windows that it closes count as outputs of that.
     pub(crate) position: u64,
-    /// It was moved by the clock, which would not say the same in a replay.
+    /// It was moved for want of events, which a replay could not repeat.
     pub(crate) is_idle: bool,
 }
 
 /// A value on its way into a stateful stage.
 pub(crate) struct Stamped<T> {
     pub(crate) value: T,
-    /// Its event time.
-    pub(crate) time: i64,
-    /// The watermark with this value counted in, so no earlier than `time`.
-    pub(crate) watermark: i64,
+    /// The clock of its source partition with this value counted in, which decides whether it is late.
+    pub(crate) clock: i64,
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use anabranch_core::{Age, Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::calendar::{Calendar, CalendarUnit};
 use super::event_time::millis;
 
 /// Each event is folded into this many hopping windows at most.
@@ -19,9 +20,10 @@ const MOST_OVERLAP: i64 = 10_000;
 /// # use std::time::Duration;
 /// use anabranch::Window;
 ///
-/// let new_york_winter_days = Window::tumbling(Duration::from_hours(24)).shifted_by(Duration::from_hours(5));
+/// let days = Window::days_in("America/New_York")?;
 /// let last_hour = Window::hopping(Duration::from_hours(1), Duration::from_mins(5));
 /// let visits = Window::session(Duration::from_mins(30)).grace(Duration::from_secs(10));
+/// # Ok::<_, anabranch::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
@@ -32,6 +34,8 @@ pub struct Window {
     hop: Option<Duration>,
     shift: Duration,
     grace: Duration,
+    /// In place of the size and the hop.
+    calendar: Option<Calendar>,
 }
 
 /// In milliseconds. The shift is below the hop.
@@ -39,6 +43,7 @@ pub struct Window {
 pub(crate) enum Shape {
     Fixed { size: i64, hop: i64, shift: i64 },
     Session { gap: i64 },
+    Calendar { unit: CalendarUnit, zone_hash: i64 },
 }
 
 impl Shape {
@@ -49,6 +54,8 @@ impl Shape {
                 end.checked_sub(start) == Some(size) && start.rem_euclid(hop) == shift
             }
             Self::Session { gap } => end.saturating_sub(start) >= gap,
+            // Only state that does not record its shape is asked about, and that has no such windows.
+            Self::Calendar { .. } => false,
         }
     }
 }
@@ -58,6 +65,10 @@ impl fmt::Display for Shape {
         let age = |millis: i64| Age::from(Duration::from_millis(millis.unsigned_abs()));
         let (size, hop, shift) = match *self {
             Self::Session { gap } => return write!(f, "sessions with a gap of {}", age(gap)),
+            Self::Calendar { unit, zone_hash } => {
+                let unit = ["days", "weeks", "months"][unit as usize];
+                return write!(f, "{unit} in the time zone with the hash {:04x}", zone_hash as u16);
+            }
             Self::Fixed { size, hop, shift } => (size, hop, shift),
         };
         match hop == size {
@@ -82,7 +93,43 @@ impl Window {
     /// A window for each run of a key's events that are less than `gap` apart. It starts with the
     /// first, and ends `gap` after the last.
     pub const fn session(gap: Duration) -> Self {
-        Self { size: gap, hop: None, shift: Duration::ZERO, grace: Duration::ZERO }
+        Self { size: gap, hop: None, shift: Duration::ZERO, grace: Duration::ZERO, calendar: None }
+    }
+
+    /// The days of a time zone, such as `America/New_York`. A day on which the clocks change is
+    /// shorter or longer than 24 hours.
+    ///
+    /// The zone's rules come from the system's time zone database, so keep that the same on all
+    /// members.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the database has no such zone.
+    pub fn days_in(zone: &str) -> Result<Self> {
+        Self::of_calendar(CalendarUnit::Day, zone)
+    }
+
+    /// The weeks of a time zone, from Monday to Sunday.
+    ///
+    /// # Errors
+    ///
+    /// As for [`days_in`](Self::days_in).
+    pub fn weeks_in(zone: &str) -> Result<Self> {
+        Self::of_calendar(CalendarUnit::Week, zone)
+    }
+
+    /// The months of a time zone.
+    ///
+    /// # Errors
+    ///
+    /// As for [`days_in`](Self::days_in).
+    pub fn months_in(zone: &str) -> Result<Self> {
+        Self::of_calendar(CalendarUnit::Month, zone)
+    }
+
+    fn of_calendar(unit: CalendarUnit, zone: &str) -> Result<Self> {
+        let calendar = Some(Calendar::new(unit, zone)?);
+        Ok(Self { calendar, ..Self::tumbling(Duration::from_hours(24)) })
     }
 
     /// Keeps a window open until the partition's event time is this far past its end, for events
@@ -91,8 +138,8 @@ impl Window {
         Self { grace, ..self }
     }
 
-    /// Makes tumbling or hopping windows begin this much later: 5 hours for the days of UTC-5, or 4
-    /// days for weeks that begin on Monday.
+    /// Makes tumbling or hopping windows begin this much later: 6 hours for shifts that change at 6:00
+    /// UTC, for example.
     pub const fn shifted_by(self, shift: Duration) -> Self {
         Self { shift, ..self }
     }
@@ -101,7 +148,14 @@ impl Window {
         millis(self.grace)
     }
 
+    pub(crate) fn calendar(&self) -> Option<Calendar> {
+        self.calendar
+    }
+
     pub(crate) fn shape(&self) -> Shape {
+        if let Some(calendar) = self.calendar {
+            return Shape::Calendar { unit: calendar.unit, zone_hash: calendar.zone_hash() };
+        }
         let size = millis(self.size);
         match self.hop.map(millis) {
             Some(hop) => Shape::Fixed { size, hop, shift: millis(self.shift) % hop.max(1) },
@@ -123,6 +177,7 @@ impl Window {
                 "a window's size may be at most 10,000 hops"
             }
             Shape::Session { .. } if !self.shift.is_zero() => "sessions cannot be shifted",
+            Shape::Calendar { .. } if !self.shift.is_zero() => "calendar windows cannot be shifted",
             Shape::Session { .. } if self.grace_millis() > 0 && !can_merge => {
                 "with a grace period an event can join two sessions, so use fold_with_merge"
             }
@@ -167,9 +222,8 @@ impl<A> Windowed<A> {
 mod portable_time {
     use std::time::SystemTime;
 
-    use serde::{Deserialize, Deserializer, Serializer, ser};
-    use time::OffsetDateTime;
-    use time::serde::rfc3339;
+    use anabranch_core::{format_rfc3339, parse_rfc3339};
+    use serde::{Deserialize, Deserializer, Serializer, de, ser};
 
     use super::super::event_time::{from_system_time, to_system_time};
 
@@ -178,14 +232,16 @@ mod portable_time {
         if !out.is_human_readable() {
             return out.serialize_i64(millis);
         }
-        let time = OffsetDateTime::from_unix_timestamp_nanos(i128::from(millis) * 1_000_000);
-        rfc3339::serialize(&time.map_err(ser::Error::custom)?, out)
+        let unwritable = || ser::Error::custom("RFC 3339 has only the years 0 to 9999");
+        out.serialize_str(&format_rfc3339(millis).ok_or_else(unwritable)?)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<SystemTime, D::Error> {
-        match input.is_human_readable() {
-            true => rfc3339::deserialize(input).map(SystemTime::from),
-            false => i64::deserialize(input).map(to_system_time),
+        if !input.is_human_readable() {
+            return i64::deserialize(input).map(to_system_time);
         }
+        let text = String::deserialize(input)?;
+        parse_rfc3339(&text)
+            .ok_or_else(|| de::Error::custom(format!("{text:?} is no RFC 3339 time")))
     }
 }

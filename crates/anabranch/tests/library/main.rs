@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod batches;
+mod calendar;
 mod codecs;
 mod concurrency;
 mod dead_letters;
@@ -16,6 +17,7 @@ mod metrics;
 mod panics;
 mod producer;
 mod publishing;
+mod random_plans;
 mod random_runs;
 mod random_windows;
 mod restoring;
@@ -25,9 +27,13 @@ mod state;
 mod state_forms;
 mod state_versions;
 mod steering;
+mod steps;
 mod stopping;
+mod timers;
 mod transient_errors;
+mod trips;
 mod warnings;
+mod watermarks;
 mod windows;
 mod wrong_clock;
 

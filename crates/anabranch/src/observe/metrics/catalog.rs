@@ -71,6 +71,18 @@ pub(crate) const CHECKPOINT_SECONDS: Metric =
 pub(crate) const RESTORE_SECONDS: Metric =
     metric("anabranch_restore_seconds", "Time that the last restore of the state took.");
 
+pub(crate) const WATERMARK_SECONDS: Metric = metric(
+    "anabranch_watermark_seconds",
+    "How far event time has got, as Unix time; 0 if there is no time yet.",
+);
+pub(crate) const SLOWEST_INPUT_PARTITION: Metric = metric(
+    "anabranch_slowest_input_partition",
+    "The partition of the step before that holds the watermark back.",
+);
+pub(crate) const HELD_EVENTS: Metric =
+    metric("anabranch_held_events", "Events that wait for their turn in time order.");
+pub(crate) const TIMERS: Metric = metric("anabranch_timers", "Timers that are set.");
+
 #[cfg(feature = "rabbitmq")]
 pub(crate) const RECONNECTS: Metric =
     metric("anabranch_reconnects_total", "Connections to the broker that replaced lost ones.");

@@ -32,6 +32,11 @@ impl Labels {
         self.with("partition", &partition.to_string())
     }
 
+    /// The series of a first step have no such label.
+    pub(crate) fn of_step(self, step: Option<&str>) -> Self {
+        step.map(|step| self.with("step", step)).unwrap_or(self)
+    }
+
     pub(crate) fn with(&self, name: &'static str, value: &str) -> Self {
         let mut more = self.clone();
         more.labels.push(Label::new(name, value.to_owned()));

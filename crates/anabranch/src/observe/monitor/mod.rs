@@ -4,6 +4,7 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::iter::once;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use futures_util::StreamExt;
 pub use self::survey::{GroupSurvey, StreamSurvey, Survey};
 use crate::admin::describe;
 use crate::dead_letters::redriven_up_to;
-use crate::stream::{Companion, SharedClient, SharedStream, companion};
+use crate::stream::{Companion, SharedClient, SharedStream, StoredPlan, companion};
 use crate::{StreamBuilder, StreamInfo};
 
 /// A broker is given longer to come back, but a watcher needs to hear that it is away.
@@ -137,20 +138,38 @@ impl Monitor {
 
     async fn survey_group(
         &self,
-        stream: &SharedStream,
+        source: &Arc<SharedStream>,
         info: &StreamInfo,
         group: &str,
         listed: &BTreeSet<String>,
     ) -> Result<GroupSurvey> {
-        let partitions = in_time(describe::group_within(stream, info, group)).await?;
-        let (name, mut dead_letters) = (Companion::DeadLetters.name(stream, group), Vec::new());
-        // Asking a broker for a stream that it does not have would fill its log.
-        if listed.contains(&name) {
-            let counting = self.with_stream(&name, async |letters| waiting(&letters, group).await);
-            dead_letters = counting.await?;
+        let mut survey =
+            GroupSurvey { name: group.into(), partitions: Vec::new(), dead_letters: Vec::new() };
+        let steps = in_time(StoredPlan { source, group }.names()).await?;
+        for step in once(None).chain(steps.iter().map(|step| Some(step.as_str()))) {
+            let name = step.map_or_else(
+                || source.name().into(),
+                |step| Companion::Step(step).name(source.name(), group),
+            );
+            survey.partitions.extend(match step {
+                None => in_time(describe::group_within(source, info, group)).await?,
+                Some(_) => {
+                    self.with_stream(&name, async |stream| {
+                        describe::group_step(&stream, step, group).await
+                    })
+                    .await?
+                }
+            });
+            let name = Companion::DeadLetters.name(&name, group);
+            // Asking a broker for a stream that it does not have would fill its log.
+            if listed.contains(&name) {
+                let counting =
+                    self.with_stream(&name, async |letters| waiting(&letters, group).await);
+                survey.dead_letters.extend(counting.await?);
+            }
+            survey.dead_letters.resize(survey.partitions.len(), 0);
         }
-        dead_letters.resize(partitions.len(), 0);
-        Ok(GroupSurvey { name: group.into(), partitions, dead_letters })
+        Ok(survey)
     }
 
     /// A stream that fails is opened anew the next time, since it may have been created again.

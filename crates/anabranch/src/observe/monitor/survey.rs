@@ -126,7 +126,10 @@ impl StreamSurvey {
         }
         for group in &self.groups {
             for (partition, &dead_letters) in group.partitions.iter().zip(&group.dead_letters) {
-                let labels = labels.with("group", &group.name).partition(partition.partition());
+                let labels = labels
+                    .with("group", &group.name)
+                    .of_step(partition.step())
+                    .partition(partition.partition());
                 let committed = partition.committed().map_or(-1.0, |offset| offset as f64);
                 labels.gauge(catalog::COMMITTED_OFFSET).set(committed);
                 labels.gauge(catalog::LAG_EVENTS).set(partition.lag() as f64);
@@ -144,12 +147,12 @@ impl GroupSurvey {
         &self.name
     }
 
-    /// Its commit and lag on each partition.
+    /// Its commit and lag on each partition, [step](GroupPartition::step) by step.
     pub fn partitions(&self) -> &[GroupPartition] {
         &self.partitions
     }
 
-    /// How many dead letters wait on each partition: an upper bound where offsets have gaps.
+    /// How many dead letters wait on each of those partitions: an upper bound where offsets have gaps.
     pub fn dead_letters(&self) -> &[u64] {
         &self.dead_letters
     }

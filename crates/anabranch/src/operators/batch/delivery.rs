@@ -47,7 +47,7 @@ pub(crate) struct Origins {
 
 impl Origins {
     /// Returns the bytes that this newly keeps alive.
-    pub(super) fn push(&mut self, Origin { batch, index, attempt }: &Origin) -> usize {
+    pub(super) fn push(&mut self, Origin { batch, index, attempt, .. }: &Origin) -> usize {
         let is_new = !self.fetches.last().is_some_and(|last| last.is_same(batch));
         self.fetches.extend(is_new.then(|| batch.clone()));
         self.indexes.push((self.fetches.len() as u32 - 1, *index, *attempt));
@@ -60,9 +60,8 @@ impl Origins {
 
     pub(super) fn expand(self) -> Vec<Origin> {
         let expand = |(fetch, index, attempt)| Origin {
-            batch: self.fetches[fetch as usize].clone(),
-            index,
             attempt,
+            ..Origin::new(&self.fetches[fetch as usize], index as usize)
         };
         self.indexes.iter().copied().map(expand).collect()
     }

@@ -151,7 +151,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
     fn has_room(&self) -> bool {
         // After a stateful stage the sink takes events one by one, and a stop has to wait for it.
         let is_sink_behind =
-            self.task.partition.options.state.is_some() && self.finishing > self.at_once;
+            self.task.partition.options.has_keyed_state() && self.finishing > self.at_once;
         self.held_bytes < self.task.partition.options.buffer_bytes && !is_sink_behind
     }
 
@@ -291,7 +291,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
                 self.fetched = Some((batch, 0..count, bytes));
                 self.clock.read_next();
             }
-            Ok(Fetch::Overtaken) => {}
+            Ok(Fetch::Moved) => {}
             ended => self.ending = Some(ended.map(drop)),
         }
     }

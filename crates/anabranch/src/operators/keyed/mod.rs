@@ -1,13 +1,18 @@
-//! The operator of a stateful stage: `stateful`, or a window with its fold.
+//! The operator of a stateful stage: `stateful`, `process`, or a window with its fold.
 //!
 //! `on_event` changes the state and gathers outputs. The watermark that follows each event sends
-//! them: late events, then outputs, then the windows that it closes. Exactly-once sequences count
-//! along in this order, so it must stay the same from release to release.
+//! them: late events, then outputs, then those of held events and timers, then the windows that it
+//! closes. Exactly-once sequences count along in this order, so it must stay the same from release to
+//! release.
+
+mod decisions;
+mod late;
+mod release;
 
 use std::collections::VecDeque;
 use std::future::ready;
 
-use anabranch_core::Batch;
+use anabranch_core::{Batch, Error};
 use tokio::time::Instant;
 
 use super::checkpointer::Checkpointer;
@@ -20,15 +25,16 @@ use crate::event::{Origin, describe_key};
 use crate::failure::{Fault, TaskResult, describe_event, guard};
 use crate::observe::Throttle;
 use crate::runtime::{Operator, TaskContext, conclude_outputs};
-use crate::state::StateStore;
+use crate::state::{Cells, Kind, Schema, StateStore};
 use crate::time::{Stamped, Watermark, describe_window};
 
-/// How many windows close before other tokio tasks get the thread.
-const CLOSINGS_PER_TURN: usize = 1024;
+/// How many windows, held events or timers are dealt with before other tokio tasks get the thread.
+const ITEMS_PER_TURN: usize = 1024;
 
 /// A stateful stage as its pipeline holds it, for all partitions.
 pub(crate) struct KeyedStage<T, A, U> {
     pub(crate) function: Box<dyn KeyedFunction<T, A, U>>,
+    pub(crate) schema: Schema,
     /// How many milliseconds a cell outlives its end: the grace, or the age at which state expires.
     /// `None` if cells stay for good.
     pub(crate) keep_for: Option<i64>,
@@ -38,15 +44,26 @@ pub(crate) struct KeyedStage<T, A, U> {
 pub(crate) struct KeyedOperator<'a, T, A, U, N> {
     stage: &'a KeyedStage<T, A, U>,
     task: &'a TaskContext,
-    store: StateStore<A>,
+    store: StateStore<A, T>,
     checkpointer: Checkpointer<'a>,
+    /// Whether it holds events or has timers.
+    has_queues: bool,
     watermark: Watermark,
     /// The last mark that was passed on.
     passed: Mark,
     outputs: VecDeque<Event<U>>,
+    /// Held events and timers that made an earlier task roll back, with their ids.
+    poisoned: VecDeque<(Origin, u64, Error)>,
     late_events: VecDeque<Event<T>>,
     late_sink: Option<PublishOperator<'a, T>>,
+    late_count: u64,
     late_warnings: Throttle,
+    /// The partition's end as first seen after the claim. Earlier owners got no further.
+    replay_end: Option<u64>,
+    /// Timers by the clock are not looked at before this.
+    fire_at: Instant,
+    /// Where the input stood when `close_at_end` last acted.
+    closed_at: Option<u64>,
     next: N,
 }
 
@@ -60,17 +77,24 @@ where
     pub(crate) fn new(
         stage: &'a KeyedStage<T, A, U>,
         task: &'a TaskContext,
-        store: StateStore<A>,
+        store: StateStore<A, T>,
         next: N,
     ) -> Self {
+        let has_timers = stage.schema.kind == Kind::Process;
         Self {
-            checkpointer: Checkpointer::new(task, store.stored),
+            checkpointer: Checkpointer::new(task, store.stored, has_timers),
+            has_queues: has_timers || stage.schema.order_grace.is_some(),
             watermark: store.stored.watermark(),
             passed: task.progress.mark(),
             outputs: VecDeque::new(),
+            poisoned: VecDeque::new(),
             late_events: VecDeque::new(),
             late_sink: stage.late_sink.as_ref().map(|sink| sink.operator(task)),
+            late_count: 0,
             late_warnings: Throttle::default(),
+            replay_end: None,
+            fire_at: Instant::now(),
+            closed_at: None,
             stage,
             task,
             store,
@@ -78,76 +102,62 @@ where
         }
     }
 
-    /// Cells that end by this time are gone at `watermark`.
+    /// How far event time has got for the state.
     #[inline]
-    fn ended_by(&self, watermark: i64) -> i64 {
-        self.store.stored.ended_by(watermark, self.stage.keep_for)
+    fn state_time(&self) -> i64 {
+        self.stage.schema.state_time(self.watermark.time)
+    }
+
+    /// Cells that end by this time are gone at `time`.
+    #[inline]
+    fn ended_by(&self, time: i64) -> i64 {
+        self.store.stored.ended_by(time, self.stage.keep_for)
     }
 
     #[inline]
     fn has_ended_cells(&self) -> bool {
-        self.store.table.next_end().is_some_and(|end| end <= self.ended_by(self.watermark.time))
+        self.store.table.next_end().is_some_and(|end| end <= self.ended_by(self.state_time()))
     }
 
+    /// Applies an event as of `clock`. A panic is blamed on `id`.
     #[inline]
-    fn apply(&mut self, event: Event<Stamped<T>>) -> TaskResult<Outcome> {
-        let (origin, Stamped { value, time, watermark }) = event.into_parts();
-        let (position, offset, event) = (origin.position(), origin.offset(), origin.with(value));
-        let times = Times { event: time, watermark, ended_by: self.ended_by(watermark) };
-        let Self { stage, task, store: StateStore { table, .. }, outputs, late_events, .. } = self;
-        let key = table.find_or_add(event.key().unwrap_or_default());
-        let mut emit = |output| gather(outputs, output);
-        let out = &mut Emitter::new(task, &mut emit);
-        let change = |cells: &mut _| -> TaskResult<Outcome> {
-            let Some(late) = stage.function.apply(cells, event, times, out)? else {
-                return Ok(Outcome::Handled);
-            };
-            late_events.extend(stage.late_sink.is_some().then_some(late));
-            Ok(Outcome::Dropped)
-        };
-        let applying = guard(|| Ok(table.change(key, change)));
-        let outcome = match applying.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
-            Ok(outcome) => outcome,
-            Err(fault) => return Err(Fault::poison(position, fault.into_event_error()?)),
-        };
+    fn apply(&mut self, event: Event<T>, clock: i64, id: u64) -> TaskResult<(Outcome, u32, Times)> {
+        let mut times = Times::new(event.origin.time, clock, self.ended_by(clock));
+        let (key, offset) =
+            (self.store.table.find_or_add(event.key().unwrap_or_default()), event.offset());
+        let function = &self.stage.function;
+        let late = self
+            .change(key, id, offset, |cells, out| function.apply(cells, event, &mut times, out))?;
         self.task.progress.note_success();
-        if outcome == Outcome::Dropped && self.late_sink.is_none() {
-            self.warn_of_dropping_late(offset);
-        }
-        Ok(outcome)
+        Ok((late.map_or(Ok(Outcome::Handled), |late| self.take_late(late, id))?, key, times))
     }
 
-    #[cold]
-    fn warn_of_dropping_late(&self, offset: u64) {
-        if self.late_warnings.is_due() {
-            let partition = &self.task.partition;
-            tracing::warn!(
-                stream = partition.options.stream.name(),
-                group = partition.options.group.as_str(),
-                partition = partition.index,
-                "the event at offset {offset} is late and in no window; a longer grace would take \
-                 such events in, and late_to would keep them"
-            );
+    /// Runs users' code on a key's cells, and gathers its outputs.
+    #[inline]
+    fn change<R>(
+        &mut self,
+        key: u32,
+        id: u64,
+        offset: u64,
+        change: impl FnOnce(&mut Cells<A>, &mut Emitter<'_, U>) -> TaskResult<R>,
+    ) -> TaskResult<R> {
+        let mut emit = |output| gather(&mut self.outputs, output);
+        let out = &mut Emitter::new(self.task, &mut emit);
+        let changing = guard(|| Ok(self.store.table.change(key, |cells| change(cells, out))));
+        match changing.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
+            Ok(changed) => Ok(changed),
+            Err(fault) => Err(Fault::poison(id, fault.into_event_error()?)),
         }
-    }
-
-    async fn send_late_events(&mut self) -> TaskResult {
-        self.checkpointer.confirm_claim(&mut self.store, self.watermark.position).await?;
-        while let Some((sink, late)) = self.late_sink.as_mut().zip(self.late_events.pop_front()) {
-            let origin = late.origin.clone();
-            if let Err(fault) = sink.on_event(late).await {
-                sink.discard(&origin).await?;
-                give_up(self.task, origin, "a late event", fault).await?;
-            }
-            sink.send();
-        }
-        Ok(())
     }
 
     /// Each output is followed by a mark, so that the sink need not hold all that one event gives.
     /// `window` is the start and the end of the window that they are of.
     #[inline]
     async fn send_outputs(&mut self, window: Option<(i64, i64)>) -> TaskResult {
+        if self.checkpointer.needs_confirming(self.watermark.position) {
+            Box::pin(self.checkpointer.confirm_claim(&mut self.store, self.watermark.position))
+                .await?;
+        }
         while let Some(output) = self.outputs.pop_front() {
             let origin = output.origin.clone();
             if let Err(fault) = self.next.on_event(output).await {
@@ -161,10 +171,10 @@ where
     }
 
     async fn close_ended_cells(&mut self) -> TaskResult {
-        let Watermark { time, heard_at, position, .. } = self.watermark;
+        let Watermark { heard_at, position, .. } = self.watermark;
         self.checkpointer.confirm_claim(&mut self.store, position).await?;
-        let ending = self.store.table.ending_by(self.ended_by(time));
-        for (turn, ending) in ending.chunks(CLOSINGS_PER_TURN).enumerate() {
+        let ending = self.store.table.ending_by(self.ended_by(self.state_time()));
+        for (turn, ending) in ending.chunks(ITEMS_PER_TURN).enumerate() {
             if turn > 0 {
                 tokio::task::yield_now().await;
             }
@@ -188,21 +198,31 @@ where
         Ok(())
     }
 
-    /// A release with another grace first replays with the stored one, up to the last output that was
-    /// stored. Otherwise that output's sequence could go to another window.
-    fn may_change_grace(&self) -> bool {
-        let last_event = self.passed.resume_at.saturating_sub(1);
-        self.store.stored.grace.is_some_and(|grace| Some(grace) != self.stage.keep_for)
-            && !self.task.replay.sequences.has_succeeded_before(last_event)
+    /// Sends all that is due at the watermark, and then hands on a time that no later output is before.
+    #[inline]
+    async fn send_all_due(&mut self) -> TaskResult {
+        if !self.late_events.is_empty() {
+            Box::pin(self.send_late_events()).await?;
+        }
+        if !self.outputs.is_empty() {
+            self.send_outputs(None).await?;
+        }
+        if self.has_queues && self.has_any_to_release() {
+            Box::pin(self.release_all()).await?;
+        }
+        if self.has_ended_cells() {
+            Box::pin(self.close_ended_cells()).await?;
+        }
+        self.checkpointer.passed_on = self.watermark.time;
+        // Not by what `close_at_end` has closed, which must not move time for later steps' timers.
+        let time = self.state_time().saturating_sub(self.store.stored.grace.unwrap_or(0));
+        self.next.on_watermark(Watermark { time, ..self.watermark }).await
     }
 
-    /// The change is stored before it closes anything, and the task goes on as one would that had
-    /// restored that checkpoint.
-    async fn change_grace(&mut self) -> TaskResult {
-        self.checkpointer.grace = self.stage.keep_for;
-        self.on_snapshot(false).await?;
-        self.watermark = self.store.stored.watermark();
-        self.close_ended_cells().await
+    async fn checkpoint(&mut self, is_last: bool) -> TaskResult {
+        let began_at = Instant::now();
+        self.next.on_snapshot(is_last).await?;
+        Ok(self.checkpointer.run(&mut self.store, self.passed, self.watermark, began_at).await?)
     }
 
     /// When the next checkpoint is due, if there is anything to store.
@@ -230,26 +250,22 @@ where
         &mut self,
         event: Event<Stamped<T>>,
     ) -> impl Future<Output = TaskResult<Outcome>> + Send {
-        ready(self.apply(event))
+        let (origin, Stamped { value, clock }) = event.into_parts();
+        // The watermark is the later only after a stored advance, or in a redrive.
+        let (position, clock) = (origin.position(), clock.max(self.watermark.time));
+        ready(match self.has_queues {
+            false => self.apply(origin.with(value), clock, position).map(|(outcome, ..)| outcome),
+            true => self.queue_or_apply(origin.with(value), clock),
+        })
     }
 
     #[inline]
     async fn on_watermark(&mut self, watermark: Watermark) -> TaskResult {
         self.watermark = watermark;
         if watermark.is_idle {
-            // A replay could not work this watermark out again, so it is stored before it has effects.
-            Box::pin(self.on_snapshot(false)).await?;
+            Box::pin(self.store_decision()).await?;
         }
-        if !self.late_events.is_empty() {
-            Box::pin(self.send_late_events()).await?;
-        }
-        if !self.outputs.is_empty() {
-            self.send_outputs(None).await?;
-        }
-        if self.has_ended_cells() {
-            Box::pin(self.close_ended_cells()).await?;
-        }
-        self.next.on_watermark(watermark).await
+        self.send_all_due().await
     }
 
     #[inline]
@@ -259,33 +275,32 @@ where
     }
 
     fn next_event_timer(&mut self) -> Option<i64> {
-        let kept = self.store.stored.grace.or(self.stage.keep_for)?;
-        Some(self.store.table.next_end()?.saturating_add(kept))
+        let (store, order_grace) = (&self.store, self.stage.schema.order_grace.unwrap_or(0));
+        let kept = store.stored.grace.or(self.stage.keep_for);
+        let cell = store.table.next_end().zip(kept).map(|(end, kept)| end.saturating_add(kept));
+        let held = store.extras.held.first_time().map(|time| time + 1);
+        Some(cell.into_iter().chain(held).min()?.saturating_add(order_grace))
     }
 
     fn next_timer(&mut self) -> Option<Instant> {
         let change_at = self.may_change_grace().then(Instant::now);
-        [change_at, self.checkpoint_at(), self.next.next_timer()].into_iter().flatten().min()
+        let timers =
+            [change_at, self.clock_timers_at(), self.checkpoint_at(), self.next.next_timer()];
+        timers.into_iter().flatten().min()
     }
 
     async fn on_timer(&mut self) -> TaskResult {
-        // The restored checkpoint may be that of an idle watermark, with its windows still to close.
-        if self.has_ended_cells() {
-            self.close_ended_cells().await?;
-        }
-        if self.may_change_grace() {
-            self.change_grace().await?;
-        }
+        // The restored checkpoint may be that of a decision whose outputs are still to be sent.
+        self.send_all_due().await?;
+        self.make_decisions().await?;
         if self.checkpoint_at().is_some_and(|due_at| due_at <= Instant::now()) {
-            self.on_snapshot(false).await?;
+            self.checkpoint(false).await?;
         }
         self.next.on_timer().await
     }
 
-    async fn on_snapshot(&mut self, is_last: bool) -> TaskResult {
-        let began_at = Instant::now();
-        self.next.on_snapshot(is_last).await?;
-        Ok(self.checkpointer.run(&mut self.store, self.passed, self.watermark, began_at).await?)
+    fn on_snapshot(&mut self, is_last: bool) -> impl Future<Output = TaskResult> + Send {
+        self.checkpoint(is_last)
     }
 }
 
@@ -302,7 +317,7 @@ fn gather<U>(outputs: &mut VecDeque<Event<U>>, output: Event<U>) -> TaskResult {
 /// Deals with an output that has failed for good. Its error names the event that happened to set it
 /// off, which may be of another key, so this names `what` has failed instead.
 async fn give_up(task: &TaskContext, origin: Origin, what: &str, fault: Fault) -> TaskResult {
-    let key = describe_key(origin.batch.key(origin.index()).unwrap_or_default());
+    let key = describe_key(origin.key().unwrap_or_default());
     let error = fault.into_event_error()?;
     let error = error.reworded(&describe_event(origin.offset()), &format!("{what} of {key}"));
     Ok(conclude_outputs(task, &[(origin, error)]).await?)

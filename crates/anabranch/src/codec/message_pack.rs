@@ -1,4 +1,4 @@
-//! State as MessagePack. This is a stored format.
+//! State, and values on their way between steps, as MessagePack. This is a stored format.
 //!
 //! Some types, such as `IpAddr` and `Uuid`, have a compact serde form and a human-readable one.
 //! Inside a tagged or untagged enum or a flattened field, serde writes the form that the format asks
@@ -24,7 +24,7 @@ enum Form {
     HumanReadable,
 }
 
-pub(super) fn encode<A>(value: &A, out: &mut Vec<u8>) -> Result<(), BoxError>
+pub(crate) fn encode<A>(value: &A, out: &mut Vec<u8>) -> Result<(), BoxError>
 where
     A: Serialize + DeserializeOwned,
 {
@@ -46,14 +46,14 @@ where
     Ok(())
 }
 
-pub(super) fn decode<A: DeserializeOwned>(bytes: &[u8]) -> Result<A, BoxError> {
+pub(crate) fn decode<A: DeserializeOwned>(bytes: &[u8]) -> Result<A, BoxError> {
     match bytes {
         [HUMAN_READABLE_MARKER, rest @ ..] => Form::HumanReadable.read(rest),
         _ => Form::Compact.read(bytes),
     }
 }
 
-pub(super) fn is_human_readable(bytes: &[u8]) -> bool {
+pub(crate) fn is_human_readable(bytes: &[u8]) -> bool {
     bytes.first() == Some(&HUMAN_READABLE_MARKER)
 }
 

@@ -1,0 +1,155 @@
+//! Backpressure between steps: how many bytes a member has sent that the next step has not committed.
+//!
+//! A step's stream has a size limit, and retention removes what is over it, read or not. So writers
+//! must keep the backlog below that limit. No backend says how many bytes lie between two offsets, so
+//! each member counts its own, and keeps to a share that goes by how many partitions it holds.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use anabranch_core::Result;
+use tokio::sync::Mutex;
+
+use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
+
+/// An upper bound on what a backend stores for a batch of so many records, of so many bytes in all.
+pub(crate) fn stored_bytes(records: u64, bytes: usize) -> u64 {
+    bytes as u64 + 64 * records + 384
+}
+
+pub(crate) struct Backlog {
+    stream: Arc<SharedStream>,
+    group: String,
+    size_limit: u64,
+    /// How many of its step's partitions the member holds, and how often it has gained one.
+    held: AtomicU64,
+    gains: AtomicU64,
+    partitions: Vec<PartitionBacklog>,
+}
+
+#[derive(Default)]
+struct PartitionBacklog {
+    /// All that counts: appends that are under way, `unlisted`, and the ledger's entries.
+    bytes: AtomicU64,
+    /// What has been appended since the ledger's last entry.
+    unlisted: AtomicU64,
+    /// The value of `gains` when the partition was last measured.
+    measured_at: AtomicU64,
+    /// Bytes, each with an offset that they all lie below.
+    ledger: Mutex<VecDeque<(u64, u64)>>,
+}
+
+/// Room for one append. Dropping it counts the append as made, since one that has failed may be stored.
+pub(crate) struct Reservation<'a>(&'a PartitionBacklog, u64);
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.unlisted.fetch_add(self.1, SeqCst);
+    }
+}
+
+impl Backlog {
+    pub(super) fn new(stream: &Arc<SharedStream>, group: &str) -> Self {
+        let usual = Companion::Step("").storage(stream.partitions()).max_bytes;
+        Self {
+            stream: Arc::clone(stream),
+            group: group.into(),
+            size_limit: stream.backend.layout().storage.max_bytes.or(usual).unwrap_or(u64::MAX),
+            held: AtomicU64::new(0),
+            gains: AtomicU64::new(0),
+            partitions: (0..stream.partitions()).map(|_| PartitionBacklog::default()).collect(),
+        }
+    }
+
+    pub(super) fn note_gain(&self) {
+        self.gains.fetch_add(1, SeqCst);
+        self.held.fetch_add(1, SeqCst);
+    }
+
+    pub(super) fn note_loss(&self) {
+        self.held.fetch_sub(1, SeqCst);
+    }
+
+    /// Whether the step may fetch more events: no partition's backlog is over half of the size limit.
+    pub(crate) async fn has_room(&self) -> Result<bool> {
+        let share = self.share_of(self.size_limit / 2);
+        for (index, partition) in (0..).zip(&self.partitions) {
+            if partition.bytes.load(SeqCst) > share {
+                self.update(index).await?;
+                if partition.bytes.load(SeqCst) > share {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// `None` if the append has to wait. Events that were fetched already may fill up to three quarters
+    /// of the size limit. The rest is for the segment that retention removes whole.
+    pub(crate) async fn reserve(&self, index: u32, bytes: u64) -> Result<Option<Reservation<'_>>> {
+        let partition = &self.partitions[index as usize];
+        let share = self.share_of(self.size_limit / 4 * 3);
+        let fits =
+            |backlog: u64| (backlog == 0 || backlog + bytes <= share).then_some(backlog + bytes);
+        if partition.measured_at.load(SeqCst) != self.gains.load(SeqCst)
+            || partition.unlisted.load(SeqCst) > share / 16
+            || fits(partition.bytes.load(SeqCst)).is_none()
+        {
+            self.update(index).await?;
+        }
+        let reserved = partition.bytes.fetch_update(SeqCst, SeqCst, fits);
+        Ok(reserved.ok().map(|_| Reservation(partition, bytes)))
+    }
+
+    fn share_of(&self, bytes: u64) -> u64 {
+        bytes / self.partitions.len() as u64 * self.held.load(SeqCst)
+    }
+
+    /// Forgets what the next step has committed. It is cancel-safe.
+    async fn update(&self, index: u32) -> Result<()> {
+        let partition = &self.partitions[index as usize];
+        let mut ledger = partition.ledger.lock().await;
+        let commit = self.stream.backend.committed(&self.group, index).await;
+        let commit =
+            commit.map_err(self.stream.locate(index))?.map_or(0, |commit| commit.resume_at);
+        let gains = self.gains.load(SeqCst);
+        if partition.measured_at.load(SeqCst) != gains {
+            // What a partition's last owner has sent is now in this member's share.
+            let measured = self.measure(index, commit).await?;
+            partition.bytes.fetch_add(measured.iter().map(|entry| entry.1).sum(), SeqCst);
+            let replaced = std::mem::replace(&mut *ledger, measured);
+            partition.bytes.fetch_sub(replaced.iter().map(|entry| entry.1).sum(), SeqCst);
+            partition.measured_at.store(gains, SeqCst);
+        }
+        let unlisted = partition.unlisted.load(SeqCst);
+        if unlisted > 0 {
+            ledger.push_back((self.stream.bounds(index).await?.end_of_reading(), unlisted));
+            partition.unlisted.fetch_sub(unlisted, SeqCst);
+        }
+        while let Some((_, bytes)) = ledger.pop_front_if(|(end, _)| *end <= commit) {
+            partition.bytes.fetch_sub(bytes, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Reads the whole backlog of a partition, whoever has sent it.
+    async fn measure(&self, index: u32, commit: u64) -> Result<VecDeque<(u64, u64)>> {
+        let (bounds, mut entries) = (self.stream.bounds(index).await?, VecDeque::new());
+        if bounds.lag_from(commit) == 0 {
+            return Ok(entries);
+        }
+        let offsets = commit.max(bounds.first)..bounds.end;
+        let mut fetcher = Fetcher::between(&self.stream, index, offsets).await?;
+        loop {
+            match fetcher.next().await.map_err(self.stream.locate(index))? {
+                Fetch::Events { batch, count } => entries.push_back((
+                    fetcher.position(),
+                    stored_bytes(count as u64, batch.data().len()),
+                )),
+                Fetch::Moved => {}
+                Fetch::End => return Ok(entries),
+            }
+        }
+    }
+}

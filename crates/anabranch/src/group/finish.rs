@@ -1,0 +1,137 @@
+//! The end of a run, for a step whose tasks [outlast their input](crate::context::Options::outlasts_input).
+//!
+//! The member waits for each of these on all partitions of the group, whoever holds them: the commit is
+//! at the end; the clock has followed the latest one; and with `close_at_end`, all is closed.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anabranch_core::backend::Note;
+use anabranch_core::{Error, Result};
+use tokio::time::{Instant, sleep};
+
+use super::catch_up::LONGEST_PARKED;
+use super::member::Member;
+use super::status::Status;
+use crate::context::Clock;
+use crate::failure::until_available;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) async fn finish_step(member: &Member) -> Result<()> {
+    let (context, options) = (&member.context, &member.context.options);
+    let (stream, group) = (&options.stream, &options.group);
+    let may_close = wait_for_upstream(member).await?;
+    if options.step.is_some() {
+        let ends = until_available(|| stream.ends_of_reading()).await;
+        (0..)
+            .zip(ends.map_err(|error| options.name_group(error))?)
+            .for_each(|(partition, end)| context.set_end(partition, end));
+    }
+    wait_for_all(member, |partition| is_committed(member, partition)).await?;
+    context.is_input_finished.set(true);
+
+    let commits =
+        until_available(|| stream.on_each_partition(|partition| commit_of(member, partition)));
+    let commits = &commits.await.map_err(|error| options.name_group(error))?;
+    if let Some(clocks) = &context.clocks {
+        let noted = until_available(|| {
+            stream.on_each_partition(|partition| Clock::read(stream, group, partition))
+        });
+        let noted = noted.await.map_err(|error| options.name_group(error))?;
+        let latest = noted.into_iter().chain(clocks.all()).map(|clock| clock.time).max();
+        let has_followed = |partition: u32| async move {
+            // A partition that has got new events goes by those.
+            Ok(Some(Clock::read(stream, group, partition).await?.time) >= latest
+                || commit_of(member, partition).await? > commits[partition as usize])
+        };
+        wait_for_all(member, has_followed).await?;
+    }
+    if may_close && options.time.closes_at_end && options.has_keyed_state() {
+        context.must_close.set(true);
+        let is_closed = |partition: u32| async move {
+            Ok(stream.backend.note(group, partition, Note::Closed).await?
+                > Some(commits[partition as usize]))
+        };
+        wait_for_all(member, is_closed).await?;
+    }
+    context.has_finished.set(true);
+    Ok(())
+}
+
+/// Says whether the earlier steps have finished their input, and not just stopped.
+async fn wait_for_upstream(member: &Member) -> Result<bool> {
+    let Some(upstream) = &member.upstream else { return Ok(true) };
+    let mut blocked_since = None;
+    loop {
+        tokio::select! {
+            &has_finished = upstream.wait() => return Ok(has_finished),
+            () = sleep(10 * POLL_INTERVAL) => check_not_blocking(member, &mut blocked_since)?,
+        }
+    }
+}
+
+async fn commit_of(member: &Member, partition: u32) -> Result<u64> {
+    let options = &member.context.options;
+    let commit = options.stream.backend.committed(&options.group, partition).await?;
+    Ok(commit.map_or(0, |commit| commit.resume_at))
+}
+
+async fn is_committed(member: &Member, partition: u32) -> Result<bool> {
+    let is_held = member.statuses.borrow().contains_key(&partition);
+    match (member.context.end_of(partition), &member.ends) {
+        (Some(end), _) => Ok(commit_of(member, partition).await? >= end),
+        (None, Some(ends)) if !is_held => {
+            ends.is_reached_elsewhere(&member.context.options, partition).await
+        }
+        (None, _) => Ok(false),
+    }
+}
+
+/// A parked partition of this member is an error, once its others are done.
+async fn wait_for_all<F: Future<Output = Result<bool>>>(
+    member: &Member,
+    is_done: impl Fn(u32) -> F,
+) -> Result<()> {
+    let options = &member.context.options;
+    let (mut left, mut blocked_since) = (BTreeSet::from_iter(0..options.stream.partitions()), None);
+    loop {
+        let statuses = member.statuses.borrow().clone();
+        let is_working = |partition: &&u32| {
+            statuses.get(partition).is_some_and(|status| status.failure().is_none())
+        };
+        let own = left.iter().find(is_working);
+        if own.is_none() {
+            first_failure(member).map_or(Ok(()), Err)?;
+        }
+        let Some(&partition) = own.or(left.first()) else { return Ok(()) };
+        if until_available(|| is_done(partition))
+            .await
+            .map_err(|error| options.locate(partition, error))?
+        {
+            left.remove(&partition);
+            continue;
+        }
+        if !statuses.contains_key(&partition) {
+            member.context.may_pass_ends.set(true);
+        }
+        check_not_blocking(member, &mut blocked_since)?;
+        sleep(POLL_INTERVAL).await;
+    }
+}
+
+/// A partition that waits for a parked one, to catch up or to make room, would keep the run from ending.
+fn check_not_blocking(member: &Member, since: &mut Option<Instant>) -> Result<()> {
+    match first_failure(member).filter(|_| member.context.plan.is_any_waiting()) {
+        Some(error) if since.get_or_insert_with(Instant::now).elapsed() > LONGEST_PARKED => {
+            return Err(error);
+        }
+        Some(_) => {}
+        None => *since = None,
+    }
+    Ok(())
+}
+
+fn first_failure(member: &Member) -> Option<Error> {
+    member.statuses.borrow().values().find_map(Status::failure)
+}

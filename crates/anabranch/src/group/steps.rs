@@ -1,0 +1,76 @@
+//! Running all steps of a member side by side. Each is a member of the group on its own stream.
+//!
+//! They end in order, at a stop and at the end of a run, so that no step waits for room in the stream
+//! of one that has gone.
+
+use std::sync::Arc;
+
+use anabranch_core::Result;
+use futures_util::future::{join_all, try_join_all};
+use tokio::sync::{SetOnce, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::member::Launch;
+use super::membership::run_member;
+use super::plan::OpenStep;
+use super::status::Statuses;
+use crate::output::WriterFactory;
+
+pub(super) async fn run_steps(
+    steps: Vec<(OpenStep, watch::Sender<Statuses>)>,
+    writer_factory: Arc<dyn WriterFactory>,
+    stop: &CancellationToken,
+    on_ready: impl FnOnce(Result<()>),
+) -> Result<()> {
+    let stops = &Vec::from_iter(steps.iter().map(|_| CancellationToken::new()));
+    let readiness = &Vec::from_iter(steps.iter().map(|_| SetOnce::<Result<()>>::new()));
+    // For each step that has ended: whether it and all before it have finished their input.
+    let endings = &Vec::from_iter(steps.iter().map(|_| Arc::new(SetOnce::<bool>::new())));
+    let writer_factory = &writer_factory;
+
+    let run_step = async |index: usize, ((context, step), statuses): (OpenStep, _)| {
+        let upstream = index.checked_sub(1).map(|before| Arc::clone(&endings[before]));
+        let launch = Launch {
+            context: Arc::clone(&context),
+            step,
+            writer_factory: Arc::clone(writer_factory),
+            stop: stops[index].clone(),
+            statuses,
+            upstream: upstream.clone(),
+        };
+        let stop_in_turn = async {
+            stop.cancelled().await;
+            if let Some(upstream) = &upstream {
+                upstream.wait().await;
+            }
+            stops[index].cancel();
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            biased;
+            outcome = stop_in_turn => outcome,
+            outcome = run_member(launch, |outcome| drop(readiness[index].set(outcome))) => outcome,
+        };
+        let _ = readiness[index].set(outcome.clone());
+        if outcome.is_err() {
+            // In a run with an end, the later steps still finish what they have been sent.
+            stops[..index].iter().for_each(CancellationToken::cancel);
+            if !context.options.has_end() {
+                stop.cancel();
+            }
+        }
+        let is_upstream_finished = upstream.is_none_or(|upstream| upstream.get() == Some(&true));
+        let _ = endings[index]
+            .set(outcome.is_ok() && context.has_finished.is_on() && is_upstream_finished);
+        outcome
+    };
+    let running =
+        join_all(steps.into_iter().enumerate().map(|(index, step)| run_step(index, step)));
+    let reporting = async {
+        let ready = try_join_all(readiness.iter().map(|one| async { one.wait().await.clone() }));
+        on_ready(ready.await.map(drop));
+    };
+    let (outcomes, ()) = tokio::join!(running, reporting);
+    // A step that has failed can cut off the drain of the one before, which is not the cause.
+    outcomes.into_iter().rev().collect()
+}

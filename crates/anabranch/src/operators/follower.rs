@@ -1,0 +1,111 @@
+//! Letting a source partition with nothing to read follow the clocks of the others, so that it does
+//! not hold time back.
+//!
+//! It can vouch only for events that were stored `idle_after` before it was seen to be caught up. A
+//! later event of its own is then late only if it is that far out of order across partitions.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::context::{Clock, TaskSource};
+use crate::time::{Watermark, deadline};
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// While other partitions, or the end of the run, may be waiting for this one.
+const QUICK_LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) struct Follower<'a> {
+    source: &'a TaskSource,
+    pub(super) look_at: Instant,
+    advanced_at: Instant,
+    /// Whether an event has moved or met the clock since the last look, and when that was last so.
+    has_heard: bool,
+    heard_at: Instant,
+    /// Other partitions' clocks, each with when its events will be `idle_after` old.
+    young: VecDeque<(Instant, i64)>,
+    /// The latest clock whose events are that old.
+    old_enough: i64,
+    /// Such a clock, and the partition's end after it had become so.
+    sighting: Option<(i64, u64)>,
+}
+
+impl<'a> Follower<'a> {
+    pub(super) fn new(source: &'a TaskSource) -> Self {
+        let now = Instant::now();
+        Self {
+            source,
+            look_at: now,
+            advanced_at: now,
+            has_heard: false,
+            heard_at: now,
+            young: VecDeque::new(),
+            old_enough: i64::MIN,
+            sighting: None,
+        }
+    }
+
+    /// Tells the other partitions of the clock.
+    #[inline]
+    pub(super) fn share(&self, Watermark { time, heard_at, .. }: Watermark) {
+        let partition = &self.source.partition;
+        if let Some(clocks) = &partition.member.clocks {
+            clocks.set(partition.index, Clock { time, heard_at });
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_event(&mut self) {
+        (self.has_heard, self.sighting) = (true, None);
+    }
+
+    /// The time that `watermark` may move to now, if it may. The task has finished all below `resume_at`.
+    pub(super) async fn look(&mut self, watermark: Watermark, resume_at: u64) -> Option<i64> {
+        let (member, now) = (&*self.source.partition.member, Instant::now());
+        let (clocks, idle_after) = (member.clocks.as_ref()?, member.options.time.idle_after);
+        let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
+        let is_quick =
+            is_awaited || member.options.has_end() || now < self.advanced_at + LOOK_INTERVAL;
+        self.look_at = now + if is_quick { QUICK_LOOK_INTERVAL } else { LOOK_INTERVAL };
+        if std::mem::take(&mut self.has_heard) {
+            self.heard_at = now;
+            return None;
+        }
+        // Each advance costs a checkpoint.
+        let may_advance = is_awaited || now >= self.advanced_at + LOOK_INTERVAL;
+        let latest = clocks.all().max_by_key(|clock| clock.time).filter(|_| may_advance)?;
+
+        let time = if member.end_of(self.source.partition.index) == Some(resume_at) {
+            // It has finished its part of the run, so it vouches for all that the run sees.
+            latest.time
+        } else {
+            let wall = member.steady_now();
+            let old =
+                clocks.all().filter(|clock| clock.age(wall) >= idle_after).map(|clock| clock.time);
+            self.old_enough = old.fold(self.old_enough, i64::max);
+            if latest.time > self.young.back().map_or(self.old_enough, |&(_, time)| time) {
+                self.young.push_back((
+                    deadline::after(idle_after.saturating_sub(latest.age(wall))),
+                    latest.time,
+                ));
+            }
+            while let Some((_, time)) = self.young.pop_front_if(|(old_at, _)| *old_at <= now) {
+                self.old_enough = self.old_enough.max(time);
+            }
+            let silence = wall.since(watermark.heard_at).max(now - self.heard_at);
+            if silence < idle_after || self.old_enough <= watermark.time {
+                return None;
+            }
+            if self.sighting.is_none() {
+                self.sighting = Some((self.old_enough, self.source.end_unless_ending().await?));
+            }
+            self.sighting.take_if(|(_, end)| resume_at >= *end)?.0
+        };
+        (time > watermark.time).then(|| {
+            (self.advanced_at, self.look_at) = (now, now + QUICK_LOOK_INTERVAL);
+            time
+        })
+    }
+}
