@@ -21,7 +21,7 @@ pub(crate) enum Group {
         #[arg(long)]
         json: bool,
     },
-    /// Show a group's commit and lag on each partition
+    /// Show a group's commit and lag on each partition of each step
     #[command(after_help = "Example: anabranch group describe orders billing")]
     Describe {
         /// The stream
@@ -34,7 +34,7 @@ pub(crate) enum Group {
     },
     /// Move a group to another position, while it has no members
     ///
-    /// Its keyed state and open windows are discarded. An exactly-once pipeline then publishes the
+    /// Its keyed state, its open windows and all its later steps are discarded. An exactly-once pipeline then publishes the
     /// outputs of whatever it reads, also if it has published them before.
     #[command(after_help = "Example: anabranch group reset orders billing --to '2h ago' --yes")]
     Reset(Reset),
@@ -61,6 +61,9 @@ pub(crate) enum Group {
         stream: String,
         /// The group
         group: String,
+        /// The step, if the event is in one after a repartition
+        #[arg(long, value_name = "NAME")]
+        step: Option<String>,
         /// The event's partition
         #[arg(long, value_name = "P")]
         partition: u32,
@@ -94,8 +97,12 @@ impl Group {
             Self::Describe { stream, group, json } => describe(client, &stream, &group, json).await,
             Self::Reset(reset) => reset.run(client).await,
             Self::Delete { stream, group, yes } => delete(client, &stream, &group, yes).await,
-            Self::Skip { stream, group, partition, offset } => {
-                client.stream(stream).open().await?.skip(&group, partition, offset).await?;
+            Self::Skip { stream, group, step, partition, offset } => {
+                let stream = client.stream(stream).open().await?;
+                match step {
+                    None => stream.skip(&group, partition, offset).await?,
+                    Some(step) => stream.skip_in_step(&group, &step, partition, offset).await?,
+                }
                 terminal::say(format_args!(
                     "Group {group:?} will set offset {offset} of partition {partition} aside as a dead letter."
                 ));
@@ -107,7 +114,10 @@ impl Group {
 
 impl Reset {
     async fn run(self, client: &Client) -> Result<()> {
-        let reset = client.stream(&self.stream).open().await?.reset_group(&self.group, self.to);
+        let stream = client.stream(&self.stream).open().await?;
+        // A reset is also the way out for a group that cannot be described.
+        let described = stream.describe_group(&self.group).await.unwrap_or_default();
+        let reset = stream.reset_group(&self.group, self.to);
         let reset = self.partition.into_iter().fold(reset, anabranch::Reset::partition);
         let moves = if self.yes { reset.apply().await? } else { reset.preview().await? };
         let rows = moves.iter().map(|one| {
@@ -118,6 +128,12 @@ impl Reset {
         if stateful > 0 {
             terminal::say(format_args!(
                 "The group's state and open windows {} discarded on {stateful} of these partitions.",
+                if self.yes { "were" } else { "would be" }
+            ));
+        }
+        if described.iter().any(|partition| partition.step().is_some()) {
+            terminal::say(format_args!(
+                "Its later steps {} discarded, with their state, their dead letters and the events on their way.",
                 if self.yes { "were" } else { "would be" }
             ));
         }
@@ -164,7 +180,14 @@ async fn describe(client: &Client, stream: &str, group: &str, as_json: bool) -> 
             whole_seconds(partition.lag_time()),
         ]
     });
-    output::table(["PARTITION", "COMMITTED", "LAG", "BEHIND BY"], rows)
+    if partitions.iter().all(|partition| partition.step().is_none()) {
+        return output::table(["PARTITION", "COMMITTED", "LAG", "BEHIND BY"], rows);
+    }
+    let rows =
+        partitions.iter().zip(rows).map(|(partition, [index, committed, lag, behind_by])| {
+            [partition.step().unwrap_or("(first)").into(), index, committed, lag, behind_by]
+        });
+    output::table(["STEP", "PARTITION", "COMMITTED", "LAG", "BEHIND BY"], rows)
 }
 
 async fn delete(client: &Client, stream: &str, group: &str, is_confirmed: bool) -> Result<()> {
@@ -188,12 +211,14 @@ fn whole_seconds(time: Duration) -> String {
 
 pub(crate) fn to_json(stream: &str, group: &str, partitions: &[GroupPartition]) -> Value {
     let partitions = partitions.iter().map(|partition| {
-        json!({
+        let mut view = json!({
             "partition": partition.partition(),
             "committed": partition.committed(),
             "lag": partition.lag(),
             "lag_seconds": partition.lag_time().as_secs_f64(),
-        })
+        });
+        partition.step().inspect(|&step| view["step"] = step.into());
+        view
     });
     json!({ "stream": stream, "group": group, "partitions": partitions.collect::<Value>() })
 }

@@ -1,14 +1,17 @@
 //! `anabranch mirror`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anabranch::{Bytes, Client, ErrorKind, GroupPartition, Stream};
-use anyhow::Result;
+use anabranch::{
+    Bytes, Client, ErrorKind, Failure, GroupPartition, Partitioner, Stream, StreamBuilder,
+};
+use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::ServeMetrics;
 use crate::client::{self, Login};
 use crate::exit::Usage;
+use crate::input::json_key;
 use crate::terminal::{self, counted};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -33,6 +36,18 @@ pub(crate) struct Mirror {
     /// How many partitions DEST has [default: as many as SOURCE, if DEST is new]
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
+    /// How DEST places keys [default: xxh3, or murmur3 on RabbitMQ, if DEST is new]
+    ///
+    /// With SOURCE's partitioner and a multiple of its partitions, no partition of DEST mixes events of
+    /// several of SOURCE's.
+    #[arg(long, value_name = "xxh3|murmur3")]
+    partitioner: Option<Partitioner>,
+    /// Merge SOURCE's partitions by this field of the JSON bodies, an RFC 3339 time
+    ///
+    /// Windows by that time then find no more events late in DEST than in SOURCE. Dots go into nested
+    /// objects.
+    #[arg(long, value_name = "FIELD")]
+    order_by: Option<String>,
     /// Stop after the events that SOURCE holds now
     #[arg(long)]
     until_end: bool,
@@ -64,7 +79,15 @@ impl Mirror {
             }
         };
         self.metrics.start(&client).await?;
-        let relay = source.mirror_to(&dest).await?;
+        let relay = match self.order_by.clone() {
+            Some(field) => {
+                source.mirror_by_time_to(&dest, move |body| time_in(body, &field)).await?
+            }
+            None => {
+                warn_of_mixing(&source, &dest).await?;
+                source.mirror_to(&dest).await?
+            }
+        };
         let group = relay.group().to_owned();
         terminal::say(format_args!(
             "Copying {:?} to {:?}, as group {group:?}.",
@@ -93,13 +116,14 @@ impl Mirror {
         client: &Client,
         source: &Stream<Bytes>,
     ) -> anabranch::Result<Stream<Bytes>> {
-        let dest = || client.stream(&self.dest);
-        let opened = self
-            .partitions
-            .into_iter()
-            .fold(dest(), anabranch::StreamBuilder::partitions)
-            .open()
-            .await;
+        let dest = || {
+            self.partitioner
+                .clone()
+                .into_iter()
+                .fold(client.stream(&self.dest), StreamBuilder::partitioner)
+        };
+        let opened =
+            self.partitions.into_iter().fold(dest(), StreamBuilder::partitions).open().await;
         match opened {
             Err(absent) if absent.kind() == ErrorKind::NotFound => {
                 dest().partitions(self.partitions.unwrap_or(source.partitions())).create().await
@@ -107,6 +131,34 @@ impl Mirror {
             opened => opened,
         }
     }
+}
+
+fn time_in(body: &[u8], field: &str) -> Result<SystemTime, Failure> {
+    let reading = || -> Result<SystemTime> {
+        let text = json_key::find(str::from_utf8(body)?, field, "--order-by")?.unwrap_or_default();
+        let time: jiff::Timestamp =
+            text.parse().with_context(|| format!("the field {field:?} is no RFC 3339 time"))?;
+        Ok(time.try_into()?)
+    };
+    reading().map_err(Failure::reject)
+}
+
+/// Both partitioners take a hash modulo the count, so a multiple of the count only splits partitions.
+async fn warn_of_mixing(source: &Stream<Bytes>, dest: &Stream<Bytes>) -> Result<()> {
+    let (from, to) = (source.describe().await?, dest.describe().await?);
+    let (from, to, count) = (from.partitioner(), to.partitioner(), source.partitions());
+    if count > 1 && (from != to || !dest.partitions().is_multiple_of(count)) {
+        terminal::say(format_args!(
+            "Note: {:?} has {count} partitions by {from}, and {:?} has {} by {to}. So each of those will mix \
+             events of several partitions, in no order of time, and windows by event time would find many \
+             of them late. To avoid that, copy to a new stream with --order-by FIELD, or with --partitioner \
+             {from} and a multiple of {count} partitions.",
+            source.name(),
+            dest.name(),
+            dest.partitions()
+        ));
+    }
+    Ok(())
 }
 
 async fn show_progress(source: &Stream<Bytes>, group: &str) -> std::convert::Infallible {

@@ -16,7 +16,7 @@ use crate::json_error::json_error;
 /// Checks a value, and passes it on as it was written.
 pub(super) fn emit_value(value: &str, field: Option<&str>, emit: Emit<'_>) -> Result<()> {
     let key = match field {
-        Some(field) => json_key::find(value, field)?,
+        Some(field) => json_key::find(value, field, "--key")?,
         None => serde_json::from_str(value).map(|_: IgnoredAny| None).map_err(json_error)?,
     };
     let key = key.as_deref().map(str::as_bytes);

@@ -13,13 +13,14 @@ use super::advice::{EVENTS_ADVICE, listed, shortened};
 use crate::event_line;
 use crate::json_error::json_error;
 
-/// The key at `path`, or `None` for a null. It also checks that all of `value` is JSON.
-pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>>> {
+/// The key at `path`, or `None` for a null. It also checks that all of `value` is JSON. `flag` is the
+/// argument that gave the path.
+pub(crate) fn find<'a>(value: &'a str, path: &str, flag: &str) -> Result<Option<Cow<'a, str>>> {
     let (mut value, mut rest) = (value, Some(path));
     while let Some(wanted) = rest {
         if !value.trim_start().starts_with('{') {
             serde_json::from_str::<IgnoredAny>(value).map_err(json_error)?;
-            bail!("there is no field {path:?} for --key: {} is no object", shortened(value));
+            bail!("there is no field {path:?} for {flag}: {} is no object", shortened(value));
         }
         let mut parser = serde_json::Deserializer::from_str(value);
         let found = parser.deserialize_map(Field(wanted)).map_err(json_error)?;
@@ -27,7 +28,7 @@ pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>
         let Some(found) = found else {
             let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(value)?;
             let fields = listed(fields.keys().map(String::as_str));
-            let missing = format!("there is no field {path:?} for --key; the fields are {fields}");
+            let missing = format!("there is no field {path:?} for {flag}; the fields are {fields}");
             if event_line::is_printed_event(value.as_bytes()) {
                 bail!("{missing}; {EVENTS_ADVICE}");
             }
@@ -40,7 +41,7 @@ pub(super) fn find<'a>(value: &'a str, path: &str) -> Result<Option<Cow<'a, str>
         [b'"', ..] => Ok(Some(serde_json::from_str::<Text<'_>>(value).map_err(json_error)?.0)),
         [b'{' | b'[', ..] => {
             bail!(
-                "the field {path:?} holds {}, and a key is a string or a number",
+                "the field {path:?} holds {}, and {flag} needs a string or a number",
                 shortened(value)
             )
         }

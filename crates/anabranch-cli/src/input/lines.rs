@@ -23,7 +23,8 @@ pub(super) fn read_events(source: Source, field: Option<&str>, emit: Emit<'_>) -
         let key = match field {
             None => event.key,
             Some(field) => {
-                let key = json::as_text(&event.body).and_then(|body| json_key::find(body, field));
+                let key = json::as_text(&event.body)
+                    .and_then(|body| json_key::find(body, field, "--key"));
                 key.context("in the body")?.map(|key| key.into_owned().into_bytes())
             }
         };

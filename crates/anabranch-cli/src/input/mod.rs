@@ -3,7 +3,7 @@
 mod advice;
 mod csv;
 mod json;
-mod json_key;
+pub(crate) mod json_key;
 mod lines;
 mod options;
 mod record;

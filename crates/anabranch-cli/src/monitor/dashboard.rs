@@ -119,7 +119,12 @@ impl GroupRecord {
         let (partitions, earlier) = (group.partitions(), std::mem::take(&mut self.last_commits));
         let total =
             |of: fn(&GroupPartition) -> u64| partitions.iter().map(of).fold(0, u64::saturating_add);
-        let position = total(|one| one.committed().map_or(0, |offset| offset.saturating_add(1)));
+        // The rate is that of the first step, or each event would count once for each step.
+        let position = total(|one| {
+            one.committed()
+                .filter(|_| one.step().is_none())
+                .map_or(0, |offset| offset.saturating_add(1))
+        });
         self.trend.add(now, at, position, total(GroupPartition::lag));
 
         let (mut view, mut worst) =

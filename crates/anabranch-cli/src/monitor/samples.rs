@@ -57,6 +57,7 @@ pub(super) async fn dead_letters(client: &Client, stream: &str, group: &str) -> 
         let view = shown.push_mut(show(letter.event()));
         (view["error"], view["attempts"]) =
             (text(letter.error().as_bytes()).into(), letter.attempts().into());
+        letter.step().inspect(|&step| view["step"] = text(step.as_bytes()).into());
     }
     Ok(shown.into())
 }

@@ -110,7 +110,10 @@ async fn start_groups(client: &Client, busy: &str, quiet: &str) -> Vec<Handle> {
     });
     let members = vec![
         flaky
-            .stateful(|last: &mut Option<u64>, event| last.replace(*event))
+            .repartition("by-parity", |number| [(**number % 2) as u8])
+            .in_time_order(Duration::ZERO)
+            .process(|last: &mut Option<u64>, event, context| context.emit(last.replace(*event)))
+            .on_timer(|_, _, _| {})
             .for_each(async |_| Ok(()))
             .spawn(),
         quiet.group("stuck").for_each(|_| std::future::pending()).spawn(),
@@ -216,7 +219,7 @@ fn check_everything(shell: &Shell, url: &str, busy: &str, quiet: &str, lacks: &[
     wait_for("the alerts", || prometheus.firing(busy).iter().eq(wanted));
     let groups = prometheus.ask("rules", ("type", "alert"))["groups"].take();
     let rules = list(&groups[0]["rules"]);
-    assert!(rules.len() == 8 && rules.iter().all(|rule| rule["health"] == "ok"), "{groups}");
+    assert!(rules.len() == 10 && rules.iter().all(|rule| rule["health"] == "ok"), "{groups}");
 
     shell.run(&format!("group delete {busy} abandoned --yes --url {url}")).succeeds();
     wait_for("its alerts to end", || {

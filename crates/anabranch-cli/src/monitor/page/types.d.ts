@@ -37,6 +37,7 @@ export interface Group {
 }
 
 export interface GroupPartition {
+  step?: string;
   partition: number;
   status: Status;
   committed: number | null;
@@ -53,6 +54,7 @@ export interface Point {
 
 /** An event, or with an error a dead letter. */
 export interface Sample {
+  step?: string;
   partition: number;
   offset: number;
   at: number;

@@ -147,11 +147,21 @@ export function oneStream(stream) {
   ];
 }
 
+/**
+ * None unless a row is of a step after a repartition.
+ * @type {(rows: {step?: string}[]) => Column<{step?: string}>[]}
+ */
+function stepColumn(rows) {
+  const hasSteps = rows.some((one) => one.step !== undefined);
+  return hasSteps ? [{ title: "Step", cell: (one) => one.step ?? "(first)" }] : [];
+}
+
 /** @type {(group: Group) => HTMLElement[]} */
 export function oneGroup(group) {
   const largest = most(group.partitions, (one) => one.lag);
   const partitionTable = table(
     [
+      ...stepColumn(group.partitions),
       { title: "Partition", cell: (one) => String(one.partition) },
       { title: "Status", cell: (one) => badge(one.status) },
       { title: "Committed", cell: (one) => count(one.committed), isNumber: true },
@@ -198,6 +208,7 @@ export function samplesCard(samples, areDead) {
   /** @type {Column<Sample>[]} */
   const columns = [
     { title: "Stored", cell: (sample) => moment(sample.at) },
+    ...stepColumn(samples),
     { title: "Partition", cell: (sample) => String(sample.partition), isNumber: true },
     { title: "Offset", cell: (sample) => String(sample.offset), isNumber: true },
     { title: "Key", cell: ({ key }) => element("span", key === null ? "quiet" : "text", key ?? "none") },
