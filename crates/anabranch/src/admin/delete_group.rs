@@ -9,14 +9,15 @@ use crate::stream::{SharedStream, StoredPlan, companion};
 
 /// The commits go last, so that a deletion that is cut off can be run again.
 pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Result<()> {
-    match stream.check_group(group).await {
+    let plan = StoredPlan { source: stream, group };
+    match plan.check_exists().await {
         // Deleting is what mends damaged commits.
         Err(damage) if damage.kind() == ErrorKind::Damaged => {}
         checked => checked?,
     }
     let lock = GroupLock::begin(stream, group).await?;
     let deleting = async {
-        StoredPlan { source: stream, group }.remove_steps().await?;
+        plan.remove_steps().await?;
         // By name, since a broker's list is only a hint, and a later group must not inherit them.
         companion::delete(&*stream.client.backend, companion::names_of(stream.name(), group))
             .await?;

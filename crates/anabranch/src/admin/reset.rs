@@ -110,7 +110,7 @@ impl Reset {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for an offset past a partition's end.
     pub async fn preview(&self) -> Result<Vec<PartitionReset>> {
         let stream = &self.stream;
-        stream.check_group(&self.group).await?;
+        self.stored_plan().check_exists().await?;
         if self.partition.is_some() && self.stored_plan().has_steps().await? {
             return Err(Error::invalid(format!(
                 "group {:?} has a repartition, whose later steps mix all partitions; reset it whole",
@@ -140,7 +140,7 @@ impl Reset {
         let writing = async {
             let moves = self.preview().await?;
             let letters = Companion::DeadLetters.open(&self.stream, &self.group).await?;
-            if self.stored_plan().has_steps().await? {
+            if self.partition.is_none() {
                 self.stored_plan().remove_steps().await?;
             }
             for planned in &moves {

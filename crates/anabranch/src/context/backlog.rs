@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use anabranch_core::Result;
+use anabranch_core::{Error, ErrorKind, Result};
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 
 use crate::stream::{Companion, Fetch, Fetcher, SharedStream};
 
@@ -25,6 +26,8 @@ pub(crate) struct Backlog {
     /// How many of its step's partitions the member holds, and how often it has gained one.
     held: AtomicU64,
     gains: AtomicU64,
+    /// How many it held when it last let a task fetch.
+    held_at_fetch: AtomicU64,
     partitions: Vec<PartitionBacklog>,
 }
 
@@ -50,30 +53,37 @@ impl Drop for Reservation<'_> {
 }
 
 impl Backlog {
-    pub(super) fn new(stream: &Arc<SharedStream>, group: &str) -> Self {
+    pub(super) fn new(stream: &Arc<SharedStream>, group: &str) -> Arc<Self> {
         let usual = Companion::Step("").storage(stream.partitions()).max_bytes;
-        Self {
+        Arc::new(Self {
             stream: Arc::clone(stream),
             group: group.into(),
             size_limit: stream.backend.layout().storage.max_bytes.or(usual).unwrap_or(u64::MAX),
             held: AtomicU64::new(0),
             gains: AtomicU64::new(0),
+            held_at_fetch: AtomicU64::new(0),
             partitions: (0..stream.partitions()).map(|_| PartitionBacklog::default()).collect(),
+        })
+    }
+
+    pub(super) fn note_handover(&self, is_gain: bool) {
+        if is_gain {
+            self.gains.fetch_add(1, SeqCst);
+            self.held.fetch_add(1, SeqCst);
+        } else {
+            self.held.fetch_sub(1, SeqCst);
         }
     }
 
-    pub(super) fn note_gain(&self) {
-        self.gains.fetch_add(1, SeqCst);
-        self.held.fetch_add(1, SeqCst);
-    }
-
-    pub(super) fn note_loss(&self) {
-        self.held.fetch_sub(1, SeqCst);
+    /// How many bytes one append should have at most, so that it takes only a part of the share.
+    pub(crate) fn largest_append(&self) -> u64 {
+        self.share_of(self.size_limit / 16, self.held.load(SeqCst))
     }
 
     /// Whether the step may fetch more events: no partition's backlog is over half of the size limit.
-    pub(crate) async fn has_room(&self) -> Result<bool> {
-        let share = self.share_of(self.size_limit / 2);
+    pub(crate) async fn has_room(self: &Arc<Self>) -> Result<bool> {
+        let held = self.held.load(SeqCst);
+        let share = self.share_of(self.size_limit / 2, held);
         for (index, partition) in (0..).zip(&self.partitions) {
             if partition.bytes.load(SeqCst) > share {
                 self.update(index).await?;
@@ -82,14 +92,22 @@ impl Backlog {
                 }
             }
         }
+        self.held_at_fetch.store(held, SeqCst);
         Ok(true)
     }
 
     /// `None` if the append has to wait. Events that were fetched already may fill up to three quarters
     /// of the size limit. The rest is for the segment that retention removes whole.
-    pub(crate) async fn reserve(&self, index: u32, bytes: u64) -> Result<Option<Reservation<'_>>> {
+    pub(crate) async fn reserve(
+        self: &Arc<Self>,
+        index: u32,
+        bytes: u64,
+        is_draining: bool,
+    ) -> Result<Option<Reservation<'_>>> {
         let partition = &self.partitions[index as usize];
-        let share = self.share_of(self.size_limit / 4 * 3);
+        // The share shrinks with each partition that has drained, which must not cut off the others.
+        let earlier = if is_draining { self.held_at_fetch.load(SeqCst) } else { 0 };
+        let share = self.share_of(self.size_limit / 4 * 3, self.held.load(SeqCst).max(earlier));
         let fits =
             |backlog: u64| (backlog == 0 || backlog + bytes <= share).then_some(backlog + bytes);
         if partition.measured_at.load(SeqCst) != self.gains.load(SeqCst)
@@ -102,12 +120,21 @@ impl Backlog {
         Ok(reserved.ok().map(|_| Reservation(partition, bytes)))
     }
 
-    fn share_of(&self, bytes: u64) -> u64 {
-        bytes / self.partitions.len() as u64 * self.held.load(SeqCst)
+    fn share_of(&self, bytes: u64, held: u64) -> u64 {
+        bytes / self.partitions.len() as u64 * held
     }
 
-    /// Forgets what the next step has committed. It is cancel-safe.
-    async fn update(&self, index: u32) -> Result<()> {
+    /// In a task of its own, since a fetch that waits is not polled during a checkpoint. If it held the
+    /// ledger meanwhile, the appends that the checkpoint waits for could never be made.
+    async fn update(self: &Arc<Self>, index: u32) -> Result<()> {
+        let (backlog, mut task) = (Arc::clone(self), JoinSet::new());
+        task.spawn(async move { backlog.forget_committed(index).await });
+        let cut_off = || Error::new(ErrorKind::Closed, "the runtime is shutting down");
+        task.join_next().await.and_then(Result::ok).ok_or_else(cut_off)?
+    }
+
+    /// It is cancel-safe.
+    async fn forget_committed(&self, index: u32) -> Result<()> {
         let partition = &self.partitions[index as usize];
         let mut ledger = partition.ledger.lock().await;
         let commit = self.stream.backend.committed(&self.group, index).await;

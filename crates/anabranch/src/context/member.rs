@@ -1,7 +1,7 @@
 //! The live state that all of a member's partitions of one step share, and that all its steps share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anabranch_core::{BufferPool, Error, Result, Timestamp};
@@ -26,8 +26,17 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct PlanContext {
     pub(crate) paused: Flag,
-    /// How many tasks wait for a slower partition or for the next step.
+    /// How many tasks wait for a slower partition, for the next step or for another member.
     waiting: AtomicUsize,
+}
+
+/// Counts as one that waits, until it is dropped.
+pub(crate) struct Waiting<'a>(&'a AtomicUsize);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 impl PlanContext {
@@ -35,27 +44,22 @@ impl PlanContext {
         self.waiting.load(Ordering::Relaxed) > 0
     }
 
+    pub(crate) fn begin_waiting(&self) -> Waiting<'_> {
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        Waiting(&self.waiting)
+    }
+
     /// Calls `look` until it gives something, and counts as waiting meanwhile.
     pub(crate) async fn wait_for<T, F>(&self, mut look: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<Option<T>>>,
     {
-        struct Waiting<'a>(&'a AtomicUsize);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Ordering::Relaxed);
-            }
-        }
-
         let (mut waiting, began_at) = (None, Instant::now());
         loop {
             if let Some(found) = look().await? {
                 return Ok(found);
             }
-            waiting.get_or_insert_with(|| {
-                self.waiting.fetch_add(1, Ordering::Relaxed);
-                Waiting(&self.waiting)
-            });
+            waiting.get_or_insert_with(|| self.begin_waiting());
             tokio::time::sleep((began_at.elapsed() / 8).clamp(FIRST_WAIT, LONGEST_WAIT)).await;
         }
     }
@@ -69,12 +73,14 @@ pub(crate) struct MemberContext {
     pub(crate) rate: Option<RateLimit>,
     pub(crate) buffers: BufferPool,
     /// If the step ends in a repartition.
-    pub(crate) backlog: Option<Backlog>,
+    pub(crate) backlog: Option<Arc<Backlog>>,
     /// If its partitions follow each other's clocks.
     pub(crate) clocks: Option<SourceClocks>,
     /// Lets partitions go past the member's end. Two members whose ends differ could otherwise each
     /// hold a partition that the other waits for.
     pub(crate) may_pass_ends: Flag,
+    /// It has gained a partition since it started, which another member may have read further.
+    pub(crate) has_taken_over: Flag,
     /// The group has committed all of the step's input, and the member waits for what follows from that.
     pub(crate) is_input_finished: Flag,
     /// `close_at_end` is due.
@@ -83,6 +89,8 @@ pub(crate) struct MemberContext {
     pub(crate) has_finished: Flag,
     /// Where the input of each partition ends in this run, once that is known.
     ends: Vec<AtomicU64>,
+    /// Whether each partition has restored its state and asked for events since it was gained.
+    is_reading: Vec<AtomicBool>,
     dead_letters: OnceCell<Arc<SharedStream>>,
 }
 
@@ -102,10 +110,12 @@ impl MemberContext {
             backlog: outputs.next_step.map(|_| Backlog::new(&outputs.streams[0], &options.group)),
             clocks: options.time.follows_others.then(|| SourceClocks::new(partitions)),
             may_pass_ends: Flag::default(),
+            has_taken_over: Flag::default(),
             is_input_finished: Flag::default(),
             must_close: Flag::default(),
             has_finished: Flag::default(),
             ends: (0..partitions).map(|_| UNKNOWN_END.into()).collect(),
+            is_reading: (0..partitions).map(|_| false.into()).collect(),
             dead_letters: OnceCell::new_with(dead_letters),
             options: Arc::new(options),
         })
@@ -120,10 +130,19 @@ impl MemberContext {
         self.ends[partition as usize].store(end, Ordering::Relaxed);
     }
 
+    pub(crate) fn is_reading(&self, partition: u32) -> bool {
+        self.is_reading[partition as usize].load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_reading(&self, partition: u32) {
+        self.is_reading[partition as usize].store(true, Ordering::Relaxed);
+    }
+
     /// Called as the member gains a partition, and as it gives one up.
     pub(crate) fn set_held(&self, partition: u32, is_held: bool) {
         self.clocks.iter().for_each(|clocks| clocks.set_held(partition, is_held));
-        self.backlog.iter().for_each(if is_held { Backlog::note_gain } else { Backlog::note_loss });
+        self.backlog.iter().for_each(|backlog| backlog.note_handover(is_held));
+        self.is_reading[partition as usize].store(false, Ordering::Relaxed);
     }
 
     /// The wall clock, but no further than the monotonic clock has moved, so that a jump is no silence.

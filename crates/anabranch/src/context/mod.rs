@@ -16,7 +16,7 @@ mod rate_limit;
 mod source;
 
 pub(crate) use self::backlog::stored_bytes;
-pub(crate) use self::clocks::Clock;
+pub(crate) use self::clocks::{Clock, SourceClocks};
 pub use self::concurrency::Concurrency;
 pub(crate) use self::controls::{Controls, EventLimit};
 pub(crate) use self::flag::Flag;

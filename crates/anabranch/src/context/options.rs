@@ -233,8 +233,9 @@ impl Options {
         if let Some(next) = self.outputs.next_step
             && let Some(most) = streams.next()?.backend.remembered_producers()
         {
-            // A partition sends its events under one name, and its clock under another.
-            let names = partitions * (1 + u32::from(next.needs_clocks));
+            // A partition sends its events under one name, its clock and its redrives under two more.
+            let has_redrives = self.dead_letters.is_some() && !self.refuses_redrives();
+            let names = partitions * (1 + u32::from(next.needs_clocks) + u32::from(has_redrives));
             if names > most {
                 return Some(format!(
                     "{partitions} partitions need {names} producer names, and the broker remembers {most}"

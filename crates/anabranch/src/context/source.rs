@@ -1,6 +1,6 @@
 //! The stream partition that one task reads, and the group's notes on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_core::backend::Note;
 use anabranch_core::{Bounds, Result};
@@ -13,13 +13,19 @@ pub(crate) struct TaskSource {
     pub(crate) partition: Arc<PartitionContext>,
     /// The group's stream, or in a redrive its dead letters.
     pub(crate) stream: Arc<SharedStream>,
+    /// Where this task has met the end of the run. A later task may read on from there.
+    pub(crate) ended_at: OnceLock<u64>,
     generation: OnceCell<u64>,
 }
 
 impl TaskSource {
     pub(crate) fn new(partition: &Arc<PartitionContext>, stream: &Arc<SharedStream>) -> Arc<Self> {
         let (partition, stream) = (Arc::clone(partition), Arc::clone(stream));
-        Arc::new(Self { partition, stream, generation: OnceCell::new() })
+        Arc::new(Self { partition, stream, ended_at: OnceLock::new(), generation: OnceCell::new() })
+    }
+
+    pub(crate) fn has_ended_at(&self, position: u64) -> bool {
+        self.ended_at.get() == Some(&position)
     }
 
     pub(crate) fn is_redrive(&self) -> bool {

@@ -10,7 +10,7 @@ use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
 use tokio::time::{Instant, sleep};
 
-use super::catch_up::LONGEST_PARKED;
+use super::catch_up::{LONGEST_PARKED, is_done_on};
 use super::member::Member;
 use super::status::Status;
 use crate::context::Clock;
@@ -80,7 +80,9 @@ async fn commit_of(member: &Member, partition: u32) -> Result<u64> {
 async fn is_committed(member: &Member, partition: u32) -> Result<bool> {
     let is_held = member.statuses.borrow().contains_key(&partition);
     match (member.context.end_of(partition), &member.ends) {
-        (Some(end), _) => Ok(commit_of(member, partition).await? >= end),
+        // Even with no events to read, its state may be refused or have timers that are due.
+        _ if is_held && !member.context.is_reading(partition) => Ok(false),
+        (Some(end), _) => is_done_on(&member.context, partition, end).await,
         (None, Some(ends)) if !is_held => {
             ends.is_reached_elsewhere(&member.context.options, partition).await
         }
@@ -95,6 +97,7 @@ async fn wait_for_all<F: Future<Output = Result<bool>>>(
 ) -> Result<()> {
     let options = &member.context.options;
     let (mut left, mut blocked_since) = (BTreeSet::from_iter(0..options.stream.partitions()), None);
+    let mut waiting = None;
     loop {
         let statuses = member.statuses.borrow().clone();
         let is_working = |partition: &&u32| {
@@ -114,6 +117,8 @@ async fn wait_for_all<F: Future<Output = Result<bool>>>(
         }
         if !statuses.contains_key(&partition) {
             member.context.may_pass_ends.set(true);
+            // Its owner may in turn be waiting for a later step's partition that is parked here.
+            waiting.get_or_insert_with(|| member.context.plan.begin_waiting());
         }
         check_not_blocking(member, &mut blocked_since)?;
         sleep(POLL_INTERVAL).await;

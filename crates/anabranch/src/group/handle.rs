@@ -43,10 +43,12 @@ pub struct Handle {
     task: AbortHandle,
 }
 
+type StatusWatch = watch::Receiver<Statuses>;
+
 #[derive(Default)]
 struct Milestones {
     /// The steps, once their streams are open.
-    opened: SetOnce<(Vec<Arc<MemberContext>>, Vec<watch::Receiver<Statuses>>)>,
+    opened: SetOnce<(Vec<Arc<MemberContext>>, Vec<StatusWatch>)>,
     ready: SetOnce<Result<()>>,
     ended: SetOnce<Result<()>>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::{Error, NameKind, Result, Start};
 
-use crate::context::{MemberContext, NextStep, Options, PlanContext};
+use crate::context::{MemberContext, NextStep, Options, PlanContext, StateOptions};
 use crate::runtime::Step;
 use crate::state::Kind;
 use crate::stream::{Companion, StopConditions, StoredPlan};
@@ -53,10 +53,8 @@ impl Plan {
             }
             (options.start, options.stops, options.limit) = (start, stops, limit);
             // Windows and expiry in a pipeline of one step go by their own partition's clock alone.
-            let waits_for_time = state.is_some_and(|state| {
-                state.schema.kind == Kind::Process || state.schema.order_grace.is_some()
-            });
-            options.time.follows_others = options.sends_clocks() || waits_for_time;
+            options.time.follows_others =
+                options.sends_clocks() || state.is_some_and(waits_for_time);
         }
         Self(steps)
     }
@@ -95,7 +93,18 @@ impl Plan {
                 "close_at_end needs an end: use run_to_end, until_end or until",
             ));
         }
+        let mut is_any_held_in_silence = false;
         for PlanStep { options, .. } in &self.0 {
+            if let Some(state) = &options.state {
+                if state.closes_when_idle && is_any_held_in_silence {
+                    return Err(Error::invalid(
+                        "close_when_idle would make late what an earlier step holds back while no \
+                         events come; it can only follow windows that close when idle too",
+                    ));
+                }
+                let waits = state.schema.shape.is_some() || waits_for_time(state);
+                is_any_held_in_silence |= waits && !state.closes_when_idle;
+            }
             let Some(name) = &options.step else {
                 options.check()?;
                 continue;
@@ -117,4 +126,9 @@ impl Plan {
         }
         Ok(names)
     }
+}
+
+/// Whether the stage has timers or time order.
+fn waits_for_time(state: &StateOptions) -> bool {
+    state.schema.kind == Kind::Process || state.schema.order_grace.is_some()
 }

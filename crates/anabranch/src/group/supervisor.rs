@@ -51,6 +51,9 @@ pub(super) async fn supervise(member: Arc<Member>, lease: Box<dyn Lease>) -> Res
         partition,
     };
     let index = supervisor.partition.index;
+    if member.is_ready.load(Ordering::Relaxed) {
+        member.context.has_taken_over.set(true);
+    }
     member.context.set_held(index, true);
     let (deadline, is_cut_off) = supervisor.serve_and_drain().await;
     member.context.set_held(index, false);

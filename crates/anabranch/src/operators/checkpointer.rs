@@ -84,7 +84,7 @@ impl<'a> Checkpointer<'a> {
             self.noted = self.passed_on;
         }
         if has_changes {
-            store.checkpoint(self.position(store.stored, mark, watermark), began_at).await?;
+            store.checkpoint(self.position(store, mark, watermark), began_at).await?;
             task.progress.note_checkpoint(mark.resume_at);
             self.report(watermark.time);
             if is_awaited {
@@ -127,7 +127,7 @@ impl<'a> Checkpointer<'a> {
         mark: Mark,
         watermark: Watermark,
     ) -> bool {
-        self.position(store.stored, mark, watermark) != store.stored || store.has_changes()
+        self.position(store, mark, watermark) != store.stored || store.has_changes()
     }
 
     fn is_note_due(&self) -> bool {
@@ -154,12 +154,13 @@ impl<'a> Checkpointer<'a> {
             .store(slowest.map_or(-1, |(_, index)| index.into()), Ordering::Relaxed);
     }
 
-    fn position(
+    fn position<A: Send + 'static, T: Send>(
         &self,
-        stored: CheckpointPosition,
+        store: &StateStore<A, T>,
         mark: Mark,
         Watermark { time, heard_at, .. }: Watermark,
     ) -> CheckpointPosition {
+        let stored = store.stored;
         let (resume_at, redriven) = match self.task.source.is_redrive() {
             true => (stored.resume_at, mark.resume_at),
             false => (mark.resume_at, 0),
@@ -167,6 +168,8 @@ impl<'a> Checkpointer<'a> {
         let sequence = self.task.replay.sequences.lowest();
         let state = self.task.partition.options.state.as_ref();
         let state_time = state.map_or(time, |state| state.schema.state_time(time));
+        // An advance is stored before the events that it releases, whose windows must still be open.
+        let state_time = state_time.min(store.extras.held.first_time().unwrap_or(i64::MAX));
         let closed_through = stored.ended_by(state_time, None).max(self.decided.closed_through);
         CheckpointPosition {
             resume_at,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::context::{Clock, TaskSource};
+use crate::context::{Clock, SourceClocks, TaskSource};
 use crate::time::{Watermark, deadline};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -79,6 +79,9 @@ impl<'a> Follower<'a> {
 
         let time = if member.end_of(self.source.partition.index) == Some(resume_at) {
             // It has finished its part of the run, so it vouches for all that the run sees.
+            if latest.time <= watermark.time || self.must_read_on(clocks, resume_at).await? {
+                return None;
+            }
             latest.time
         } else {
             let wall = member.steady_now();
@@ -107,5 +110,21 @@ impl<'a> Follower<'a> {
             (self.advanced_at, self.look_at) = (now, now + QUICK_LOOK_INTERVAL);
             time
         })
+    }
+
+    /// Whether events past the end of the run come first: another member's clock may be from after
+    /// them, or an earlier task may have stored their outputs. `None` if the backend does not answer.
+    async fn must_read_on(&self, clocks: &SourceClocks, resume_at: u64) -> Option<bool> {
+        let (member, has_ended) =
+            (&self.source.partition.member, self.source.has_ended_at(resume_at));
+        let is_alone = clocks.are_all_held() && !member.has_taken_over.is_on();
+        if has_ended && (is_alone || member.options.stops.at_time.is_some()) {
+            return Some(false);
+        }
+        let has_more = self.source.end_unless_ending().await? > resume_at;
+        if has_more && has_ended {
+            member.may_pass_ends.set(true);
+        }
+        Some(has_more)
     }
 }

@@ -132,7 +132,7 @@ where
     ) -> TaskResult {
         let timer = Timer { key: fired.key().unwrap_or_default(), is_by_clock: *fired };
         call(cells, &fired.origin, times, out, |state, context| {
-            (self.on_timer)(state, timer, context)
+            (self.on_timer)(state, timer, context);
         })
     }
 }

@@ -16,9 +16,6 @@ use super::writers::Writers;
 use crate::codec::step_record::ClockRecord;
 use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource, stored_bytes};
 
-/// So that one append takes little of the room in the next step's stream.
-const BATCHES_PER_RESERVATION: usize = 4;
-
 /// Gives each task of a member its [`OutputWriter`].
 pub(crate) trait WriterFactory: Send + Sync {
     /// For a task that reads `source` from the offset `start`.
@@ -160,12 +157,16 @@ impl Outbox {
         else {
             return writer.store(batches).await;
         };
-        let mut batches = batches.into_iter();
-        while batches.len() > 0 {
-            let some = Vec::from_iter(batches.by_ref().take(BATCHES_PER_RESERVATION));
-            let bytes =
-                some.iter().map(|one| stored_bytes(one.count().into(), one.records().len())).sum();
-            let reserving = || context.retry(|| backlog.reserve(partition, bytes));
+        let size = |batch: &BatchBuilder| stored_bytes(batch.count().into(), batch.records().len());
+        let mut batches = batches.into_iter().peekable();
+        while let Some(first) = batches.next() {
+            let (mut bytes, mut some, most) = (size(&first), vec![first], backlog.largest_append());
+            while let Some(batch) = batches.next_if(|batch| bytes + size(batch) <= most) {
+                bytes += size(&batch);
+                some.push(batch);
+            }
+            let reserve = || backlog.reserve(partition, bytes, context.controls.must_stop.is_on());
+            let reserving = || context.retry(reserve);
             let _room = context.member.plan.wait_for(reserving).await?;
             writer.store(some).await?;
         }

@@ -60,7 +60,8 @@ impl<S: Stages> Windowing<S> {
     /// the stream again can give other results.
     ///
     /// After a [repartition](Pipeline::repartition), it also waits until the earlier steps have nothing
-    /// left to read and their clocks stand still.
+    /// left to read and their clocks stand still. Those may have no timers or time order, and only
+    /// windows that close when idle, after a shorter silence than this one.
     pub fn close_when_idle(mut self, silence: Duration) -> Self {
         self.rules.idle_after = Some(silence);
         self

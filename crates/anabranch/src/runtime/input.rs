@@ -22,7 +22,6 @@ pub(crate) struct TaskInput {
     pacer: Pacer,
     /// The last fetch ended in clock records, which no event's mark goes past.
     is_move_owed: bool,
-    has_ended: bool,
     /// Whether the input ends at an offset, and not only at a time.
     has_end_offset: bool,
     bytes_since_early_commit: usize,
@@ -41,7 +40,6 @@ impl TaskInput {
             restored,
             pacer: Pacer::default(),
             is_move_owed: false,
-            has_ended: false,
             bytes_since_early_commit: 0,
         }
     }
@@ -51,8 +49,11 @@ impl TaskInput {
         if std::mem::take(&mut self.is_move_owed) {
             return Ok(Fetch::Moved);
         }
-        if self.has_ended {
+        if self.task.source.ended_at.get().is_some() {
             return self.outlast_input().await;
+        }
+        if !self.task.source.is_redrive() {
+            self.task.partition.member.note_reading(self.task.partition.index);
         }
         self.pacer.wait(&self.task).await?;
         let (fetch, partition) = (self.fetcher.next().await?, &self.task.partition);
@@ -72,7 +73,7 @@ impl TaskInput {
             }
             Fetch::End if options.outlasts_input() && !is_redrive => {
                 partition.member.set_end(partition.index, self.position());
-                self.has_ended = true;
+                self.task.source.ended_at.get_or_init(|| self.position());
                 Fetch::Moved
             }
             other => other,
@@ -112,7 +113,7 @@ impl TaskInput {
         for (index, span) in batch.spans()[..count].iter().enumerate() {
             match clock_at(index) {
                 Some(record) => {
-                    clocks.extend(is_wanted.then_some((span.offset, span.timestamp, record)))
+                    clocks.extend(is_wanted.then_some((span.offset, span.timestamp, record)));
                 }
                 None => events.push(span.clone()),
             }

@@ -103,18 +103,27 @@ impl StoredPlan<'_> {
         Ok(matches!(self.note().await?, HAS_STEPS | BEING_REMOVED))
     }
 
+    /// Fails with `NotFound` unless there is a group, or a plan that no member has got past.
+    pub(crate) async fn check_exists(self) -> Result<()> {
+        match self.source.check_group(self.group).await {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                self.streams_to_remove().await?.map(drop).ok_or(missing)
+            }
+            checked => checked,
+        }
+    }
+
     /// Deletes the later steps with all that they have stored. No member starts from here on, until
     /// [`finish_reset`](Self::finish_reset) or the group's deletion.
     pub(crate) async fn remove_steps(self) -> Result<()> {
-        let (source, mut streams) = (self.source.name(), Vec::new());
-        let Some(names) = self.read().await? else { return Ok(()) };
+        let Some(steps) = self.streams_to_remove().await? else { return Ok(()) };
         self.set_note(BEING_REMOVED).await?;
-        for name in names {
-            let step = Companion::Step(&name).name(source, self.group);
+        let mut streams = Vec::new();
+        for step in steps {
             streams.extend(companion::names_of(&step, self.group));
             streams.push(step);
         }
-        streams.push(Companion::Plan.name(source, self.group));
+        streams.push(Companion::Plan.name(self.source.name(), self.group));
         companion::delete(&*self.source.client.backend, streams).await
     }
 
@@ -124,15 +133,43 @@ impl StoredPlan<'_> {
 
     /// Whether a later step has a member. One that is stopping leaves the first step first.
     pub(crate) async fn has_members(self) -> Result<bool> {
-        let names = if self.has_steps().await? { self.read().await? } else { None };
-        for name in names.unwrap_or_default() {
-            if let Some(stream) = Companion::Step(&name).open(self.source, self.group).await?
-                && stream.backend.has_members(self.group).await?
-            {
-                return Ok(true);
+        for name in self.streams_to_remove().await?.unwrap_or_default() {
+            let asking = async {
+                self.source.client.backend.open(&name).await?.has_members(self.group).await
+            };
+            match asking.await {
+                Ok(false) => {}
+                Err(gone) if matches!(gone.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {}
+                answer => return answer,
             }
         }
         Ok(false)
+    }
+
+    /// The streams that the later steps read, or `None` if there is no trace of any. It bears with
+    /// damage, since a removal is what mends that.
+    async fn streams_to_remove(self) -> Result<Option<Vec<String>>> {
+        let source = self.source.name();
+        let has_steps = match self.has_steps().await {
+            Err(damage) if damage.kind() == ErrorKind::Damaged => false,
+            noted => noted?,
+        };
+        match self.read().await {
+            Ok(Some(names)) => {
+                let stream = |name: &String| Companion::Step(name).name(source, self.group);
+                return Ok(Some(names.iter().map(stream).collect()));
+            }
+            Ok(None) if !has_steps => return Ok(None),
+            // The user of a group with one step needs no permission for the plan's stream.
+            Err(denied) if denied.kind() == ErrorKind::AccessDenied && !has_steps => {
+                return Ok(None);
+            }
+            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+            _ => {}
+        }
+        let mut listed = companion::list(&*self.source.client.backend, source).await?;
+        listed.retain(|name| companion::reader_of(name) == Some(self.group));
+        Ok(Some(listed))
     }
 
     async fn create(self, names: &[String]) -> Result<()> {
@@ -152,7 +189,18 @@ impl StoredPlan<'_> {
             return Err(self.refusal(&stored, names));
         }
         for name in names {
-            Companion::Step(name).create(self.source, self.group).await?;
+            let step = Companion::Step(name).create(self.source, self.group).await?;
+            // No member sends before the note is set, so such events are from another life of the group.
+            if step.ends_of_reading().await?.iter().any(|&end| end > 0)
+                && self.note().await? != HAS_STEPS
+            {
+                let (step, source, group) = (step.name(), self.source.name(), self.group);
+                let message = format!(
+                    "{step:?} is left from an earlier stream or group of this name; remove it with \
+                     `anabranch group delete {source} {group}`"
+                );
+                return Err(Error::new(ErrorKind::Mismatch, message));
+            }
         }
         self.set_note(HAS_STEPS).await
     }

@@ -24,8 +24,10 @@ pub(super) struct Recorder {
     stores: bool,
     pub(super) held_back: HeldBack,
     /// By the names of the steps.
-    records: Arc<Mutex<BTreeMap<Option<String>, Arc<Mutex<Record>>>>>,
+    records: Arc<Mutex<BTreeMap<Option<String>, SharedRecord>>>,
 }
+
+type SharedRecord = Arc<Mutex<Record>>;
 
 #[derive(Default)]
 struct Record {
@@ -42,7 +44,7 @@ impl Recorder {
         Self { stores, held_back: HeldBack::default(), records: Arc::default() }
     }
 
-    fn record_of(&self, step: &Options) -> Arc<Mutex<Record>> {
+    fn record_of(&self, step: &Options) -> SharedRecord {
         Arc::clone(self.records.lock().entry(step.step.clone()).or_default())
     }
 

@@ -102,7 +102,7 @@ impl Plan {
                 .window(Window::hopping(seconds(size), seconds(hop)).grace(grace))
                 .late_to(late)
                 .fold(Row::new(), |ids, trip| {
-                    ids.insert(ids.partition_point(|id| *id < trip.id), trip.id)
+                    ids.insert(ids.partition_point(|id| *id < trip.id), trip.id);
                 })
                 .map(row_of)
                 .publish(rows),

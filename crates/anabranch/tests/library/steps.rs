@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anabranch::{Bytes, Concurrency, ErrorKind, Event, Failure, Health, Retry, Start, Window};
+use anabranch::{
+    Bytes, Concurrency, ErrorKind, Event, Failure, GroupPartition, Health, PartitionInfo, Retry,
+    Start, Window,
+};
 use anabranch_testkit::*;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -104,8 +107,10 @@ async fn a_slow_step_holds_the_one_before_back_and_loses_nothing_to_the_size_lim
     for _ in 0..2 {
         let member = build().spawn();
         sleep(10 * SECOND).await;
-        let between =
-            big.describe_group("g").await.unwrap()[2..].iter().map(|one| one.lag()).sum::<u64>();
+        let between = big.describe_group("g").await.unwrap()[2..]
+            .iter()
+            .map(GroupPartition::lag)
+            .sum::<u64>();
         assert!((100..=48 * 1024 / 300).contains(&between), "{between} events of 300 KiB");
         assert_fails(member.shutdown().await, ErrorKind::TimedOut, &["drain time limit"]);
     }
@@ -114,7 +119,38 @@ async fn a_slow_step_holds_the_one_before_back_and_loses_nothing_to_the_size_lim
     assert_eq!(handled.load(Ordering::Relaxed), EVENTS);
     let between =
         process.client.stream("big~step-all~g").open().await.unwrap().describe().await.unwrap();
-    assert!(between.partitions().iter().filter_map(|one| one.bytes()).sum::<u64>() <= 64 << 20);
+    assert!(between.partitions().iter().filter_map(PartitionInfo::bytes).sum::<u64>() <= 64 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn checkpoints_and_a_stop_get_through_while_a_slow_step_holds_all_partitions_back() {
+    let process = Rig::in_memory().process();
+    let streams = Streams::of(&process, 8).await;
+    let member = {
+        let timed = streams.trips.group("g").event_time(|trip| at(trip.second));
+        let blown_up = timed.map(|_| Bytes::from(vec![0; 100 << 10])).repartition("hot", |_| "");
+        let slow = blown_up.then(async |_| {
+            sleep(SECOND / 20).await;
+            Ok(())
+        });
+        slow.window(Window::tumbling(SECOND))
+            .fold((), |(), _| {})
+            .for_each(async |_| Ok(()))
+            .spawn()
+    };
+    process.faults.delay_at_random(7);
+    for round in 0..60 {
+        streams.send((0..16).map(|index| (index % 8, round, 0))).await;
+    }
+    let handled = async || {
+        let partitions = streams.trips.describe_group("g").await.unwrap();
+        partitions[..8].iter().filter_map(GroupPartition::committed).sum::<u64>()
+    };
+    while handled().await < 700 {
+        assert!(member.health().is_up(), "{}", member.health());
+        sleep(SECOND).await;
+    }
+    member.shutdown().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -269,7 +305,14 @@ async fn a_plan_that_cannot_keep_its_promises_says_why() {
         (streams.trips.group("g".repeat(100)).repartition("s".repeat(50), |_| ""), "shorten"),
     ];
     let plans = plans.map(|(plan, cause)| (plan.for_each(async |_| Ok(())), cause));
-    for (plan, cause) in plans.into_iter().chain([(sessions, "put in_time_order before")]) {
+    let counts = later().window(Window::tumbling(SECOND)).fold(0, |count, _| *count += 1);
+    let totals = counts
+        .map(|count| count.value)
+        .repartition("totals", |_| "")
+        .window(Window::tumbling(SECOND));
+    let overtaking = totals.close_when_idle(SECOND).fold((), |(), _| {}).for_each(async |_| Ok(()));
+    let others = [(sessions, "put in_time_order before"), (overtaking, "would make late")];
+    for (plan, cause) in plans.into_iter().chain(others) {
         assert_fails(plan.run_to_end().await, ErrorKind::InvalidInput, &[cause]);
     }
     assert_eq!(streams.trips.groups().await.unwrap(), [] as [&str; 0]);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anabranch::testing::Harness;
-use anabranch::{Client, Event, ProcessContext, Relay, Timer};
+use anabranch::{Client, Event, ProcessContext, Relay, Timer, Window};
 use anabranch_testkit::*;
 use tokio::time::sleep;
 
@@ -191,4 +191,33 @@ async fn a_timer_by_the_clock_waits_for_the_replay_of_events_whose_outputs_are_s
     harness.restart().await.unwrap();
     harness.advance(10 * SECOND).await.unwrap();
     assert_eq!(streams.sorted_rows().await, [[0, 3], [1, 1], [2, 2], [3, 3]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn held_events_reach_their_window_when_their_partition_follows_another() {
+    let streams = Streams::of(&Rig::in_memory().process(), 2).await;
+    streams.send([(0, 10, 0), (0, 20, 0), (1, 1000, 0)]).await;
+    let ordered =
+        streams.trips.group("g").event_time(|trip| at(trip.second)).in_time_order(Duration::ZERO);
+    let counts = ordered.window(Window::tumbling(60 * SECOND)).fold(0, |count, _| *count += 1);
+    counts.map(|count| vec![count.value]).publish(&streams.rows).run_to_end().await.unwrap();
+    assert_eq!(streams.sorted_rows().await, [[2]]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn timers_by_the_clock_go_on_after_a_clock_that_was_ahead_is_set_right() {
+    let process = Rig::in_memory().process();
+    let streams = Streams::of(&process, 1).await;
+    let setting = streams.trips.group("g").process(|id: &mut Option<i64>, trip, context| {
+        *id = Some(trip.id);
+        context.set_clock_timer(2 * SECOND);
+    });
+    let firing = setting.on_timer(|id, _, context| context.emit(Vec::from_iter(id.take())));
+    let _member = firing.publish(&streams.rows).exactly_once().spawn();
+    for (id, ahead) in [(1, 3600), (2, 0)] {
+        process.faults.set_clock_ahead(ahead * SECOND);
+        streams.send([(0, id, 0)]).await;
+        sleep(5 * SECOND).await;
+    }
+    assert_eq!(streams.sorted_rows().await, [[1], [2]]);
 }

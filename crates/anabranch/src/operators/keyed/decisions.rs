@@ -45,7 +45,7 @@ where
     pub(super) async fn store_decision(&mut self) -> TaskResult {
         let (task, resume_at) = (self.task, self.passed.resume_at);
         if task.partition.options.stops.at_time.is_some()
-            && task.partition.member.end_of(task.partition.index) == Some(resume_at)
+            && task.source.has_ended_at(resume_at)
             && task.replay.sequences.has_succeeded_before(resume_at)
         {
             let fault = "an earlier run has stored outputs of events after the time given to `until`, so \
@@ -74,13 +74,11 @@ where
 
     /// Whether the task has got past all that an earlier owner may have stored outputs of.
     async fn has_replayed_all(&mut self) -> bool {
-        let (source, partition) = (&self.task.source, &self.task.partition);
+        let source = &self.task.source;
         if source.is_redrive() {
             return false;
         }
-        if partition.options.step.is_none()
-            && partition.member.end_of(partition.index) == Some(self.passed.resume_at)
-        {
+        if source.has_ended_at(self.passed.resume_at) {
             return true;
         }
         if self.replay_end.is_none() {
@@ -111,7 +109,8 @@ where
     /// `close_at_end`. The held events go first, since they may open more windows.
     async fn close_all(&mut self) -> TaskResult {
         if self.stage.schema.order_grace.is_some() {
-            let after_all = self.store.extras.held.last_time().map_or(i64::MIN, |time| time + 1);
+            let after_all =
+                self.store.extras.held.last_time().map_or(i64::MIN, |time| time.saturating_add(1));
             let released = &mut self.checkpointer.decided.released_through;
             *released = after_all.max(self.watermark.time).max(*released);
             self.store_decision().await?;

@@ -207,8 +207,12 @@ where
         if !self.outputs.is_empty() {
             self.send_outputs(None).await?;
         }
-        if self.has_queues && self.has_any_to_release() {
-            Box::pin(self.release_all()).await?;
+        if self.has_queues {
+            if self.has_any_to_release() {
+                Box::pin(self.release_all()).await?;
+            }
+            // That decision is carried out. If it stayed, a clock that is set back would stall all timers.
+            self.checkpointer.decided.fired_through = i64::MIN;
         }
         if self.has_ended_cells() {
             Box::pin(self.close_ended_cells()).await?;
@@ -278,7 +282,7 @@ where
         let (store, order_grace) = (&self.store, self.stage.schema.order_grace.unwrap_or(0));
         let kept = store.stored.grace.or(self.stage.keep_for);
         let cell = store.table.next_end().zip(kept).map(|(end, kept)| end.saturating_add(kept));
-        let held = store.extras.held.first_time().map(|time| time + 1);
+        let held = store.extras.held.first_time().map(|time| time.saturating_add(1));
         Some(cell.into_iter().chain(held).min()?.saturating_add(order_grace))
     }
 

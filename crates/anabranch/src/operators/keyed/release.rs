@@ -71,7 +71,7 @@ where
             || extras
                 .clock_timers
                 .first_due()
-                .is_some_and(|time| time <= self.store.stored.fired_through)
+                .is_some_and(|time| time <= self.checkpointer.decided.fired_through)
             || !self.poisoned.is_empty()
     }
 
@@ -116,7 +116,7 @@ where
             self.change_timers(key, &times, time);
             return Ok(true);
         }
-        let due_before = self.store.stored.fired_through.saturating_add(1);
+        let due_before = self.checkpointer.decided.fired_through.saturating_add(1);
         let Some((key, timer)) = self.store.extras.clock_timers.pop_before(due_before) else {
             return Ok(false);
         };
@@ -160,7 +160,7 @@ where
             TimerChange::Keep => {}
             TimerChange::Cancel => extras.event_timers.set(key, None),
             TimerChange::Set(time) => {
-                extras.event_timers.set(key, timer(time.max(earliest).max(*TIMES.start())))
+                extras.event_timers.set(key, timer(time.max(earliest).max(*TIMES.start())));
             }
         }
         match times.clock_timer {
@@ -169,9 +169,10 @@ where
             TimerChange::Set(delay) => {
                 let due_at = millis(delay).saturating_add_unsigned(self.task.source.stream.now().0);
                 // When it fires is a decision still to be stored, whatever the clock says in a replay.
-                extras
-                    .clock_timers
-                    .set(key, timer(due_at.max(self.store.stored.fired_through + 1)));
+                extras.clock_timers.set(
+                    key,
+                    timer(due_at.max(self.checkpointer.decided.fired_through.saturating_add(1))),
+                );
             }
         }
     }
