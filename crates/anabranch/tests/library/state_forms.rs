@@ -239,3 +239,29 @@ async fn state_of_version_3_opens_with_the_settings_of_its_windows() {
     let patient = Window::tumbling(60 * SECOND).grace(30 * SECOND);
     assert_eq!(sums(&stream, patient, &[30, 80, 150]).await.unwrap(), [70 + 80]);
 }
+
+/// Sums the times of each day, and adds a million for each silence of 1,000 seconds.
+async fn run_three_steps(stream: &Stream<u64>, times: &[u64]) -> Result<Vec<u64>> {
+    let (producer, seen) = (stream.producer().await?, Seen::default());
+    for time in times {
+        producer.send("a", time).await?.confirmed().await?;
+    }
+    let timed = stream.group("g").event_time(|time| at(**time as i64));
+    let ordered = timed.repartition("ordered", |_| "b").in_time_order(100 * SECOND);
+    let watched = ordered.process(|last: &mut Option<u64>, time, context| {
+        context.emit(*last.insert(*time));
+        context.set_timer(context.time() + 1000 * SECOND);
+    });
+    let with_silences = watched.on_timer(|_, _, context| context.emit(1_000_000));
+    let days = with_silences.repartition("daily", |_| "c").window(Window::days_in("UTC")?);
+    let summed = days.fold(0, |sum, time| *sum += **time).map(|sum| sum.value);
+    summed.for_each(seen.handler()).run_to_end().await.map(|()| seen.values())
+}
+
+/// The fixture has had the times 10, 1500 and 2000. So it has a timer, a held event and an open day.
+#[tokio::test]
+async fn steps_of_version_4_open_with_their_held_events_and_windows() {
+    let scratch = tempfile::tempdir().unwrap();
+    let stream = open_fixture("state-v4", scratch.path()).await;
+    assert_eq!(run_three_steps(&stream, &[100_000]).await.unwrap(), [10 + 1500 + 2000 + 2_000_000]);
+}
