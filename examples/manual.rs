@@ -20,6 +20,8 @@ pages! {
     pipelines: "docs/pipelines.md",
     rabbitmq: "docs/rabbitmq.md",
     state: "docs/state.md",
+    steps: "docs/steps.md",
+    time: "docs/time.md",
 }
 
 #[cfg(test)]
