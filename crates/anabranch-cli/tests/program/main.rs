@@ -16,3 +16,4 @@ mod prometheus;
 mod quotes;
 mod reruns;
 mod shell;
+mod steps;

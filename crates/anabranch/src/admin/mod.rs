@@ -213,7 +213,8 @@ impl<T: Send + 'static> Stream<T> {
 
     /// As [`mirror_to`](Self::mirror_to), for a stream that windows will be computed over. Where a
     /// partition of `dest` gets events from several of this stream's, it merges them by `time`. So no
-    /// event is late there that is not late here.
+    /// event is late there that is not late here, unless it comes to a partition that has been
+    /// [idle](crate::Pipeline::idle_after), or after a run has ended, and is older than those merged by then.
     ///
     /// Each partition's events keep their order, also if their times do not rise. Events with no key
     /// are copied, but not merged. An event for which `time` fails parks its partition.
