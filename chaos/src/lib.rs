@@ -4,6 +4,9 @@
 
 mod history;
 
+use std::time::Duration;
+
+use anabranch::{Event, Relay, Stream};
 pub use history::{Fact, History};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +22,26 @@ pub const COPIES: &str = "copies";
 /// The group that publishes each order with its key's count so far exactly once, and their stream.
 pub const COUNTS: &str = "counts";
 
+/// The group of [`ranking`], and its stream.
+pub const RANKS: &str = "ranks";
+
+/// Three steps that publish each order with its rank in its class, by the times at which they were stored.
+pub fn ranking(orders: &Stream<Order>, ranks: &Stream<(Order, u64)>) -> Relay {
+    orders
+        .group(RANKS)
+        .commit_interval(Duration::from_millis(100))
+        // So that no event is late, however long a process or a node is frozen.
+        .idle_after(Duration::from_hours(1))
+        .repartition("by-class", |order| order.class().to_string())
+        .in_time_order(Duration::from_secs(1))
+        .stateful(|rank: &mut Option<u64>, order: Event<Order>| {
+            [(*order, *rank.insert(rank.unwrap_or(0) + 1))]
+        })
+        .repartition("by-key", |ranked| ranked.0.routing_key())
+        .publish(ranks)
+        .exactly_once()
+}
+
 /// An event. No two are sent with the same fields, except to be deduplicated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Order {
@@ -32,6 +55,11 @@ impl Order {
     /// Producers share all keys.
     pub fn routing_key(self) -> String {
         format!("key-{}", (self.number * 7 + u64::from(self.producer)) % 61)
+    }
+
+    /// Each class has orders of all partitions.
+    pub fn class(self) -> u64 {
+        self.number % 5
     }
 
     /// Whether it is to become a dead letter.

@@ -1,4 +1,4 @@
-//! One member of each of the three groups.
+//! One member of each of the four groups.
 
 use std::future::ready;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anabranch::{
     Client, Concurrency, Consumer, Event, Failure, Handle, Handover, Health, Result, Retry, Stream,
 };
-use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order};
+use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, RANKS, ranking};
 use tokio::time::sleep;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -25,14 +25,15 @@ pub(crate) async fn run(client: &Client, history: &History, stop: impl Future) -
         handling(&orders, history).spawn(),
         copies.exactly_once().spawn(),
         counts.exactly_once().spawn(),
+        ranking(&orders, &output(RANKS).await?).spawn(),
     ];
     tokio::select! {
         _ = stop => {}
         trouble = watch(&members) => trouble?,
     }
-    let [first, second, third] = members.map(Handle::shutdown);
-    let (first, second, third) = tokio::join!(first, second, third);
-    first.and(second).and(third)
+    let [first, second, third, fourth] = members.map(Handle::shutdown);
+    let (first, second, third, fourth) = tokio::join!(first, second, third, fourth);
+    first.and(second).and(third).and(fourth)
 }
 
 /// Ends if a member stops working, which none should.

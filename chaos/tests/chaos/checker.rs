@@ -18,6 +18,7 @@ pub(crate) struct Evidence {
     pub(crate) orders: Vec<Event<Order>>,
     pub(crate) copies: Vec<Event<(Order, u64)>>,
     pub(crate) counts: Vec<Event<(Order, u64)>>,
+    pub(crate) ranks: Vec<Event<(Order, u64)>>,
     pub(crate) dead: HashSet<Order>,
 }
 
@@ -27,6 +28,7 @@ impl Evidence {
         self.what_was_confirmed_is_stored_once_and_in_order();
         self.orders_are_handled_in_key_order_and_before_their_commit();
         self.outputs_are_stored_exactly_once();
+        self.later_steps_get_each_order_once_and_in_time_order();
         let bad =
             HashSet::from_iter(self.orders.iter().map(|order| **order).filter(|o| o.is_bad()));
         assert_eq!(Vec::from_iter(bad.symmetric_difference(&self.dead)), [] as [&Order; 0]);
@@ -149,6 +151,19 @@ impl Evidence {
         }
     }
 
+    fn later_steps_get_each_order_once_and_in_time_order(&self) {
+        let mut orders = Vec::from_iter(&self.orders);
+        orders.sort_by_key(|order| {
+            (order.class(), order.timestamp(), order.partition(), order.offset())
+        });
+        let classes = orders.chunk_by(|one, next| one.class() == next.class());
+        let due =
+            Vec::from_iter(classes.flat_map(|class| class.iter().map(|order| ***order).zip(1..)));
+        let mut stored = Vec::from_iter(self.ranks.iter().map(|ranked| **ranked));
+        stored.sort_by_key(|&(order, rank)| (order.class(), rank));
+        assert_same(&stored, &due);
+    }
+
     fn outputs_are_stored_exactly_once(&self) {
         let mut counts = HashMap::new();
         let count = |order: &Event<Order>| {
@@ -167,7 +182,10 @@ fn assert_same_by_key(stored: &[Event<(Order, u64)>], due: impl Iterator<Item = 
     sides
         .iter_mut()
         .for_each(|outputs| outputs.sort_by_cached_key(|(order, _)| order.routing_key()));
-    let [stored, due] = sides;
+    assert_same(&sides[0], &sides[1]);
+}
+
+fn assert_same(stored: &[(Order, u64)], due: &[(Order, u64)]) {
     let wrong = (0..stored.len().max(due.len())).find(|&at| stored.get(at) != due.get(at));
     let wrong = wrong.map(|at| (stored.get(at), due.get(at)));
     assert_eq!(wrong, None, "an output is not the one that is due");

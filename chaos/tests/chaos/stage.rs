@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anabranch::{Client, Event, Start, Stream, StreamBuilder};
-use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order};
+use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, RANKS, ranking};
 use anabranch_testkit::{bounded, dead_letters, eventually};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -33,7 +33,7 @@ impl Stage {
         settings: impl Fn(StreamBuilder) -> StreamBuilder,
     ) -> Self {
         let client = Client::connect(url).await.unwrap();
-        for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2)] {
+        for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2), (RANKS, 2)] {
             settings(client.stream(name).partitions(partitions)).create().await.unwrap();
         }
         Self::resume(scratch, url).await
@@ -73,7 +73,7 @@ impl Stage {
         self.troupe.stop_producers().await;
         let client = Client::connect(&self.url).await.unwrap();
         let orders = open(&client, ORDERS).await;
-        for group in [HANDLING, COPIES, COUNTS] {
+        for group in [HANDLING, COPIES, COUNTS, RANKS] {
             eventually(&format!("the group {group} to catch up"), async || {
                 let described = orders.describe_group(group).await;
                 described.is_ok_and(|partitions| partitions.iter().all(|one| one.lag() == 0))
@@ -81,6 +81,8 @@ impl Stage {
             .await;
         }
         self.troupe.stop_members().await;
+        let ranks = open(&client, RANKS).await;
+        bounded(ranking(&orders, &ranks).close_at_end().run_to_end()).await.unwrap();
         let _ = self.stop_looking.send(());
         bounded(self.onlooker).await.unwrap();
 
@@ -93,6 +95,7 @@ impl Stage {
             orders: read(&orders).await,
             copies: read(&open(&client, COPIES).await).await,
             counts: read(&open(&client, COUNTS).await).await,
+            ranks: read(&ranks).await,
             dead: letters
                 .iter()
                 .map(|dead| serde_json::from_slice(dead.event()).unwrap())

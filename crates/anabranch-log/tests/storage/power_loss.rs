@@ -3,9 +3,10 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, UNIX_EPOCH};
 
 use anabranch::Durability::{self, Buffered, Synced};
-use anabranch::Event;
+use anabranch::{Event, Window};
 use anabranch_log::fs::FileSystem;
 use anabranch_testkit::{FaultyFs, FileCall, Rig, Seen, bounded, is_long_run, publish, stored};
 
@@ -116,6 +117,58 @@ fn state_that_a_killed_owner_began_outlasts_a_loss_of_power_under_its_successor(
             );
         }
     }
+}
+
+/// Numbers are seconds, on two partitions. Each ten is counted by parity, in time order, and a third step
+/// sums those counts up.
+async fn run_three_steps(disk: &FaultyFs) -> Vec<u64> {
+    let rig = Rig::on(disk.clone()).named("s");
+    let (source, sums) = (rig.open().await, rig.sibling().open().await);
+    let tens = Window::tumbling(Duration::from_secs(10));
+    let slow = source.group("g").rate_limit(20, Duration::from_secs(1));
+    let timed = slow.event_time(|second| UNIX_EPOCH + Duration::from_secs(**second));
+    let ordered = timed
+        .repartition("by-parity", |second| [(**second % 2) as u8])
+        .in_time_order(Duration::ZERO);
+    let halves = ordered.window(tens).fold(0, |sum: &mut u64, second| *sum += **second);
+    let whole =
+        halves.repartition("all", |_| "").window(tens).fold(0, |sum, half| *sum += half.value);
+    let relay = whole.map(|window| window.value).publish(&sums).exactly_once();
+    bounded(relay.close_at_end().run_to_end()).await.unwrap();
+    assert!(source.verify().await.unwrap().damage().is_empty());
+    stored(&sums).await.values()
+}
+
+#[test]
+fn several_steps_give_the_same_windows_after_any_loss_of_power() {
+    let (whole, wanted) = (FaultyFs::recording(), [45, 145, 245, 345, 445]);
+    let start = trial(format_args!("with no fault"), async {
+        let rig = Rig::on(whole.clone()).named("s");
+        publish(&rig.create(2).await, 0..50).await;
+        rig.sibling().create(1).await;
+        let start = whole.changes();
+        assert_eq!(run_three_steps(&whole).await, wanted);
+        start
+    });
+    let mut states = 0;
+    for at in steps(whole.changes() - start, 40).map(|step| start + step) {
+        let (mut rng, killed) = (fastrand::Rng::with_seed(at as u64), whole.rewound(at));
+        for first in [killed.after_power_loss(rng.u64(..)), killed] {
+            let before = first.changes();
+            assert_eq!(
+                trial(format_args!("change {at}"), run_three_steps(&first)),
+                wanted,
+                "change {at}"
+            );
+            let later = rng.usize(before..=first.changes());
+            let second = first.rewound(later).after_power_loss(rng.u64(..));
+            let outcome =
+                trial(format_args!("change {at}, and then {later}"), run_three_steps(&second));
+            assert_eq!(outcome, wanted, "change {at}, and then {later}");
+            states += 2;
+        }
+    }
+    println!("Three steps: {states} crash states over {} changes", whole.changes() - start);
 }
 
 /// Fails the call with this number among those that write or sync, and counts them.
