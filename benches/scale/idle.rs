@@ -1,15 +1,56 @@
-//! What a producer and a group cost while nothing happens.
+//! What a producer, a group and a pipeline of several steps cost while nothing happens.
 
-use std::time::Duration;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::shared::scratch_dir;
-use crate::{buffered, connect, process};
+use crate::trips::{Counted, fill};
+use crate::{backfill, buffered, connect, process};
 
 const SPAN: Duration = Duration::from_secs(20);
 
+/// For idle partitions to follow the others, and for the last notes.
+const SETTLING: Duration = Duration::from_secs(20);
+
 pub(crate) async fn run() -> Result<()> {
+    producer_and_group().await?;
+    three_steps().await
+}
+
+async fn percent_of_a_core() -> f64 {
+    let before = process::cpu_time();
+    tokio::time::sleep(SPAN).await;
+    100.0 * (process::cpu_time() - before).div_duration_f64(SPAN)
+}
+
+async fn three_steps() -> Result<()> {
+    let dir = scratch_dir()?;
+    let trips = fill(connect(dir.path()).await?.stream("bench"), 10_000).await?;
+    let member = backfill::three_steps(&trips, &Counted::default()).spawn();
+    member.caught_up().await?;
+    tokio::time::sleep(SETTLING).await;
+
+    let (before, percent) = (last_change_in(dir.path())?, percent_of_a_core().await);
+    ensure!(last_change_in(dir.path())? == before, "the idle pipeline has written something");
+    println!(
+        "Three idle steps on 8 partitions write nothing, and take {percent:.2}% of a core; the aim is under 1%."
+    );
+    Ok(member.shutdown().await?)
+}
+
+/// Of events, commits and notes. A member's heartbeat is no stored data.
+fn last_change_in(path: &Path) -> Result<SystemTime> {
+    if !path.is_dir() {
+        return Ok(path.metadata()?.modified()?);
+    }
+    let entries = path.read_dir()?.collect::<Result<Vec<_>, _>>()?;
+    let mut stored = entries.iter().filter(|entry| entry.file_name() != "members");
+    stored.try_fold(UNIX_EPOCH, |last, entry| Ok(last.max(last_change_in(&entry.path())?)))
+}
+
+async fn producer_and_group() -> Result<()> {
     let dir = scratch_dir()?;
     let stream = buffered(&connect(dir.path()).await?, "bench").partitions(64).create().await?;
     let (producer, member) =
@@ -21,9 +62,7 @@ pub(crate) async fn run() -> Result<()> {
     producer.flush().await?;
     anabranch_testkit::caught_up(&stream, "bench").await;
 
-    let before = process::cpu_time();
-    tokio::time::sleep(SPAN).await;
-    let percent = 100.0 * (process::cpu_time() - before).div_duration_f64(SPAN);
+    let percent = percent_of_a_core().await;
     println!(
         "An idle producer and group on 64 partitions take {percent:.2}% of a core; the aim is under 1%."
     );

@@ -1,5 +1,6 @@
-//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|soak|idle]`
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|backfill|soak|idle]`
 
+mod backfill;
 mod backup;
 mod idle;
 mod process;
@@ -7,6 +8,8 @@ mod process;
 mod shared;
 mod size;
 mod soak;
+#[path = "../trips.rs"]
+mod trips;
 
 use anabranch::{Bytes, Client, Durability, StreamBuilder};
 use anyhow::{Result, bail, ensure};
@@ -25,16 +28,19 @@ async fn main() -> Result<()> {
     let words = shared::words();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
         [] => {
-            let sizes = size::compare().await.and(backup::compare().await);
+            let sizes =
+                size::compare().await.and(backup::compare().await).and(backfill::compare().await);
             sizes.and(idle::run().await).and(soak::run().await)
         }
+        ["backfill"] => backfill::compare().await,
+        [backfill::RUN, dir] => backfill::run(dir.as_ref()).await,
         ["backup"] => backup::compare().await,
         ["idle"] => idle::run().await,
         ["size"] => size::compare().await,
         ["soak"] => soak::run().await,
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
         [backup::TAKE, log, destination] => backup::take(log.as_ref(), destination.as_ref()).await,
-        _ => bail!("choose size, backup, soak or idle"),
+        _ => bail!("choose size, backup, backfill, soak or idle"),
     }
 }
 

@@ -11,10 +11,13 @@ mod peer_commitlog;
 mod peer_rabbitmq;
 mod pipelines;
 mod rabbitmq;
+mod repartition;
 mod rows;
 #[path = "../shared.rs"]
 mod shared;
 mod state;
+#[path = "../trips.rs"]
+mod trips;
 mod typed;
 mod workload;
 

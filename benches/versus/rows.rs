@@ -2,7 +2,8 @@
 
 use crate::measure::{Contender, Scale};
 use crate::{
-    bare_disk, cpu, embedded, peer_commitlog, peer_rabbitmq, pipelines, rabbitmq, state, typed,
+    bare_disk, cpu, embedded, peer_commitlog, peer_rabbitmq, pipelines, rabbitmq, repartition,
+    state, typed,
 };
 
 pub(crate) struct Row {
@@ -12,12 +13,13 @@ pub(crate) struct Row {
     pub(crate) scale: Scale,
     /// The ratio to the baseline that the project aims for.
     pub(crate) target: Option<f64>,
-    /// It has a future for each event, or only a few events in a batch.
+    /// It has a future or strings for each event, or only a few events in a batch.
     pub(crate) may_allocate_often: bool,
 }
 
 const EMBEDDED: Scale = Scale { events: 4_000_000, body_bytes: 100, rounds: 9 };
 const SLOWER: Scale = Scale { events: 1_000_000, rounds: 5, ..EMBEDDED };
+const JSON: Scale = Scale { rounds: 5, ..EMBEDDED };
 const WITH_WAITS: Scale = Scale { events: 400_000, ..SLOWER };
 const WITH_WORK: Scale = Scale { events: 50_000, ..SLOWER };
 const TINY_BODIES: Scale = Scale { body_bytes: 10, rounds: 5, ..EMBEDDED };
@@ -26,7 +28,7 @@ const HUGE_BODIES: Scale = Scale { events: 8_000, body_bytes: 64 << 10, ..SLOWER
 
 pub(crate) const WITH_STATE: Scale = SLOWER;
 
-pub(crate) const ROWS: [Row; 21] = [
+pub(crate) const ROWS: [Row; 22] = [
     row("publish_buffered", embedded::publish_buffered, peer_commitlog::append, EMBEDDED)
         .aims_at(1.5),
     row("publish_synced", embedded::publish_synced, bare_disk::write_and_sync, SLOWER).aims_at(0.8),
@@ -39,6 +41,9 @@ pub(crate) const ROWS: [Row; 21] = [
         .aims_at(0.9)
         .allocating(),
     row("window_fold", typed::window_fold, typed::consume_typed, EMBEDDED).aims_at(0.5),
+    row("repartition_window", repartition::repartition_and_window, repartition::window_alone, JSON)
+        .aims_at(0.4)
+        .allocating(),
     row("restore", state::restore, state::decode_one_file, WITH_STATE).aims_at(0.5),
     row("rabbitmq_publish", rabbitmq::publish, peer_rabbitmq::publish, SLOWER).aims_at(4.0),
     row("rabbitmq_publish_packed", rabbitmq::publish_packed, peer_rabbitmq::publish, SLOWER)

@@ -182,6 +182,9 @@ impl BatchBuilder {
     /// Adds one of another builder's [`records`](Self::records).
     #[inline]
     pub fn push_record(&mut self, record: &[u8], sequence: Option<u64>) {
+        if self.whole + WARM_MARGIN_BYTES > self.warm {
+            self.warm_up();
+        }
         self.buffer.truncate(self.whole);
         self.buffer.extend_from_slice(record);
         (self.whole, self.count) = (self.buffer.len(), self.count + 1);

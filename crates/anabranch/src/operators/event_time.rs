@@ -128,16 +128,10 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>, const HOLDS: bool>
         }
     }
 
-    #[inline]
-    fn has_passed_clock_record(&self) -> bool {
-        self.task.clock_records.lock().front().is_some_and(|&(offset, ..)| offset < self.resume_at)
-    }
-
     /// One by one, so that what they set off does not depend on how they were fetched.
     async fn apply_clock_records(&mut self) -> TaskResult {
         let (task, resume_at) = (self.task, self.resume_at);
-        let next = || task.clock_records.lock().pop_front_if(|(offset, ..)| *offset < resume_at);
-        while let Some((offset, stored_at, record)) = next() {
+        while let Some((offset, stored_at, record)) = task.clock_records.pop_before(resume_at) {
             let slowest = {
                 let clocks = &mut task.step_state.lock().input_clocks;
                 clocks.advance(record.sender, record.clock);
@@ -206,7 +200,7 @@ impl<T: Send + 'static, N: Operator<Stamped<T>>, const HOLDS: bool> Operator<T>
     fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
         self.resume_at = mark.resume_at;
         async move {
-            if self.is_later_step && self.has_passed_clock_record() {
+            if self.task.clock_records.has_any_before(self.resume_at) {
                 Box::pin(self.apply_clock_records()).await?;
             }
             if self.take_current() {

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anabranch_core::backend::Reader;
 use anabranch_core::{BatchBuilder, Error, Result};
@@ -15,6 +16,9 @@ use super::replay_guard::ReplayGuard;
 use super::writers::Writers;
 use crate::codec::step_record::ClockRecord;
 use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource, stored_bytes};
+
+/// How long a round may gather in a backlog. Each round costs a sync on every partition of the next step.
+const LINGER: Duration = Duration::from_millis(200);
 
 /// Gives each task of a member its [`OutputWriter`].
 pub(crate) trait WriterFactory: Send + Sync {
@@ -43,6 +47,10 @@ pub(crate) struct Outbox {
     /// Something is gathered or on its way.
     is_busy: Flag,
     is_full: Flag,
+    /// The task is so far behind that fewer, larger rounds matter more than a short delay.
+    pub(crate) may_linger: Flag,
+    /// The round is full, or someone waits for it.
+    is_due: Flag,
 }
 
 #[derive(Default)]
@@ -63,6 +71,8 @@ impl Outbox {
             gathering: Mutex::default(),
             is_busy: Flag::default(),
             is_full: Flag::default(),
+            may_linger: Flag::default(),
+            is_due: Flag::default(),
         })
     }
 
@@ -76,6 +86,7 @@ impl Outbox {
     }
 
     pub(crate) async fn wait_until_stored(&self) {
+        self.is_due.set(true);
         self.is_busy.wait_until(false).await;
     }
 
@@ -89,8 +100,12 @@ impl Outbox {
     pub(crate) async fn keep_storing(&self, replay: &ReplayGuard) -> Error {
         loop {
             self.is_busy.wait_until(true).await;
+            if self.may_linger.is_on() {
+                let _ = tokio::time::timeout(LINGER, self.is_due.wait_until(true)).await;
+            }
             let Round { batches, clock, mark, .. } = std::mem::take(&mut *self.gathering.lock());
             self.is_full.set(false);
+            self.is_due.set(false);
             if let Err(error) = self.store(batches, clock, replay).await {
                 return error;
             }
@@ -122,6 +137,7 @@ impl Outbox {
         // Half, since another round is under way.
         if round.bytes > member.options.buffer_bytes / 2 {
             self.is_full.set(true);
+            self.is_due.set(true);
         }
         if !self.is_busy.is_on() {
             self.is_busy.set(true);

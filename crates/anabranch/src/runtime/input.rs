@@ -108,13 +108,12 @@ impl TaskInput {
         if (0..count).all(|index| clock_at(index).is_none()) {
             return Fetch::Events { batch, count };
         }
-        let (mut events, mut clocks) = (Vec::with_capacity(count), self.task.clock_records.lock());
+        let (mut events, clocks) = (Vec::with_capacity(count), &self.task.clock_records);
         let is_wanted = self.task.partition.options.state.is_some();
         for (index, span) in batch.spans()[..count].iter().enumerate() {
             match clock_at(index) {
-                Some(record) => {
-                    clocks.extend(is_wanted.then_some((span.offset, span.timestamp, record)));
-                }
+                Some(record) if is_wanted => clocks.push((span.offset, span.timestamp, record)),
+                Some(_) => {}
                 None => events.push(span.clone()),
             }
         }

@@ -3,6 +3,7 @@
 
 mod admission;
 mod attempt;
+mod clock_queue;
 mod concurrent;
 mod failure_policy;
 mod input;

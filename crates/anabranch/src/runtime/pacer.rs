@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::future::ready;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anabranch_core::{Batch, Result};
 
@@ -12,6 +13,9 @@ use super::task_context::TaskContext;
 /// sends from there on waits in the state of later steps.
 const MOST_BYTES_AHEAD: u64 = 4 << 20;
 const SAMPLE_BYTES: u64 = MOST_BYTES_AHEAD / 64;
+
+/// Events that were stored this long ago are a backlog.
+const BACKLOG_AGE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Pacer {
@@ -26,6 +30,11 @@ impl Pacer {
     pub(super) fn count(&mut self, batch: &Batch, task: &TaskContext) {
         self.fetched_bytes += batch.data().len() as u64;
         let (partition, member) = (&task.partition, &task.partition.member);
+        if let Some(last) = batch.spans().last().filter(|_| member.backlog.is_some()) {
+            task.outbox
+                .may_linger
+                .set(task.source.stream.now().since(last.timestamp) > BACKLOG_AGE);
+        }
         // A checkpoint writes the note, and the other members' partitions may be waiting for it.
         if self.fetched_bytes - self.noted_at_bytes > MOST_BYTES_AHEAD / 2 {
             self.noted_at_bytes = self.fetched_bytes;

@@ -1,14 +1,15 @@
 //! What the operators of one task share.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anabranch_core::{Error, Result, Timestamp};
 use futures_util::future::Either;
 use parking_lot::Mutex;
 
+use super::clock_queue::ClockQueue;
 use crate::Failure;
-use crate::codec::step_record::{ClockRecord, Head};
+use crate::codec::step_record::Head;
 use crate::context::{PartitionContext, Progress, TaskSource};
 use crate::event::Origin;
 use crate::failure::{PoisonEvent, TaskResult, guard_async};
@@ -25,8 +26,7 @@ pub struct TaskContext {
     pub(crate) outbox: Arc<Outbox>,
     pub(crate) writer: Arc<dyn OutputWriter>,
     pub(crate) replay: ReplayGuard,
-    /// In a later step, the clock records that no mark has passed yet, with their offsets and timestamps.
-    pub(crate) clock_records: Mutex<VecDeque<(u64, Timestamp, ClockRecord)>>,
+    pub(crate) clock_records: ClockQueue,
     /// If stages follow `event_time`: the latest time of each event that no mark has passed yet, and
     /// when it was stored, by position. It moves the clock even if those stages filter the event out.
     pub(crate) stage_times: Mutex<BTreeMap<u64, (i64, Timestamp)>>,
@@ -60,7 +60,7 @@ impl TaskContext {
         let step_state =
             StepState { input_clocks: InputClocks::new(inputs), key_sample: Vec::new() };
         Ok(Arc::new(Self {
-            clock_records: Mutex::default(),
+            clock_records: ClockQueue::new(),
             stage_times: Mutex::default(),
             step_state: Arc::new(Mutex::new(step_state)),
             partition: Arc::clone(&source.partition),

@@ -82,9 +82,11 @@ impl Companion<'_> {
             // Each partition of the step before needs room for an event of the largest size.
             Self::Step(_) => u64::from(partitions.max(64)) << 20,
         };
+        // All events go through a step's stream, and each new segment costs several syncs.
+        let segments = if matches!(self, Self::Step(_)) { 8 } else { 16 };
         StorageSettings {
             max_bytes: Some(max_bytes),
-            segment_bytes: Some((max_bytes / 16).min(256 << 20)),
+            segment_bytes: Some((max_bytes / segments).min(256 << 20)),
             ..StorageSettings::default()
         }
     }
