@@ -9,6 +9,7 @@ use anabranch_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::GroupDir;
@@ -18,6 +19,10 @@ use crate::stream::LogStream;
 
 /// Nothing announces that a process has died, so this bounds the time to a take-over.
 const REBALANCE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A member that has had every partition for a while has nothing to take over, and looks less often.
+const LONE_INTERVAL: Duration = Duration::from_millis(300);
+const LONE_AFTER: Duration = Duration::from_secs(10);
 
 type Leases = Vec<Box<dyn Lease>>;
 
@@ -67,9 +72,13 @@ impl Member {
     async fn keep_rebalancing(self, grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>) {
         let dir = Arc::clone(&self.group.stream);
         let member = Arc::new(Mutex::new(self));
-        let mut was_failing = false;
+        let (mut was_failing, mut shared_at) = (false, Instant::now());
         loop {
-            tokio::time::sleep(REBALANCE_INTERVAL).await;
+            if !member.lock().holds_all() {
+                shared_at = Instant::now();
+            }
+            let is_lone = shared_at.elapsed() > LONE_AFTER;
+            tokio::time::sleep(if is_lone { LONE_INTERVAL } else { REBALANCE_INTERVAL }).await;
             let shared = Arc::clone(&member);
             let outcome = dir.run(move |_| shared.lock().rebalance()).await;
             let is_failing = outcome.is_err();
@@ -113,6 +122,12 @@ impl Member {
             }
         }
         Ok(gained)
+    }
+
+    fn holds_all(&mut self) -> bool {
+        let locks = self.live_locks();
+        locks.len() == self.stream.layout().partitions as usize
+            && locks.iter().all(|lock| *lock.state.borrow() == LeaseState::Held)
     }
 
     /// Forgets the leases that have ended, and returns the rest by partition.

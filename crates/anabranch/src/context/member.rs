@@ -145,6 +145,13 @@ impl MemberContext {
         self.is_reading[partition as usize].store(false, Ordering::Relaxed);
     }
 
+    /// The next multiple of `interval` since the start. Idle partitions that wake together cost less.
+    pub(crate) fn next_tick(&self, interval: Duration) -> Instant {
+        let now = Instant::now();
+        let since_last = (now - self.started_at.1).as_nanos() % interval.as_nanos();
+        now + interval.saturating_sub(Duration::from_nanos(since_last as u64))
+    }
+
     /// The wall clock, but no further than the monotonic clock has moved, so that a jump is no silence.
     pub(crate) fn steady_now(&self) -> Timestamp {
         let (wall, instant) = self.started_at;

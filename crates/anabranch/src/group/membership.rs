@@ -62,12 +62,8 @@ async fn keep_reading_clocks(member: &MemberContext) -> Infallible {
         // Whatever is wrong with the backend, the partitions meet it too and say so.
         let _ = clocks.read_others(&member.options.stream, &member.options.group).await;
         let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
-        tokio::time::sleep(if is_awaited {
-            QUICK_CLOCK_POLL_INTERVAL
-        } else {
-            CLOCK_POLL_INTERVAL
-        })
-        .await;
+        let interval = if is_awaited { QUICK_CLOCK_POLL_INTERVAL } else { CLOCK_POLL_INTERVAL };
+        tokio::time::sleep_until(member.next_tick(interval)).await;
     }
 }
 

@@ -68,7 +68,8 @@ impl<'a> Follower<'a> {
         let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
         let is_quick =
             is_awaited || member.options.has_end() || now < self.advanced_at + LOOK_INTERVAL;
-        self.look_at = now + if is_quick { QUICK_LOOK_INTERVAL } else { LOOK_INTERVAL };
+        self.look_at =
+            if is_quick { now + QUICK_LOOK_INTERVAL } else { member.next_tick(LOOK_INTERVAL) };
         if std::mem::take(&mut self.has_heard) {
             self.heard_at = now;
             return None;
