@@ -63,6 +63,10 @@ impl NamedFile {
         Ok(bytes)
     }
 
+    pub(crate) fn evict(&self) {
+        self.handle.evict();
+    }
+
     pub(crate) fn write_at(&self, parts: &[&[u8]], position: u64) -> Result<()> {
         self.check_writable()?;
         self.handle.write_at(parts, position).map_err(failed("write", &self.path))

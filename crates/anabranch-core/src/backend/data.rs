@@ -116,4 +116,7 @@ pub enum Fetched {
 pub trait Reader: Send + 'static {
     /// Waits for what comes next. It is cancel-safe, and fetches only a bounded amount ahead.
     async fn next(&mut self) -> Result<Fetched>;
+
+    /// Says that nobody is likely to read these events again, so that they need not stay in a cache.
+    fn expect_no_rereading(&mut self) {}
 }

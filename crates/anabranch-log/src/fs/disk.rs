@@ -125,6 +125,11 @@ impl File for DiskFile {
         fill(buffer, position, |rest, position| cached::read_at(&self.file, rest, position))
     }
 
+    #[cfg(target_os = "linux")]
+    fn evict(&self) {
+        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
     fn write_at(&self, parts: &[&[u8]], mut position: u64) -> io::Result<()> {
         let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
         let mut rest = slices.as_mut_slice();

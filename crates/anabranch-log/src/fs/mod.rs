@@ -105,6 +105,9 @@ pub trait File: Send + Sync + 'static {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    /// Lets the page cache drop the file's contents. It is only a hint.
+    fn evict(&self) {}
+
     /// Writes all of `parts`, one after the other, from `position`.
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()>;
 

@@ -13,6 +13,9 @@ pub(super) struct Cursor {
     /// The lowest offset that has not been delivered.
     wanted: u64,
     boundary: Option<CachedBoundary>,
+    /// Whether each segment leaves the page cache once it has been read. Its writer then gets the same
+    /// pages again, which is cheaper than fresh ones and pushes no other file out.
+    pub(super) evicts: bool,
 }
 
 struct CachedBoundary {
@@ -39,7 +42,7 @@ pub(super) enum Step {
 
 impl Cursor {
     pub(super) fn new(from: u64) -> Self {
-        Self { wanted: from, boundary: None }
+        Self { wanted: from, boundary: None, evicts: false }
     }
 
     pub(super) fn step(&mut self, partition: &Partition) -> Result<Step> {
@@ -107,6 +110,9 @@ impl Cursor {
                 none.insert(CachedBoundary { boundary, epoch: head.epoch })
             }
         };
+        if self.evicts && boundary.position >= boundary.segment.readable_end(&head.tail)? {
+            boundary.segment.file.evict();
+        }
         let end = boundary.advance_to_chunk(partition, head)?;
         Fetch { partition, head, boundary, end, wanted: self.wanted }.next_chunks(Source::Disk)
     }

@@ -97,6 +97,10 @@ impl Reader for LogReader {
             }
         }
     }
+
+    fn expect_no_rereading(&mut self) {
+        self.cursor.lock().evicts = true;
+    }
 }
 
 impl Partition {

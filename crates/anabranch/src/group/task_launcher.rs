@@ -128,7 +128,10 @@ impl TaskLauncher<'_> {
             TaskContext::open(source, progress, &*self.member.writer_factory, poison).await?;
         let reader = match input {
             Input::Events(_) => {
-                let reader = self.committer.lease.reader(start).await?;
+                let mut reader = self.committer.lease.reader(start).await?;
+                if options.step.is_some() {
+                    reader.expect_no_rereading();
+                }
                 self.member.writer_factory.wrap_reader(&task.source, reader)
             }
             Input::DeadLetters => {

@@ -2,7 +2,6 @@
 //! one round was being stored is the next. Marks wait in the same rounds, so progress never gets
 //! ahead of what is stored.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,12 +54,34 @@ pub(crate) struct Outbox {
 
 #[derive(Default)]
 struct Round {
-    batches: BTreeMap<Destination, Vec<BatchBuilder>>,
+    /// By output stream and partition. Each list grows as far as it is used.
+    outputs: Vec<Vec<Vec<BatchBuilder>>>,
+    dead_letters: Vec<BatchBuilder>,
     bytes: usize,
     /// For the next step, once the batches are stored.
     clock: Option<i64>,
     /// What is finished once the round is stored.
     mark: HeldMark,
+}
+
+impl Round {
+    #[inline]
+    fn batches_for(&mut self, destination: Destination) -> &mut Vec<BatchBuilder> {
+        match destination {
+            Destination::Output { target, partition } => {
+                grow_to(grow_to(&mut self.outputs, target), partition as usize)
+            }
+            _ => &mut self.dead_letters,
+        }
+    }
+}
+
+#[inline]
+fn grow_to<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if index >= list.len() {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
 }
 
 impl Outbox {
@@ -103,16 +124,16 @@ impl Outbox {
             if self.may_linger.is_on() {
                 let _ = tokio::time::timeout(LINGER, self.is_due.wait_until(true)).await;
             }
-            let Round { batches, clock, mark, .. } = std::mem::take(&mut *self.gathering.lock());
+            let mut round = std::mem::take(&mut *self.gathering.lock());
             self.is_full.set(false);
             self.is_due.set(false);
-            if let Err(error) = self.store(batches, clock, replay).await {
+            let mark = std::mem::take(&mut round.mark);
+            if let Err(error) = self.store(round, replay).await {
                 return error;
             }
             self.progress.release(mark).inspect(|&mark| self.progress.advance_to(mark));
             let next = self.gathering.lock();
-            self.is_busy
-                .set(!next.batches.is_empty() || next.clock.is_some() || !next.mark.is_empty());
+            self.is_busy.set(next.bytes > 0 || next.clock.is_some() || !next.mark.is_empty());
         }
     }
 
@@ -125,7 +146,7 @@ impl Outbox {
     fn add<'a>(&self, records: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>) {
         let (member, mut round) = (&self.writers.source.partition.member, self.gathering.lock());
         for (destination, record, sequence) in records {
-            let batches = round.batches.entry(destination).or_default();
+            let batches = round.batches_for(destination);
             match batches.last_mut().filter(|batch| !batch.is_full()) {
                 Some(batch) => batch.push_record(record, sequence),
                 None => batches
@@ -145,21 +166,22 @@ impl Outbox {
     }
 
     /// Dead letters go first, so that a stored output shows that none is missing before it.
-    async fn store(
-        &self,
-        mut batches: BTreeMap<Destination, Vec<BatchBuilder>>,
-        clock: Option<i64>,
-        replay: &ReplayGuard,
-    ) -> Result<()> {
+    async fn store(&self, round: Round, replay: &ReplayGuard) -> Result<()> {
+        let Round { outputs, dead_letters, clock, .. } = round;
         let store = |(to, batches)| self.store_in(to, batches);
-        if let Some(letters) = batches.remove_entry(&Destination::DeadLetters) {
-            store(letters).await?;
+        if !dead_letters.is_empty() {
+            store((Destination::DeadLetters, dead_letters)).await?;
+        }
+        let mut appends = Vec::new();
+        for (target, partitions) in outputs.into_iter().enumerate() {
+            let used = (0..).zip(partitions).filter(|(_, batches)| !batches.is_empty());
+            appends.extend(used.map(|(partition, batches)| (Destination::Output { target, partition }, batches)));
         }
         if let Some(check) = &replay.source_check {
-            let sequences = batches.values().filter_map(|batches| batches.last()?.last_sequence());
+            let sequences = appends.iter().filter_map(|(_, batches)| batches.last()?.last_sequence());
             check.forget_copy_end_before(sequences.max()).await?;
         }
-        try_join_all(batches.into_iter().map(store)).await?;
+        try_join_all(appends.into_iter().map(store)).await?;
         let clocks = clock.map(|clock| self.clock_records(clock)).unwrap_or_default();
         try_join_all(clocks.into_iter().map(store)).await.map(drop)
     }
