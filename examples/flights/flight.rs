@@ -1,11 +1,11 @@
-//! The input, and times as the jobs read and write them.
+//! The inputs, and times as the jobs read and write them.
 
 use std::time::SystemTime;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Flight {
     pub(crate) id: u64,
     pub(crate) time: Time,
@@ -15,6 +15,22 @@ pub(crate) struct Flight {
     pub(crate) dest: String,
     /// In minutes. A cancelled flight has none.
     pub(crate) delay: Option<i64>,
+}
+
+/// The weather at an airport.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    pub(crate) origin: String,
+    pub(crate) time: Time,
+    /// In degrees Fahrenheit, unless it was not measured.
+    pub(crate) temp: Option<f64>,
+}
+
+/// A flight, and the time of a reading that goes with it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Match {
+    pub(crate) id: u64,
+    pub(crate) reading: Option<Time>,
 }
 
 /// It is written as RFC 3339.

@@ -48,7 +48,11 @@ impl LineWriter {
     }
 }
 
-fn write_bytes<M: SerializeMap>(line: &mut M, name: &str, bytes: &[u8]) -> Result<(), M::Error> {
+pub(crate) fn write_bytes<M: SerializeMap>(
+    line: &mut M,
+    name: &str,
+    bytes: &[u8],
+) -> Result<(), M::Error> {
     match str::from_utf8(bytes) {
         Ok(text) => line.serialize_entry(name, text),
         Err(_) => line.serialize_entry(&format!("{name}_base64"), &BASE64_STANDARD.encode(bytes)),

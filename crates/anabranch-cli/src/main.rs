@@ -55,6 +55,9 @@ enum Command {
     /// List or redrive the events that a group has set aside
     #[command(subcommand)]
     DeadLetters(commands::DeadLetters),
+    /// List the state that a group keeps for its keys
+    #[command(subcommand)]
+    State(commands::State),
     /// Copy a stream to another, exactly once and in key order, on any backend
     Mirror(commands::Mirror),
     /// Copy the whole embedded log as it is at one instant, while work goes on
@@ -102,6 +105,7 @@ async fn run(Arguments { url, command }: Arguments) -> Result<()> {
         Command::Completions { shell } => return print_completions(shell),
         Command::Stream(stream) => async { stream.run(&connect().await?).await }.boxed_local(),
         Command::Group(group) => async { group.run(&connect().await?).await }.boxed_local(),
+        Command::State(state) => async { state.run(&connect().await?).await }.boxed_local(),
         Command::DeadLetters(letters) => {
             async { letters.run(&connect().await?).await }.boxed_local()
         }

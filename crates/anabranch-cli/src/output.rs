@@ -10,6 +10,9 @@ use serde::Serialize;
 
 use crate::escape::printable;
 
+/// A long listing gathers so much before it writes.
+pub(crate) const BYTES_PER_WRITE: usize = 64 << 10;
+
 const CANNOT_WRITE: &str = "cannot write to standard output";
 
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);

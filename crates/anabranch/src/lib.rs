@@ -84,6 +84,7 @@ mod state;
 mod stream;
 pub mod testing;
 mod time;
+mod view;
 
 pub use anabranch_core::{
     Age, BodyWriter, BoxError, ByteSize, Compression, Durability, Error, ErrorKind, HeaderIter,
@@ -106,11 +107,14 @@ pub use crate::event::Event;
 pub use crate::failure::{Failure, Retry};
 pub use crate::group::{Consumer, Handle, Members, Relay, shutdown_signal};
 pub use crate::observe::{GroupSurvey, Health, Metrics, Monitor, StreamSurvey, Survey};
-pub use crate::operators::{ProcessContext, Repartitioned, Timer};
+pub use crate::operators::{JoinState, Joined, ProcessContext, Repartitioned, Side, Sides, Timer};
 pub use crate::output::{Pattern, Router};
-pub use crate::pipeline::{Ordered, Pipeline, Processing, Source, Stateful, Timed, Windowing};
+pub use crate::pipeline::{
+    JoinInput, JoinKey, Ordered, Pipeline, Processing, Source, Stateful, Timed, Windowing,
+};
 pub use crate::producer::{Draft, Producer, ProducerBuilder, ProducerTotals, Receipt};
 pub use crate::reader::{Reader, ReaderBuilder};
 pub use crate::runtime::Stages;
 pub use crate::stream::{Stream, StreamBuilder};
-pub use crate::time::{Window, Windowed};
+pub use crate::time::{Interval, Window, Windowed};
+pub use crate::view::{StateEntries, StateEntry, View, ViewBuilder};

@@ -4,10 +4,8 @@ use anabranch::Client;
 use anyhow::Result;
 
 use crate::event_line::LineWriter;
-use crate::output;
+use crate::output::{self, BYTES_PER_WRITE};
 use crate::terminal::{self, counted};
-
-const BYTES_PER_WRITE: usize = 64 << 10;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum DeadLetters {

@@ -120,10 +120,19 @@ impl Reset {
         let reset = stream.reset_group(&self.group, self.to);
         let reset = self.partition.into_iter().fold(reset, anabranch::Reset::partition);
         let moves = if self.yes { reset.apply().await? } else { reset.preview().await? };
-        let rows = moves.iter().map(|one| {
-            [one.partition().to_string(), or_dash(one.old_offset()), one.new_offset().to_string()]
-        });
-        output::table(["PARTITION", "RESUMED AT", "RESUMES AT"], rows)?;
+        for step in moves.chunk_by(|one, next| one.step() == next.step()) {
+            if let Some(input) = step[0].step() {
+                output::line(format_args!("\nInput {input}"))?;
+            }
+            let rows = step.iter().map(|one| {
+                [
+                    one.partition().to_string(),
+                    or_dash(one.old_offset()),
+                    one.new_offset().to_string(),
+                ]
+            });
+            output::table(["PARTITION", "RESUMED AT", "RESUMES AT"], rows)?;
+        }
         let stateful = moves.iter().filter(|one| one.discards_state()).count();
         if stateful > 0 {
             terminal::say(format_args!(

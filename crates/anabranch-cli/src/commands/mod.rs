@@ -6,6 +6,7 @@ mod dead_letters;
 mod group;
 mod mirror;
 mod publish;
+mod state;
 mod stream;
 mod verify;
 
@@ -18,6 +19,7 @@ pub(crate) use self::dead_letters::DeadLetters;
 pub(crate) use self::group::{Group, to_json as group_to_json};
 pub(crate) use self::mirror::Mirror;
 pub(crate) use self::publish::Publish;
+pub(crate) use self::state::State;
 pub(crate) use self::stream::{Stream, to_json as stream_to_json};
 use crate::terminal;
 

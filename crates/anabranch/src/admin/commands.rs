@@ -20,55 +20,53 @@ pub(super) async fn redrive(
     source.check_group(group).await?;
     let plan = StoredPlan { source, group };
     let steps = match only {
-        Some(name) => vec![StepStream { name: Some(name.into()), stream: plan.step(name).await? }],
+        Some(_) => vec![plan.step(only).await?],
         None => plan.steps().await?,
     };
     let mut waiting = Vec::new();
     for step in &steps {
-        let mut scan = LetterScan::open(step, group).await?;
+        let mut scan = LetterScan::open(step).await?;
+        let Some(letters) = scan.companion().cloned() else { continue };
+        let mut counts = vec![0; letters.partitions() as usize];
+        while let Some(letter) = scan.next().await? {
+            counts[letter.event().partition() as usize] += 1;
+        }
         // In a plan, a step with nothing to redrive must not stand in the way of the others.
-        let has_any = if steps.len() == 1 {
-            scan.companion().is_some()
-        } else {
-            scan.next().await?.is_some()
-        };
-        if has_any {
-            check_can_redrive(step, group).await?;
-            waiting.push(step);
+        if steps.len() == 1 || counts.iter().any(|&count| count > 0) {
+            check_can_redrive(step)
+                .await
+                .map_err(|error| error.context(format_args!("group {group:?}")))?;
+            waiting.push((step, letters, counts));
         }
     }
-    let mut count = 0;
-    for step in waiting {
-        count += order_redrive(step, group).await?;
+    let mut total = 0;
+    for (step, letters, counts) in waiting {
+        for (partition, count) in (0..).zip(counts).filter(|&(_, count)| count > 0) {
+            order_redrive(step, &letters, partition).await?;
+            total += count;
+        }
     }
-    Ok(count)
+    Ok(total)
 }
 
-async fn check_can_redrive(StepStream { name, stream }: &StepStream, group: &str) -> Result<()> {
+async fn check_can_redrive(StepStream { name, stream, group, .. }: &StepStream) -> Result<()> {
     let states =
         stream.on_each_partition(|partition| SnapshotPointer::read(stream, group, partition));
     if states.await?.into_iter().flatten().any(|state| state.is_exactly_once) {
-        let refusal = name.iter().fold(redrive_refusal(), |refusal, name| refusal.in_step(name));
-        return Err(refusal.context(format_args!("group {group:?}")));
+        return Err(name.iter().fold(redrive_refusal(), |refusal, name| refusal.in_step(name)));
     }
     Ok(())
 }
 
-async fn order_redrive(step: &StepStream, group: &str) -> Result<u64> {
-    let source = &step.stream;
-    let (mut waiting, mut counts) =
-        (LetterScan::open(step, group).await?, vec![0; source.partitions() as usize]);
-    let Some(letters) = waiting.companion().cloned() else { return Ok(0) };
-    while let Some(letter) = waiting.next().await? {
-        counts[letter.event().partition() as usize] += 1;
-    }
-    for (partition, _) in (0..).zip(&counts).filter(|&(_, &count)| count > 0) {
-        let end = letters.bounds(partition).await?.end;
-        let noting = letters.backend.set_note(group, partition, Note::RedriveEnd, end);
-        noting.await.map_err(letters.locate(partition))?;
-        call_owner(source, group, partition).await.map_err(source.locate(partition))?;
-    }
-    Ok(counts.iter().sum())
+async fn order_redrive(
+    StepStream { stream, group, .. }: &StepStream,
+    letters: &SharedStream,
+    partition: u32,
+) -> Result<()> {
+    let end = letters.bounds(partition).await?.end;
+    let noting = letters.backend.set_note(group, partition, Note::RedriveEnd, end);
+    noting.await.map_err(letters.locate(partition))?;
+    call_owner(stream, group, partition).await.map_err(stream.locate(partition))
 }
 
 pub(super) async fn skip(
@@ -89,8 +87,7 @@ pub(super) async fn skip(
         if !has_event_at(source, partition, offset).await? {
             return Err(Error::invalid(format!("there is no event at offset {offset}")));
         }
-        let commit = source.backend.committed(group, partition).await?;
-        let commit = commit.map_or(0, |commit| commit.resume_at);
+        let commit = source.resume_offset(group, partition).await?;
         if commit > offset {
             return Err(Error::invalid(format!("group {group:?} is past offset {offset} already")));
         }

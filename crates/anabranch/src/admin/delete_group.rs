@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::{ErrorKind, Result};
 
 use super::group_lock::GroupLock;
-use crate::stream::{SharedStream, StoredPlan, companion};
+use crate::stream::{OtherSteps, SharedStream, StoredPlan, companion};
 
 /// The commits go last, so that a deletion that is cut off can be run again.
 pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Result<()> {
@@ -15,16 +15,38 @@ pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Res
         Err(damage) if damage.kind() == ErrorKind::Damaged => {}
         checked => checked?,
     }
-    let lock = GroupLock::begin(stream, group).await?;
+    let (lock, others) = GroupLock::begin_with_steps(plan).await?;
     let deleting = async {
-        plan.remove_steps().await?;
-        // By name, since a broker's list is only a hint, and a later group must not inherit them.
-        companion::delete(&*stream.client.backend, companion::names_of(stream.name(), group))
-            .await?;
-        stream.backend.delete_group(group).await
+        others.remove_later_steps().await?;
+        delete_inputs(&others).await?;
+        others.remove_plan().await?;
+        delete_one_step(stream, group).await
     };
     let outcome = deleting
         .await
         .map_err(|error| error.context(format_args!("cannot delete group {group:?}")));
     lock.end(outcome).await
+}
+
+/// Before `stream` is deleted: removes the groups that its pipelines have on their other inputs.
+pub(crate) async fn delete_inputs_of_all_groups(stream: &Arc<SharedStream>) -> Result<()> {
+    for group in stream.visible_groups().await? {
+        delete_inputs(&OtherSteps::find(StoredPlan { source: stream, group: &group }).await?)
+            .await?;
+    }
+    Ok(())
+}
+
+async fn delete_inputs(others: &OtherSteps<'_>) -> Result<()> {
+    for input in &others.inputs {
+        let lock = GroupLock::begin(&input.stream, &input.group).await?;
+        lock.end(delete_one_step(&input.stream, &input.group).await).await?;
+    }
+    Ok(())
+}
+
+async fn delete_one_step(stream: &SharedStream, group: &str) -> Result<()> {
+    // By name, since a broker's list is only a hint, and a later group must not inherit them.
+    companion::delete(&*stream.client.backend, companion::names_of(stream.name(), group)).await?;
+    stream.backend.delete_group(group).await
 }

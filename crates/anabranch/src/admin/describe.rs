@@ -157,7 +157,8 @@ pub struct GroupPartition {
 
 impl GroupPartition {
     /// The step, if it comes after a [repartition](crate::Pipeline::repartition). Its offsets and lag
-    /// are those of the step's own stream, which also holds a few records of clocks.
+    /// are those of the step's own stream, which also holds a few records of clocks. A step whose name
+    /// ends in `.right` reads the second [input](crate::Stream::input) of a join or a merge.
     pub fn step(&self) -> Option<&str> {
         self.step.as_deref()
     }
@@ -217,7 +218,7 @@ pub(super) async fn group(source: &Arc<SharedStream>, name: &str) -> Result<Vec<
     source.check_group(name).await?;
     let mut partitions = Vec::new();
     for step in (StoredPlan { source, group: name }).steps().await? {
-        partitions.extend(group_step(&step.stream, step.name.as_deref(), name).await?);
+        partitions.extend(group_step(&step.stream, step.name.as_deref(), &step.group).await?);
     }
     Ok(partitions)
 }

@@ -8,7 +8,7 @@ use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result};
 use futures_util::future::join_all;
 
-use crate::stream::{SharedStream, StoredPlan};
+use crate::stream::{OtherSteps, SharedStream, StoredPlan};
 
 /// With no other member, only the wait for an owner that has died can delay a lease.
 const LONGEST_WAIT_FOR_LEASE: Duration = Duration::from_secs(10);
@@ -21,14 +21,8 @@ pub(crate) struct GroupLock {
 impl GroupLock {
     /// It disturbs no member: if there is one, it fails.
     pub(crate) async fn begin(stream: &Arc<SharedStream>, group: &str) -> Result<Self> {
-        let in_use = || {
-            let name = stream.name();
-            let message =
-                format!("group {group:?} of stream {name:?} has members; stop them first");
-            Error::new(ErrorKind::InUse, message)
-        };
-        let plan = StoredPlan { source: stream, group };
-        if stream.backend.has_members(group).await? || plan.has_members().await? {
+        let in_use = || in_use(stream, group);
+        if stream.backend.has_members(group).await? {
             return Err(in_use());
         }
         let mut membership = stream.backend.join(group).await?;
@@ -46,9 +40,24 @@ impl GroupLock {
         Ok(lock)
     }
 
+    /// As [`begin`](Self::begin) on the first step, if no other step has a member either.
+    pub(crate) async fn begin_with_steps(plan: StoredPlan<'_>) -> Result<(Self, OtherSteps<'_>)> {
+        let others = OtherSteps::find(plan).await?;
+        if others.have_members().await? {
+            return Err(in_use(plan.source, plan.group));
+        }
+        Ok((Self::begin(plan.source, plan.group).await?, others))
+    }
+
     pub(crate) async fn end<T>(self, outcome: Result<T>) -> Result<T> {
         drop(self.membership);
         join_all(self.leases.values().map(|lease| lease.release())).await;
         outcome
     }
+}
+
+fn in_use(stream: &SharedStream, group: &str) -> Error {
+    let message =
+        format!("group {group:?} of stream {:?} has members; stop them first", stream.name());
+    Error::new(ErrorKind::InUse, message)
 }

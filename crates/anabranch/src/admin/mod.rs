@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use anabranch_core::{Result, Start};
 
-pub(crate) use self::delete_group::delete_group;
+pub(crate) use self::delete_group::{delete_group, delete_inputs_of_all_groups};
 pub use self::describe::{GroupPartition, PartitionInfo, StreamInfo};
 pub(crate) use self::group_lock::GroupLock;
 pub use self::reset::{PartitionReset, Reset};
@@ -131,8 +131,8 @@ impl<T: Send + 'static> Stream<T> {
         partition: u32,
         offset: u64,
     ) -> Result<()> {
-        let stream = StoredPlan { source: &self.shared, group }.step(step).await?;
-        commands::skip(&stream, group, partition, offset).await
+        let step = StoredPlan { source: &self.shared, group }.step(Some(step)).await?;
+        commands::skip(&step.stream, &step.group, partition, offset).await
     }
 
     /// Begins to move a group to another position, back or forth.

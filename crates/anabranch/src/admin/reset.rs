@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use anabranch_core::backend::{Lease, Note};
-use anabranch_core::{Commit, Error, Result, Start};
+use anabranch_core::{Commit, Error, ErrorKind, Result, Start};
 
 use super::group_lock::GroupLock;
 use crate::state::SnapshotPointer;
-use crate::stream::{Companion, SharedStream, StoredPlan};
+use crate::stream::{Companion, OtherSteps, Phase, SharedStream, StepStream, StoredPlan};
 
 /// A reset of a group; see [`Stream::reset_group`](crate::Stream::reset_group).
 ///
@@ -53,6 +53,7 @@ pub struct Reset {
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionReset {
+    step: Option<String>,
     partition: u32,
     from: Option<u64>,
     to: u64,
@@ -60,6 +61,11 @@ pub struct PartitionReset {
 }
 
 impl PartitionReset {
+    /// The step, if the partition is one of another [input](crate::Stream::input)'s.
+    pub fn step(&self) -> Option<&str> {
+        self.step.as_deref()
+    }
+
     /// The partition's number.
     pub fn partition(&self) -> u32 {
         self.partition
@@ -107,19 +113,16 @@ impl Reset {
     /// # Errors
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such group, and
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for an offset past a partition's end.
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for an offset past a partition's end, or for any
+    /// offset if the group has several inputs.
     pub async fn preview(&self) -> Result<Vec<PartitionReset>> {
-        let stream = &self.stream;
-        self.stored_plan().check_exists().await?;
-        if self.partition.is_some() && self.stored_plan().has_steps().await? {
-            return Err(Error::invalid(format!(
-                "group {:?} has a repartition, whose later steps mix all partitions; reset it whole",
-                self.group
-            )));
-        }
-        let mut moves = Vec::new();
-        for partition in stream.one_or_all(self.partition)? {
-            moves.push(self.plan(partition).await.map_err(stream.locate(partition))?);
+        let plan = self.stored_plan();
+        plan.check_exists().await?;
+        let others = OtherSteps::find(plan).await?;
+        self.check(&others).await?;
+        let mut moves = self.plan_step(&plan.first_step()).await?;
+        for input in &others.inputs {
+            moves.extend(self.plan_step(input).await?);
         }
         Ok(moves)
     }
@@ -128,7 +131,8 @@ impl Reset {
     /// the outputs of whatever it reads, also if it has published them before.
     ///
     /// It also discards all later steps, with their state, their dead letters and the events on their
-    /// way to them. After a reset of all partitions, the group may run with other steps.
+    /// way to them. Other [inputs](crate::Stream::input) move along. After a reset of all partitions,
+    /// the group may run with other steps.
     ///
     /// # Errors
     ///
@@ -136,22 +140,22 @@ impl Reset {
     /// [`preview`](Self::preview).
     pub async fn apply(self) -> Result<Vec<PartitionReset>> {
         self.preview().await?;
-        let lock = GroupLock::begin(&self.stream, &self.group).await?;
+        let (lock, others) = GroupLock::begin_with_steps(self.stored_plan()).await?;
         let writing = async {
-            let moves = self.preview().await?;
-            let letters = Companion::DeadLetters.open(&self.stream, &self.group).await?;
-            if self.partition.is_none() {
-                self.stored_plan().remove_steps().await?;
+            let first = self.stored_plan().first_step();
+            let mut moves = self.plan_step(&first).await?;
+            if self.partition.is_some() {
+                return write_step(&first, &lock, &moves).await.map(|()| moves);
             }
-            for planned in &moves {
-                let lease = &*lock.leases[&planned.partition];
-                let writing = self.write(lease, letters.as_deref(), planned);
-                writing.await.map_err(self.stream.locate(planned.partition))?;
+            others.remove_later_steps().await?;
+            write_step(&first, &lock, &moves).await?;
+            for input in &others.inputs {
+                let planned = self.plan_step(input).await?;
+                let lock = GroupLock::begin(&input.stream, &input.group).await?;
+                let written = write_step(input, &lock, &planned).await;
+                moves.extend(lock.end(written).await.map(|()| planned)?);
             }
-            if self.partition.is_none() {
-                self.stored_plan().finish_reset().await?;
-            }
-            Ok(moves)
+            others.finish_reset().await.map(|()| moves)
         };
         let outcome = writing.await;
         lock.end(outcome).await
@@ -161,44 +165,78 @@ impl Reset {
         StoredPlan { source: &self.stream, group: &self.group }
     }
 
-    async fn plan(&self, partition: u32) -> Result<PartitionReset> {
-        let backend = &self.stream.backend;
+    async fn check(&self, others: &OtherSteps<'_>) -> Result<()> {
+        let has_inputs = !others.inputs.is_empty();
+        let phase = match self.stored_plan().phase().await {
+            // A whole reset writes that note anew.
+            Err(damage) if damage.kind() == ErrorKind::Damaged && self.partition.is_none() => {
+                Phase::OneStep
+            }
+            phase => phase?,
+        };
+        let has_steps = has_inputs || matches!(phase, Phase::HasSteps | Phase::BeingRemoved);
+        let obstacle = if phase == Phase::IsInput {
+            "reads an input of another group's pipeline; reset that group, whose name begins this one's"
+        } else if has_steps && self.partition.is_some() {
+            "has a repartition, whose later steps mix all partitions; reset it whole"
+        } else if has_inputs && matches!(self.to, Start::Offset(_)) {
+            "has several inputs, whose offsets have nothing in common; reset it to first, next or a time"
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("group {:?} {obstacle}", self.group)))
+    }
+
+    async fn plan_step(&self, step: &StepStream) -> Result<Vec<PartitionReset>> {
+        let mut moves = Vec::new();
+        for partition in step.stream.one_or_all(self.partition)? {
+            moves.push(self.plan(step, partition).await.map_err(step.stream.locate(partition))?);
+        }
+        Ok(moves)
+    }
+
+    async fn plan(&self, step: &StepStream, partition: u32) -> Result<PartitionReset> {
+        let (backend, group) = (&step.stream.backend, &step.group);
         let to =
             backend.resolve(partition, self.to).await?.max(backend.first_offset(partition).await?);
         let end = backend.bounds(partition).await?.end;
         if matches!(self.to, Start::Offset(wanted) if wanted > end) {
             return Err(Error::invalid(format!("offset {to} is past its end, {end}")));
         }
-        let from = backend.committed(&self.group, partition).await?.map(|commit| commit.resume_at);
-        let discards_state =
-            SnapshotPointer::read(&self.stream, &self.group, partition).await?.is_some();
-        Ok(PartitionReset { partition, from, to, discards_state })
+        let from = backend.committed(group, partition).await?.map(|commit| commit.resume_at);
+        let discards_state = SnapshotPointer::read(&step.stream, group, partition).await?.is_some();
+        Ok(PartitionReset { step: step.name.clone(), partition, from, to, discards_state })
     }
+}
 
-    /// The generation goes first. Under the old one, a replay's outputs would be dropped as duplicates.
-    async fn write(
-        &self,
-        lease: &dyn Lease,
-        letters: Option<&SharedStream>,
-        &PartitionReset { partition, to, discards_state, .. }: &PartitionReset,
-    ) -> Result<()> {
-        let (backend, group) = (&self.stream.backend, &self.group);
-        for stream in letters.into_iter().chain([&*self.stream]) {
-            stream
-                .backend
-                .set_note(group, partition, Note::Generation, Note::random_value())
-                .await?;
-        }
-        for note in [Note::Skip, Note::SkipOutputs, Note::FailedOutput, Note::Clock, Note::Closed] {
-            if backend.note(group, partition, note).await?.is_some() {
-                backend.set_note(group, partition, note, 0).await?;
-            }
-        }
-        if discards_state {
-            SnapshotPointer::clear(&self.stream, group, partition).await?;
-        }
-        lease.reset(Commit { resume_at: to }).await
+async fn write_step(step: &StepStream, lock: &GroupLock, moves: &[PartitionReset]) -> Result<()> {
+    let letters = Companion::DeadLetters.open(&step.stream, &step.group).await?;
+    for planned in moves {
+        let writing = write(step, &*lock.leases[&planned.partition], letters.as_deref(), planned);
+        writing.await.map_err(step.stream.locate(planned.partition))?;
     }
+    Ok(())
+}
+
+/// The generation goes first. Under the old one, a replay's outputs would be dropped as duplicates.
+async fn write(
+    StepStream { stream, group, .. }: &StepStream,
+    lease: &dyn Lease,
+    letters: Option<&SharedStream>,
+    &PartitionReset { partition, to, discards_state, .. }: &PartitionReset,
+) -> Result<()> {
+    for stream in letters.into_iter().chain([&**stream]) {
+        stream.backend.set_note(group, partition, Note::Generation, Note::random_value()).await?;
+    }
+    for note in [Note::Skip, Note::SkipOutputs, Note::FailedOutput, Note::Clock, Note::Closed] {
+        if stream.backend.note(group, partition, note).await?.is_some() {
+            stream.backend.set_note(group, partition, note, 0).await?;
+        }
+    }
+    if discards_state {
+        SnapshotPointer::clear(stream, group, partition).await?;
+    }
+    lease.reset(Commit { resume_at: to }).await
 }
 
 impl fmt::Debug for Reset {

@@ -19,6 +19,7 @@ pub use self::backup::{Backup, BackupBuilder, BackupProgress};
 pub use self::credentials::Credentials;
 use self::credentials::Login;
 use self::url::Location;
+use crate::admin::delete_inputs_of_all_groups;
 use crate::stream::{SharedClient, companion};
 use crate::{Metrics, Monitor, StreamBuilder};
 
@@ -101,6 +102,10 @@ impl Client {
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such stream.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
+        // A member or damage must not keep the stream. A new group of the same name reports what is left.
+        if let Ok(stream) = self.stream(name).open().await {
+            let _ = delete_inputs_of_all_groups(&stream.shared).await;
+        }
         let deleted = self.0.backend.delete(name).await;
         if deleted.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound) {
             return deleted;

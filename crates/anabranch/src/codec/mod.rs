@@ -3,6 +3,7 @@
 mod bincode_reader;
 mod finite_floats;
 pub(crate) mod message_pack;
+pub(crate) mod message_pack_tree;
 pub(crate) mod step_record;
 
 use std::any::Any;

@@ -7,14 +7,18 @@
 //! clock | 1 | 255      | input: u8 | sender: u16 | clock: i64 |
 //! ```
 //!
-//! The first byte is the format's version. The sender is a partition of the step before. The input is
-//! 0, since a pipeline has one.
+//! The first byte is the format's version. The sender is a partition of the step before. The top bit of
+//! the input is set if that is the right one of two. In an event, its other bits count which of the
+//! pipeline's source streams the event came from.
 
 use bytes::Buf;
 
 const VERSION: u8 = 1;
 const CLOCK_FORM: u8 = 255;
-const INPUT: u8 = 0;
+const RIGHT: u8 = 0x80;
+
+/// How many source streams a record can tell apart.
+pub(crate) const MOST_SOURCES: usize = RIGHT as usize;
 
 /// The source offset of a window or of a timer's output in a later step.
 const NO_OFFSET: u64 = u64::MAX;
@@ -29,13 +33,33 @@ pub(crate) enum Form {
     SourceBody = 1,
 }
 
+/// A partition of a step that feeds this one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sender {
+    pub(crate) is_right: bool,
+    pub(crate) partition: u16,
+}
+
+impl Sender {
+    #[inline]
+    fn input(self) -> u8 {
+        if self.is_right { RIGHT } else { 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SourceEvent {
+    pub(crate) stream: u8,
+    pub(crate) partition: u16,
+    pub(crate) offset: u64,
+}
+
 /// What an event's record says beside its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Head {
     pub(crate) form: Form,
-    pub(crate) sender: u16,
-    /// The partition and the offset of the source event that it came from.
-    pub(crate) source: Option<(u16, u64)>,
+    pub(crate) sender: Sender,
+    pub(crate) source: Option<SourceEvent>,
     pub(crate) time: i64,
     /// The clock by which it is late or not.
     pub(crate) clock: i64,
@@ -44,10 +68,11 @@ pub(crate) struct Head {
 impl Head {
     #[inline]
     pub(crate) fn encode(&self) -> [u8; HEAD_BYTES] {
-        let (partition, offset) = self.source.unwrap_or((0, NO_OFFSET));
+        let none = SourceEvent { stream: 0, partition: 0, offset: NO_OFFSET };
+        let SourceEvent { stream, partition, offset } = self.source.unwrap_or(none);
         let mut head = [0; HEAD_BYTES];
-        head[..3].copy_from_slice(&[VERSION, self.form as u8, INPUT]);
-        head[3..5].copy_from_slice(&self.sender.to_le_bytes());
+        head[..3].copy_from_slice(&[VERSION, self.form as u8, self.sender.input() | stream]);
+        head[3..5].copy_from_slice(&self.sender.partition.to_le_bytes());
         head[5..7].copy_from_slice(&partition.to_le_bytes());
         head[7..15].copy_from_slice(&offset.to_le_bytes());
         head[15..23].copy_from_slice(&self.time.to_le_bytes());
@@ -66,12 +91,18 @@ impl Head {
     pub(crate) fn decode(body: &[u8]) -> Option<(Self, &[u8])> {
         let (head, value) = body.split_first_chunk::<HEAD_BYTES>()?;
         let (form, mut rest) = match head {
-            [VERSION, 0, INPUT, rest @ ..] => (Form::MessagePack, &rest[..]),
-            [VERSION, 1, INPUT, rest @ ..] => (Form::SourceBody, &rest[..]),
+            [VERSION, 0, rest @ ..] => (Form::MessagePack, &rest[..]),
+            [VERSION, 1, rest @ ..] => (Form::SourceBody, &rest[..]),
             _ => return None,
         };
-        let (sender, source) = (rest.get_u16_le(), (rest.get_u16_le(), rest.get_u64_le()));
-        let source = (source.1 != NO_OFFSET).then_some(source);
+        let input = rest.get_u8();
+        let sender = Sender { is_right: input >= RIGHT, partition: rest.get_u16_le() };
+        let (partition, offset) = (rest.get_u16_le(), rest.get_u64_le());
+        let source = (offset != NO_OFFSET).then_some(SourceEvent {
+            stream: input & !RIGHT,
+            partition,
+            offset,
+        });
         Some((
             Self { form, sender, source, time: rest.get_i64_le(), clock: rest.get_i64_le() },
             value,
@@ -82,20 +113,24 @@ impl Head {
 /// Says that no later event from `sender` is on time unless it would be by `clock`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct ClockRecord {
-    pub(crate) sender: u16,
+    pub(crate) sender: Sender,
     pub(crate) clock: i64,
 }
 
 impl ClockRecord {
     pub(crate) fn encode(self) -> Vec<u8> {
-        [&[VERSION, CLOCK_FORM, INPUT][..], &self.sender.to_le_bytes(), &self.clock.to_le_bytes()]
-            .concat()
+        let lead = [VERSION, CLOCK_FORM, self.sender.input()];
+        [&lead[..], &self.sender.partition.to_le_bytes(), &self.clock.to_le_bytes()].concat()
     }
 
     #[inline]
     pub(crate) fn decode(body: &[u8]) -> Option<Self> {
-        let mut rest = body.strip_prefix(&[VERSION, CLOCK_FORM, INPUT])?;
-        Some(Self { sender: rest.try_get_u16_le().ok()?, clock: rest.try_get_i64_le().ok()? })
+        let mut rest = body.strip_prefix(&[VERSION, CLOCK_FORM])?;
+        let sender = Sender {
+            is_right: rest.try_get_u8().ok()? >= RIGHT,
+            partition: rest.try_get_u16_le().ok()?,
+        };
+        Some(Self { sender, clock: rest.try_get_i64_le().ok()? })
     }
 
     /// It rises with the clock, so a stream drops a record that says nothing new. `None` for the clock
@@ -111,9 +146,13 @@ mod tests {
 
     #[test]
     fn records_come_back_whole_and_neither_sort_passes_for_the_other() {
-        let clock = ClockRecord { sender: 999, clock: -5 };
-        for (form, source) in [(Form::MessagePack, None), (Form::SourceBody, Some((3, 7)))] {
-            let head = Head { form, sender: 999, source, time: -9, clock: 12 };
+        let sender = Sender { is_right: true, partition: 999 };
+        let (clock, source) = (
+            ClockRecord { sender, clock: -5 },
+            SourceEvent { stream: 127, partition: 3, offset: 7 },
+        );
+        for (form, source) in [(Form::MessagePack, None), (Form::SourceBody, Some(source))] {
+            let head = Head { form, sender, source, time: -9, clock: 12 };
             let body = [&head.encode()[..], b"value"].concat();
             assert_eq!(Head::decode(&body), Some((head, &b"value"[..])));
             assert_eq!((ClockRecord::decode(&body), Head::decode(&body[..30])), (None, None));

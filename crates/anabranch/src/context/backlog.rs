@@ -23,6 +23,8 @@ pub(crate) struct Backlog {
     stream: Arc<SharedStream>,
     group: String,
     size_limit: u64,
+    /// How many partitions feed the stream.
+    senders: u64,
     /// How many of its step's partitions the member holds, and how often it has gained one.
     held: AtomicU64,
     gains: AtomicU64,
@@ -53,12 +55,13 @@ impl Drop for Reservation<'_> {
 }
 
 impl Backlog {
-    pub(super) fn new(stream: &Arc<SharedStream>, group: &str) -> Arc<Self> {
-        let usual = Companion::Step("").storage(stream.partitions()).max_bytes;
+    pub(super) fn new(stream: &Arc<SharedStream>, group: &str, senders: u32) -> Arc<Self> {
+        let usual = Companion::Step("").storage(senders).max_bytes;
         Arc::new(Self {
             stream: Arc::clone(stream),
             group: group.into(),
             size_limit: stream.backend.layout().storage.max_bytes.or(usual).unwrap_or(u64::MAX),
+            senders: senders.max(1).into(),
             held: AtomicU64::new(0),
             gains: AtomicU64::new(0),
             held_at_fetch: AtomicU64::new(0),
@@ -121,7 +124,7 @@ impl Backlog {
     }
 
     fn share_of(&self, bytes: u64, held: u64) -> u64 {
-        bytes / self.partitions.len() as u64 * held
+        bytes / self.senders * held
     }
 
     /// In a task of its own, since a fetch that waits is not polled during a checkpoint. If it held the
@@ -137,9 +140,8 @@ impl Backlog {
     async fn forget_committed(&self, index: u32) -> Result<()> {
         let partition = &self.partitions[index as usize];
         let mut ledger = partition.ledger.lock().await;
-        let commit = self.stream.backend.committed(&self.group, index).await;
-        let commit =
-            commit.map_err(self.stream.locate(index))?.map_or(0, |commit| commit.resume_at);
+        let commit = self.stream.resume_offset(&self.group, index).await;
+        let commit = commit.map_err(self.stream.locate(index))?;
         let gains = self.gains.load(SeqCst);
         if partition.measured_at.load(SeqCst) != gains {
             // What a partition's last owner has sent is now in this member's share.

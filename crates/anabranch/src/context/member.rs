@@ -26,6 +26,11 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub(crate) struct PlanContext {
     pub(crate) paused: Flag,
+    /// Lets source partitions go past the member's end. Two members whose ends differ could otherwise each
+    /// hold a partition that the other waits for.
+    pub(crate) may_pass_ends: Flag,
+    /// It has gained a source partition since it started, which another member may have read further.
+    pub(crate) has_taken_over: Flag,
     /// How many tasks wait for a slower partition, for the next step or for another member.
     waiting: AtomicUsize,
 }
@@ -76,11 +81,6 @@ pub(crate) struct MemberContext {
     pub(crate) backlog: Option<Arc<Backlog>>,
     /// If its partitions follow each other's clocks.
     pub(crate) clocks: Option<SourceClocks>,
-    /// Lets partitions go past the member's end. Two members whose ends differ could otherwise each
-    /// hold a partition that the other waits for.
-    pub(crate) may_pass_ends: Flag,
-    /// It has gained a partition since it started, which another member may have read further.
-    pub(crate) has_taken_over: Flag,
     /// The group has committed all of the step's input, and the member waits for what follows from that.
     pub(crate) is_input_finished: Flag,
     /// `close_at_end` is due.
@@ -99,6 +99,7 @@ impl MemberContext {
     pub(crate) fn new(
         options: Options,
         plan: &Arc<PlanContext>,
+        clocks: Option<SourceClocks>,
         dead_letters: Option<Arc<SharedStream>>,
     ) -> Arc<Self> {
         let (partitions, outputs) = (options.stream.partitions(), &options.outputs);
@@ -107,10 +108,10 @@ impl MemberContext {
             started_at: (options.stream.now(), Instant::now()),
             rate: options.attempt_interval.map(RateLimit::new),
             buffers: BufferPool::new(SPARE_BUFFER_BYTES),
-            backlog: outputs.next_step.map(|_| Backlog::new(&outputs.streams[0], &options.group)),
-            clocks: options.time.follows_others.then(|| SourceClocks::new(partitions)),
-            may_pass_ends: Flag::default(),
-            has_taken_over: Flag::default(),
+            backlog: outputs
+                .next_step
+                .map(|next| Backlog::new(&outputs.streams[0], &options.links.group, next.senders)),
+            clocks,
             is_input_finished: Flag::default(),
             must_close: Flag::default(),
             has_finished: Flag::default(),

@@ -8,9 +8,10 @@ use anabranch_core::{Batch, Error, NameKind, Result, Start};
 
 use super::concurrency::Concurrency;
 use super::hook::Hook;
+use super::links::{Links, NextStep};
 use crate::observe::Labels;
 use crate::state::{Kind, Schema};
-use crate::stream::{SharedStream, StopConditions};
+use crate::stream::{Role, SharedStream, StopConditions};
 use crate::time::DEFAULT_MAX_AHEAD;
 use crate::{Pattern, Retry};
 
@@ -19,15 +20,16 @@ type Rekey = dyn Fn(&Batch) -> Batch + Send + Sync;
 pub(crate) struct Options {
     /// What the step reads. In a later step, the source stands in for that until the plan is open.
     pub(crate) stream: Arc<SharedStream>,
+    /// The group that commits there. An input's is not the pipeline's.
     pub(crate) group: String,
     /// `None` in the first step.
     pub(crate) step: Option<String>,
-    /// What the earlier steps read, beginning with the source.
-    pub(crate) upstream: Vec<Arc<SharedStream>>,
+    pub(crate) links: Links,
     /// The names of the types of the events and of the whole pipeline, to tell pipelines apart.
     pub(crate) event_type: &'static str,
     pub(crate) step_type: &'static str,
-    pub(crate) start: Start,
+    /// `None` for the pipeline's in an input, and otherwise for the first event.
+    pub(crate) start: Option<Start>,
     pub(crate) stops: StopConditions,
     pub(crate) limit: Option<u64>,
     pub(crate) rekey: Option<Box<Rekey>>,
@@ -77,14 +79,6 @@ pub(crate) struct TimeOptions {
     pub(crate) orders_by_clock: bool,
 }
 
-/// What a step knows of the one that its repartition feeds.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct NextStep {
-    pub(crate) has_keyed_state: bool,
-    /// It, or a step after it, waits for the watermark.
-    pub(crate) needs_clocks: bool,
-}
-
 /// What a member knows of its state before it decodes any.
 pub(crate) struct StateOptions {
     pub(crate) schema: Schema,
@@ -106,13 +100,13 @@ pub(crate) struct Outputs {
 impl Options {
     pub(crate) fn new(stream: Arc<SharedStream>, group: String, event_type: &'static str) -> Self {
         Self {
+            links: Links::new(&stream, &group),
             stream,
             group,
             step: None,
-            upstream: Vec::new(),
             event_type,
             step_type: "",
-            start: Start::First,
+            start: None,
             stops: StopConditions::default(),
             limit: None,
             rekey: None,
@@ -152,8 +146,9 @@ impl Options {
     }
 
     /// The options that hold on after a repartition, for the step `name` that it begins.
-    pub(crate) fn for_next_step(&self, name: String, event_type: &'static str) -> Self {
-        let fresh = Self::new(Arc::clone(&self.stream), self.group.clone(), event_type);
+    pub(crate) fn for_next_step(&self, name: String, role: Role, event_type: &'static str) -> Self {
+        let mut fresh = Self::new(Arc::clone(&self.stream), self.group.clone(), event_type);
+        fresh.links.role = Some(role);
         let time = TimeOptions { is_stage: false, ..self.time };
         let Self { start, stops, limit, concurrency, buffer_bytes, retry, time_limit, .. } = *self;
         let Self { dead_letters, stuck_after, commit_interval, drain_time_limit, .. } = *self;
@@ -173,6 +168,23 @@ impl Options {
             drain_time_limit,
             ..fresh
         }
+    }
+
+    /// For a step on the right of a join: takes from the `left` what it has at the default.
+    pub(crate) fn inherit_from(&mut self, left: &Self) {
+        fn inherit<T: PartialEq + Copy>(own: &mut T, default: T, left: T) {
+            if *own == default {
+                *own = left;
+            }
+        }
+        let default = Self::new(Arc::clone(&self.stream), String::new(), "");
+        inherit(&mut self.retry, default.retry, left.retry);
+        inherit(&mut self.time_limit, default.time_limit, left.time_limit);
+        inherit(&mut self.dead_letters, default.dead_letters, left.dead_letters);
+        inherit(&mut self.stuck_after, default.stuck_after, left.stuck_after);
+        inherit(&mut self.buffer_bytes, default.buffer_bytes, left.buffer_bytes);
+        inherit(&mut self.commit_interval, default.commit_interval, left.commit_interval);
+        inherit(&mut self.drain_time_limit, default.drain_time_limit, left.drain_time_limit);
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -196,7 +208,7 @@ impl Options {
             };
             return Err(Error::invalid(format!("{promise}: {obstacle}")));
         }
-        if self.step.is_some() && self.resume_from.is_some() {
+        if self.is_later_step() && self.resume_from.is_some() {
             return Err(Error::invalid("resume_from cannot follow a repartition"));
         }
         self.state.iter().try_for_each(|state| self.check_state(state))?;
@@ -230,17 +242,13 @@ impl Options {
             );
         }
         let (partitions, mut streams) = (self.stream.partitions(), self.outputs.streams.iter());
-        if let Some(next) = self.outputs.next_step
+        if let Some(NextStep { senders, producer_names: names, .. }) = self.outputs.next_step
             && let Some(most) = streams.next()?.backend.remembered_producers()
+            && names > most
         {
-            // A partition sends its events under one name, its clock and its redrives under two more.
-            let has_redrives = self.dead_letters.is_some() && !self.refuses_redrives();
-            let names = partitions * (1 + u32::from(next.needs_clocks) + u32::from(has_redrives));
-            if names > most {
-                return Some(format!(
-                    "{partitions} partitions need {names} producer names, and the broker remembers {most}"
-                ));
-            }
+            return Some(format!(
+                "{senders} partitions need {names} producer names, and the broker remembers {most}"
+            ));
         }
         // The other half is left to other groups, redrives and producers.
         streams.find_map(|stream| {
@@ -252,6 +260,19 @@ impl Options {
                 )
             })
         })
+    }
+
+    /// A partition sends its events to the next step under one name, its clock and its redrives under
+    /// two more.
+    pub(crate) fn producer_names(&self, sends_clocks: bool) -> u32 {
+        let has_redrives = self.dead_letters.is_some() && !self.refuses_redrives();
+        self.stream.partitions() * (1 + u32::from(sends_clocks) + u32::from(has_redrives))
+    }
+
+    /// Whether it reads what earlier steps have sent, and not a stream of the user's.
+    #[inline]
+    pub(crate) fn is_later_step(&self) -> bool {
+        matches!(self.links.role, Some(Role::Repartition | Role::Join))
     }
 
     /// The retry policy of events and hooks.
@@ -289,15 +310,15 @@ impl Options {
         self.has_end() && (is_in_plan || self.time.follows_others || self.time.closes_at_end)
     }
 
-    /// The user's stream.
+    /// The stream that the pipeline began with.
     pub(crate) fn source(&self) -> &Arc<SharedStream> {
-        self.upstream.first().unwrap_or(&self.stream)
+        &self.links.sources[0]
     }
 
     /// How a command names this step.
     pub(crate) fn command_arguments(&self) -> String {
         let step = self.step.as_ref().map_or_else(String::new, |step| format!(" --step {step}"));
-        format!("{} {}{step}", self.source().name(), self.group)
+        format!("{} {}{step}", self.source().name(), self.links.group)
     }
 
     /// The end of the drain time limit that handlers may not use.
@@ -306,12 +327,12 @@ impl Options {
     }
 
     pub(crate) fn labels(&self) -> Labels {
-        self.source().labels().with("group", &self.group).of_step(self.step.as_deref())
+        self.source().labels().with("group", &self.links.group).of_step(self.step.as_deref())
     }
 
     pub(crate) fn name_group(&self, error: Error) -> Error {
         let error = self.step.iter().fold(error, |error, step| error.in_step(step));
-        error.context(format_args!("group {:?}", self.group))
+        error.context(format_args!("group {:?}", self.links.group))
     }
 
     pub(crate) fn locate(&self, partition: u32, error: Error) -> Error {

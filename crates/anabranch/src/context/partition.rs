@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use metrics::Counter;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
@@ -15,6 +16,7 @@ use super::member::MemberContext;
 use super::options::Options;
 use super::rate_limit::RateLimit;
 use crate::Retry;
+use crate::codec::step_record::Sender;
 use crate::failure::retry;
 use crate::observe::metrics::catalog;
 use crate::observe::{Labels, Throttle};
@@ -36,8 +38,8 @@ pub(crate) struct PartitionContext {
     pub(crate) has_restore_moved: AtomicBool,
     /// As of the last checkpoint.
     pub(crate) watermark: AtomicI64,
-    /// In a later step, the partition of the step before that holds that watermark back. Otherwise -1.
-    pub(crate) slowest_input: AtomicI64,
+    /// In a later step, the partition that holds that watermark back.
+    pub(crate) slowest_input: Mutex<Option<Sender>>,
     /// Another partition or step waits for this one's progress, so the next checkpoint comes early.
     pub(crate) is_checkpoint_wanted: AtomicBool,
     /// The same for the next commit.
@@ -83,7 +85,7 @@ impl PartitionContext {
             last_retry: watch::Sender::default(),
             has_restore_moved: AtomicBool::new(false),
             watermark: AtomicI64::new(i64::MIN),
-            slowest_input: AtomicI64::new(-1),
+            slowest_input: Mutex::default(),
             is_checkpoint_wanted: AtomicBool::new(false),
             commit_wanted: Notify::new(),
             retry_warnings: Throttle::default(),
@@ -93,6 +95,13 @@ impl PartitionContext {
     /// Adds the group, the stream and the partition to an error.
     pub(crate) fn locate(&self, error: Error) -> Error {
         self.options.locate(self.index, error)
+    }
+
+    /// What the next step knows this partition as.
+    #[inline]
+    pub(crate) fn as_sender(&self) -> Sender {
+        let is_right = self.options.outputs.next_step.is_some_and(|next| next.is_fed_from_right);
+        Sender { is_right, partition: self.index as u16 }
     }
 
     pub(crate) fn is_paused(&self) -> bool {

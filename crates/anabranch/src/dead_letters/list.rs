@@ -18,7 +18,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::format::{Record, restore};
 use super::redrive::redriven_up_to;
 use super::scan::already_handled_in_redrive;
-use crate::codec::message_pack;
+use crate::codec::message_pack_tree;
 use crate::codec::step_record::{Form, Head};
 use crate::event::Origin;
 use crate::failure::guard;
@@ -47,6 +47,8 @@ use crate::{Event, Failure, Stream};
 pub struct DeadLetter {
     event: Event<Bytes>,
     step: Option<String>,
+    /// Whether its step reads what earlier steps have sent.
+    is_of_later_step: bool,
     error: String,
     attempts: u32,
     set_aside_at: SystemTime,
@@ -73,7 +75,7 @@ impl DeadLetter {
     /// [`Decode`](crate::ErrorKind::Decode), which may be why it is a dead letter.
     pub fn decode<T: 'static>(&self, stream: &Stream<T>) -> Result<Event<T>> {
         let origin = &self.event.origin;
-        if self.step.is_none() {
+        if !self.is_of_later_step {
             return stream.codec.decode(origin.clone());
         }
         let value = guard(|| Ok(stream.codec.decode_part(&self.event, &self.event)?));
@@ -136,7 +138,7 @@ impl DeadLetters {
         source.check_group(group).await?;
         let mut scans = Vec::new();
         for step in (StoredPlan { source, group }).steps().await? {
-            scans.push(Ok::<_, Error>(try_unfold(LetterScan::open(&step, group).await?, read_one)));
+            scans.push(Ok::<_, Error>(try_unfold(LetterScan::open(&step).await?, read_one)));
         }
         let mut has_failed = false;
         let letters = futures_util::stream::iter(scans).try_flatten();
@@ -171,9 +173,8 @@ async fn read_one(mut scan: LetterScan) -> Result<Option<(DeadLetter, LetterScan
 
 /// The dead letters of one step.
 pub(crate) struct LetterScan {
-    step: Option<String>,
+    step: StepStream,
     letters: Option<Arc<SharedStream>>,
-    group: String,
     partitions: Range<u32>,
     /// With the offsets to pass over.
     reading: Option<(Fetcher, BTreeSet<u64>)>,
@@ -182,10 +183,10 @@ pub(crate) struct LetterScan {
 }
 
 impl LetterScan {
-    pub(crate) async fn open(step: &StepStream, group: &str) -> Result<Self> {
-        let letters = Companion::DeadLetters.open(&step.stream, group).await?;
-        let (partitions, step) = (0..step.stream.partitions(), step.name.clone());
-        Ok(Self { step, letters, group: group.into(), partitions, reading: None, current: None })
+    pub(crate) async fn open(step: &StepStream) -> Result<Self> {
+        let letters = Companion::DeadLetters.open(&step.stream, &step.group).await?;
+        let (partitions, step) = (0..step.stream.partitions(), step.clone());
+        Ok(Self { step, letters, partitions, reading: None, current: None })
     }
 
     pub(crate) async fn next(&mut self) -> Result<Option<DeadLetter>> {
@@ -200,7 +201,7 @@ impl LetterScan {
             let partition = self.partitions.start;
             let (fetcher, _) = match &mut self.reading {
                 Some(reading) => reading,
-                none => none.insert(begin(letters, &self.group, partition).await?),
+                none => none.insert(begin(letters, &self.step.group, partition).await?),
             };
             match fetcher.next().await.map_err(letters.locate(partition))? {
                 Fetch::Events { batch, count } => {
@@ -225,12 +226,13 @@ impl LetterScan {
         let record = Record::parse(letters.headers(index));
         let body = events.data().slice_ref(events.body(index));
         Some(DeadLetter {
-            event: Origin::new(events, index).with(if self.step.is_some() {
+            event: Origin::new(events, index).with(if self.step.is_internal {
                 value_of(body)
             } else {
                 body
             }),
-            step: self.step.clone(),
+            step: self.step.name.clone(),
+            is_of_later_step: self.step.is_internal,
             error: record.as_ref().map_or("", |record| record.error).into(),
             attempts: record.map_or(0, |record| record.attempts),
             set_aside_at: letters.spans()[index].timestamp.into(),
@@ -241,9 +243,8 @@ impl LetterScan {
 /// The value in a later step's record, in a form that people can read if there is one.
 fn value_of(record: Bytes) -> Bytes {
     let Some((head, value)) = Head::decode(&record) else { return record };
-    let as_json = (head.form == Form::MessagePack)
-        .then(|| message_pack::decode::<serde_json::Value>(value).ok());
-    as_json.flatten().map_or_else(|| record.slice_ref(value), |json| json.to_string().into())
+    let as_json = (head.form == Form::MessagePack).then(|| message_pack_tree::to_json(value).ok());
+    as_json.flatten().map_or_else(|| record.slice_ref(value), Bytes::from)
 }
 
 async fn begin(

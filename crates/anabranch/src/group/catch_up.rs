@@ -49,8 +49,7 @@ impl<'a> CatchUp<'a> {
 /// Whether the commit has reached `end`, with no redrive left to do.
 pub(super) async fn is_done_on(member: &MemberContext, partition: u32, end: u64) -> Result<bool> {
     let options = &member.options;
-    let commit = options.stream.backend.committed(&options.group, partition).await?;
-    if commit.map_or(0, |commit| commit.resume_at) < end {
+    if options.stream.resume_offset(&options.group, partition).await? < end {
         return Ok(false);
     }
     if options.refuses_redrives() || last_call(options, partition).await?.is_none() {

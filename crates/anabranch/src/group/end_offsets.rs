@@ -13,7 +13,7 @@ pub(super) struct EndOffsets {
 impl EndOffsets {
     /// `None` for a member that runs until it is stopped, and for a later step.
     pub(super) async fn fix(options: &Options) -> Result<Option<Self>> {
-        if options.step.is_some() {
+        if options.is_later_step() {
             return Ok(None);
         }
         if !options.stops.at_end {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anabranch_core::backend::Note;
 use anabranch_core::{Error, Result};
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::catch_up::{LONGEST_PARKED, is_done_on};
@@ -22,7 +23,7 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
     let (context, options) = (&member.context, &member.context.options);
     let (stream, group) = (&options.stream, &options.group);
     let may_close = wait_for_upstream(member).await?;
-    if options.step.is_some() {
+    if options.is_later_step() {
         let ends = until_available(|| stream.ends_of_reading()).await;
         (0..)
             .zip(ends.map_err(|error| options.name_group(error))?)
@@ -31,21 +32,22 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
     wait_for_all(member, |partition| is_committed(member, partition)).await?;
     context.is_input_finished.set(true);
 
-    let commits =
-        until_available(|| stream.on_each_partition(|partition| commit_of(member, partition)));
+    let commits = until_available(|| {
+        stream.on_each_partition(|partition| stream.resume_offset(group, partition))
+    });
     let commits = &commits.await.map_err(|error| options.name_group(error))?;
     if let Some(clocks) = &context.clocks {
-        let noted = until_available(|| {
-            stream.on_each_partition(|partition| Clock::read(stream, group, partition))
-        });
-        let noted = noted.await.map_err(|error| options.name_group(error))?;
-        let latest = noted.into_iter().chain(clocks.all()).map(|clock| clock.time).max();
+        // An input that left earlier would hold time back for the others.
+        clocks.wait_for_other_inputs().await;
+        let latest = until_available(|| clocks.read_latest()).await;
+        let latest = latest.map_err(|error| options.name_group(error))?;
         let has_followed = |partition: u32| async move {
             // A partition that has got new events goes by those.
             Ok(Some(Clock::read(stream, group, partition).await?.time) >= latest
-                || commit_of(member, partition).await? > commits[partition as usize])
+                || stream.resume_offset(group, partition).await? > commits[partition as usize])
         };
         wait_for_all(member, has_followed).await?;
+        clocks.wait_for_other_inputs().await;
     }
     if may_close && options.time.closes_at_end && options.has_keyed_state() {
         context.must_close.set(true);
@@ -61,20 +63,15 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
 
 /// Says whether the earlier steps have finished their input, and not just stopped.
 async fn wait_for_upstream(member: &Member) -> Result<bool> {
-    let Some(upstream) = &member.upstream else { return Ok(true) };
     let mut blocked_since = None;
     loop {
         tokio::select! {
-            &has_finished = upstream.wait() => return Ok(has_finished),
+            ended = join_all(member.feeders.iter().map(|feeder| feeder.wait())) => {
+                return Ok(ended.into_iter().all(|&has_finished| has_finished));
+            }
             () = sleep(10 * POLL_INTERVAL) => check_not_blocking(member, &mut blocked_since)?,
         }
     }
-}
-
-async fn commit_of(member: &Member, partition: u32) -> Result<u64> {
-    let options = &member.context.options;
-    let commit = options.stream.backend.committed(&options.group, partition).await?;
-    Ok(commit.map_or(0, |commit| commit.resume_at))
 }
 
 async fn is_committed(member: &Member, partition: u32) -> Result<bool> {
@@ -116,7 +113,9 @@ async fn wait_for_all<F: Future<Output = Result<bool>>>(
             continue;
         }
         if !statuses.contains_key(&partition) {
-            member.context.may_pass_ends.set(true);
+            if !options.is_later_step() {
+                member.context.plan.may_pass_ends.set(true);
+            }
             // Its owner may in turn be waiting for a later step's partition that is parked here.
             waiting.get_or_insert_with(|| member.context.plan.begin_waiting());
         }

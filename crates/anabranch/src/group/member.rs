@@ -22,8 +22,8 @@ pub(super) struct Launch {
     pub(super) writer_factory: Arc<dyn WriterFactory>,
     pub(super) stop: CancellationToken,
     pub(super) statuses: watch::Sender<Statuses>,
-    /// Set when the step before has ended, to whether it had finished its input.
-    pub(super) upstream: Option<Arc<SetOnce<bool>>>,
+    /// For each step that feeds it: set when that has ended, to whether it had finished its input.
+    pub(super) feeders: Vec<Arc<SetOnce<bool>>>,
 }
 
 pub(super) struct Member {
@@ -32,7 +32,7 @@ pub(super) struct Member {
     pub(super) writer_factory: Arc<dyn WriterFactory>,
     pub(super) stop: CancellationToken,
     pub(super) statuses: watch::Sender<Statuses>,
-    pub(super) upstream: Option<Arc<SetOnce<bool>>>,
+    pub(super) feeders: Vec<Arc<SetOnce<bool>>>,
     pub(super) ends: Option<EndOffsets>,
     pub(super) limit: Option<Arc<EventLimit>>,
     /// For a start that depends on the moment: what it stood for just before joining.
@@ -48,7 +48,7 @@ pub(super) struct Member {
 
 impl Member {
     pub(super) async fn join(launch: Launch) -> Result<(Arc<Self>, Box<dyn Membership>)> {
-        let Launch { context, step, writer_factory, stop, statuses, upstream } = launch;
+        let Launch { context, step, writer_factory, stop, statuses, feeders } = launch;
         let (options, stream) = (&context.options, &context.options.stream);
         stream.backend.start_retention();
         let joining = async {
@@ -64,7 +64,7 @@ impl Member {
             partition_locks: (0..stream.partitions()).map(|_| Mutex::new(())).collect(),
             is_ready: AtomicBool::new(false),
             failed_start: OnceLock::new(),
-            upstream,
+            feeders,
             context,
             step,
             writer_factory,
@@ -81,18 +81,21 @@ impl Member {
         let options = &self.context.options;
         match self.starts.as_ref().and_then(|starts| starts.get(partition as usize)) {
             Some(&offset) => Ok(offset),
-            None => options.stream.backend.resolve(partition, options.start).await,
+            None => {
+                options.stream.backend.resolve(partition, options.start.unwrap_or_default()).await
+            }
         }
     }
 }
 
 async fn fix_starts(options: &Options) -> Result<Option<Vec<u64>>> {
-    if matches!(options.start, Start::First | Start::Offset(_)) {
+    let start = options.start.unwrap_or_default();
+    if matches!(start, Start::First | Start::Offset(_)) {
         return Ok(None);
     }
     let mut starts = Vec::new();
     for partition in 0..options.stream.partitions() {
-        starts.push(options.stream.resolve(partition, options.start).await?);
+        starts.push(options.stream.resolve(partition, start).await?);
     }
     Ok(Some(starts))
 }

@@ -60,7 +60,7 @@ async fn keep_reading_clocks(member: &MemberContext) -> Infallible {
     let Some(clocks) = &member.clocks else { return std::future::pending().await };
     loop {
         // Whatever is wrong with the backend, the partitions meet it too and say so.
-        let _ = clocks.read_others(&member.options.stream, &member.options.group).await;
+        let _ = clocks.read_others().await;
         let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
         let interval = if is_awaited { QUICK_CLOCK_POLL_INTERVAL } else { CLOCK_POLL_INTERVAL };
         tokio::time::sleep_until(member.next_tick(interval)).await;
@@ -84,7 +84,7 @@ async fn reach_end(member: &Member) -> Result<()> {
         if has_group_reached(member, ends).await? {
             return Ok(());
         }
-        member.context.may_pass_ends.set(true);
+        member.context.plan.may_pass_ends.set(true);
         tokio::time::sleep(END_POLL_INTERVAL).await;
     }
 }

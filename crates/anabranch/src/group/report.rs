@@ -27,6 +27,7 @@ pub(super) struct Report {
     parked: Gauge,
     watermark: Gauge,
     slowest_input: Gauge,
+    slowest_side: Gauge,
     seen: Mutex<Seen>,
 }
 
@@ -51,8 +52,12 @@ impl Report {
         let report = Self {
             watermark: gauge_if(options.uses_time(), catalog::WATERMARK_SECONDS),
             slowest_input: gauge_if(
-                options.uses_time() && options.step.is_some(),
+                options.uses_time() && options.is_later_step(),
                 catalog::SLOWEST_INPUT_PARTITION,
+            ),
+            slowest_side: gauge_if(
+                options.uses_time() && options.links.senders.len() > 1,
+                catalog::SLOWEST_INPUT_SIDE,
             ),
             member: Arc::clone(member),
             partition: Arc::clone(partition),
@@ -116,7 +121,9 @@ impl Report {
         let watermark =
             Some(partition.watermark.load(Ordering::Relaxed)).filter(|time| TIMES.contains(time));
         self.watermark.set(watermark.unwrap_or(0) as f64 / 1000.0);
-        self.slowest_input.set(partition.slowest_input.load(Ordering::Relaxed) as f64);
+        let slowest = *partition.slowest_input.lock();
+        self.slowest_input.set(slowest.map_or(-1, |sender| i32::from(sender.partition)));
+        self.slowest_side.set(slowest.map_or(-1, |sender| i32::from(sender.is_right)));
 
         let position = progress.resume_at();
         let has_moved = std::mem::replace(&mut seen.position, position) != position;
@@ -202,6 +209,7 @@ impl Drop for Report {
             gauge.set(0);
         }
         self.slowest_input.set(-1);
+        self.slowest_side.set(-1);
         self.member.statuses.send_modify(|all| drop(all.remove(&self.partition.index)));
     }
 }

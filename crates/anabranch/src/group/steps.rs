@@ -27,22 +27,30 @@ pub(super) async fn run_steps(
     // For each step that has ended: whether it and all before it have finished their input.
     let endings = &Vec::from_iter(steps.iter().map(|_| Arc::new(SetOnce::<bool>::new())));
     let writer_factory = &writer_factory;
+    let contexts = &Vec::from_iter(steps.iter().map(|((context, _), _)| Arc::clone(context)));
+    let stop_all_but_later_than = |index: usize| {
+        let name = &contexts[index].options.step;
+        for (other, stop) in contexts.iter().zip(stops) {
+            if !other.options.links.upstream.iter().any(|earlier| earlier.name == *name) {
+                stop.cancel();
+            }
+        }
+    };
 
     let run_step = async |index: usize, ((context, step), statuses): (OpenStep, _)| {
-        let upstream = index.checked_sub(1).map(|before| Arc::clone(&endings[before]));
+        let feeders = &context.options.links.feeders;
+        let feeders = Vec::from_iter(feeders.iter().map(|&feeder| Arc::clone(&endings[feeder])));
         let launch = Launch {
             context: Arc::clone(&context),
             step,
             writer_factory: Arc::clone(writer_factory),
             stop: stops[index].clone(),
             statuses,
-            upstream: upstream.clone(),
+            feeders: feeders.clone(),
         };
         let stop_in_turn = async {
             stop.cancelled().await;
-            if let Some(upstream) = &upstream {
-                upstream.wait().await;
-            }
+            join_all(feeders.iter().map(|feeder| feeder.wait())).await;
             stops[index].cancel();
             std::future::pending().await
         };
@@ -52,16 +60,21 @@ pub(super) async fn run_steps(
             outcome = run_member(launch, |outcome| drop(readiness[index].set(outcome))) => outcome,
         };
         let _ = readiness[index].set(outcome.clone());
+        let has_finished = outcome.is_ok() && context.has_finished.is_on();
         if outcome.is_err() {
             // In a run with an end, the later steps still finish what they have been sent.
-            stops[..index].iter().for_each(CancellationToken::cancel);
+            stop_all_but_later_than(index);
             if !context.options.has_end() {
                 stop.cancel();
             }
+        } else if !has_finished && feeders.is_empty() {
+            // It has reached a limit or was stopped, and the other inputs would wait for it.
+            let inputs =
+                contexts.iter().zip(stops).filter(|(other, _)| !other.options.is_later_step());
+            inputs.for_each(|(_, stop)| stop.cancel());
         }
-        let is_upstream_finished = upstream.is_none_or(|upstream| upstream.get() == Some(&true));
         let _ = endings[index]
-            .set(outcome.is_ok() && context.has_finished.is_on() && is_upstream_finished);
+            .set(has_finished && feeders.iter().all(|feeder| feeder.get() == Some(&true)));
         outcome
     };
     let running =

@@ -51,8 +51,8 @@ pub(super) async fn supervise(member: Arc<Member>, lease: Box<dyn Lease>) -> Res
         partition,
     };
     let index = supervisor.partition.index;
-    if member.is_ready.load(Ordering::Relaxed) {
-        member.context.has_taken_over.set(true);
+    if member.is_ready.load(Ordering::Relaxed) && member.context.clocks.is_some() {
+        member.context.plan.has_taken_over.set(true);
     }
     member.context.set_held(index, true);
     let (deadline, is_cut_off) = supervisor.serve_and_drain().await;
@@ -147,7 +147,7 @@ impl Supervisor {
                 break;
             }
             tokio::select! {
-                () = member.context.may_pass_ends.wait_until(true) => {}
+                () = member.context.plan.may_pass_ends.wait_until(true) => {}
                 () = controls.must_stop.wait_until(true) => {}
             }
         }

@@ -129,7 +129,7 @@ impl TaskLauncher<'_> {
         let reader = match input {
             Input::Events(_) => {
                 let mut reader = self.committer.lease.reader(start).await?;
-                if options.step.is_some() {
+                if options.is_later_step() {
                     reader.expect_no_rereading();
                 }
                 self.member.writer_factory.wrap_reader(&task.source, reader)

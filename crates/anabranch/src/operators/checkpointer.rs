@@ -1,4 +1,7 @@
 //! When a task checkpoints its state, and what has to be stored first.
+//!
+//! A checkpoint that is due by the clock is written in turns, between events. One that a decision, a
+//! failed event or the end of the task waits for is written in one go.
 
 use std::sync::atomic::Ordering;
 
@@ -7,13 +10,17 @@ use anabranch_core::backend::Note;
 use tokio::time::Instant;
 
 use crate::context::{Clock, Mark};
-use crate::runtime::TaskContext;
+use crate::failure::TaskResult;
+use crate::runtime::{Operator, TaskContext};
 use crate::state::{CheckpointPosition, StateStore};
 use crate::time::{Watermark, deadline};
 
 pub(super) struct Checkpointer<'a> {
     task: &'a TaskContext,
+    /// When the next checkpoint is due, or the next turn of one that is under way.
     due_at: Instant,
+    /// Whether the commit is to follow that one at once.
+    is_commit_awaited: bool,
     /// The next checkpoint takes its grace from this, and how far things are closed, released and fired.
     pub(super) decided: CheckpointPosition,
     /// The last watermark whose outputs the sink has got.
@@ -38,6 +45,7 @@ impl<'a> Checkpointer<'a> {
         let checkpointer = Self {
             task,
             due_at: deadline::after(options.commit_interval),
+            is_commit_awaited: false,
             decided: stored,
             passed_on: i64::MIN,
             noted: i64::MIN,
@@ -54,22 +62,82 @@ impl<'a> Checkpointer<'a> {
         mark: Mark,
         watermark: Watermark,
     ) -> Option<Instant> {
+        if store.is_writing() {
+            return Some(self.due_at);
+        }
         let is_due = self.has_changes(store, mark, watermark) || self.is_note_due();
-        is_due
-            .then(|| if self.is_awaited(store.stored, mark) { Instant::now() } else { self.due_at })
+        let is_urgent =
+            store.is_snapshot_put_off || (is_due && self.is_awaited(store.stored, mark));
+        if is_urgent { Some(Instant::now()) } else { is_due.then_some(self.due_at) }
     }
 
-    /// Stores the state as it is at `mark`, which lets the commit move there. The sink must have let
-    /// go of all outputs before it.
-    pub(super) async fn run<A: Send + 'static, T: Send>(
+    /// Stores the state as it is at `mark`, which lets the commit move there. `next` leads to the sink.
+    pub(super) async fn run<A: Send + 'static, T: Send, U: 'static>(
         &mut self,
         store: &mut StateStore<A, T>,
+        (mark, watermark): (Mark, Watermark),
+        next: &mut impl Operator<U>,
+        is_last: bool,
+    ) -> TaskResult {
+        let began_at = Instant::now();
+        while store.is_writing() {
+            if store.take_turn().await? {
+                self.note_stored(store.stored);
+            }
+        }
+        next.on_snapshot(is_last).await?;
+        let has_changes = self.has_changes(store, mark, watermark);
+        self.prepare(has_changes, store.stored, mark, watermark).await?;
+        if has_changes {
+            store.checkpoint(self.position(store, mark, watermark), began_at).await?;
+            self.note_stored(store.stored);
+        }
+        Ok(())
+    }
+
+    /// If one is due, begins a checkpoint or takes its next turn.
+    pub(super) async fn take_turn_if_due<A: Send + 'static, T: Send, U: 'static>(
+        &mut self,
+        store: &mut StateStore<A, T>,
+        (mark, watermark): (Mark, Watermark),
+        next: &mut impl Operator<U>,
+    ) -> TaskResult {
+        let due_at = self.due_at(store, mark, watermark);
+        let Some(began_at) =
+            Some(Instant::now()).filter(|&now| due_at.is_some_and(|due_at| due_at <= now))
+        else {
+            return Ok(());
+        };
+        let is_stored = if store.is_writing() {
+            store.take_turn().await?
+        } else {
+            next.on_snapshot(false).await?;
+            let has_changes = self.has_changes(store, mark, watermark) || store.is_snapshot_put_off;
+            self.prepare(has_changes, store.stored, mark, watermark).await?;
+            if !has_changes {
+                return Ok(());
+            }
+            store.begin_checkpoint(self.position(store, mark, watermark)).await?
+        };
+        store.pauses.record(began_at.elapsed());
+        // Events get as much time as the turn has taken.
+        self.due_at = deadline::after(began_at.elapsed());
+        if is_stored {
+            self.note_stored(store.stored);
+        }
+        Ok(())
+    }
+
+    /// Stores what has to come before a checkpoint at `mark`. The sink must have let go of all outputs.
+    async fn prepare(
+        &mut self,
+        has_changes: bool,
+        stored: CheckpointPosition,
         mark: Mark,
         watermark: Watermark,
-        began_at: Instant,
     ) -> Result<()> {
-        let (task, is_awaited) = (self.task, self.is_awaited(store.stored, mark));
-        let (partition, has_changes) = (&task.partition, self.has_changes(store, mark, watermark));
+        let (task, partition) = (self.task, &self.task.partition);
+        self.is_commit_awaited = self.is_awaited(stored, mark);
         partition.is_checkpoint_wanted.store(false, Ordering::Relaxed);
         if has_changes || self.is_note_due() {
             // A checkpoint must not get ahead of its outputs, since they would never be made again.
@@ -83,16 +151,22 @@ impl<'a> Checkpointer<'a> {
             partition.retry(|| task.source.set_note(Note::Clock, note)).await?;
             self.noted = self.passed_on;
         }
-        if has_changes {
-            store.checkpoint(self.position(store, mark, watermark), began_at).await?;
-            task.progress.note_checkpoint(mark.resume_at);
-            self.report(watermark.time);
-            if is_awaited {
-                partition.commit_wanted.notify_one();
-            }
-        }
         self.due_at = deadline::after(partition.options.commit_interval);
         Ok(())
+    }
+
+    fn note_stored(&mut self, stored: CheckpointPosition) {
+        let task = self.task;
+        task.progress.note_checkpoint(if task.source.is_redrive() {
+            stored.redriven
+        } else {
+            stored.resume_at
+        });
+        self.report(stored.time);
+        if self.is_commit_awaited {
+            task.partition.commit_wanted.notify_one();
+        }
+        self.due_at = deadline::after(task.partition.options.commit_interval);
     }
 
     #[inline]
@@ -149,9 +223,7 @@ impl<'a> Checkpointer<'a> {
         let (partition, slowest) =
             (&self.task.partition, self.task.step_state.lock().input_clocks.slowest());
         partition.watermark.store(watermark, Ordering::Relaxed);
-        partition
-            .slowest_input
-            .store(slowest.map_or(-1, |(_, index)| index.into()), Ordering::Relaxed);
+        *partition.slowest_input.lock() = slowest.map(|(_, sender)| sender);
     }
 
     fn position<A: Send + 'static, T: Send>(

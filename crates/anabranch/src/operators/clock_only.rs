@@ -27,19 +27,6 @@ impl<'a, N> ClockOnlyOperator<'a, N> {
         Self { store, checkpointer, watermark, passed: task.progress.mark(), next }
     }
 
-    async fn checkpoint<T: 'static>(&mut self, is_last: bool) -> TaskResult
-    where
-        N: Operator<T>,
-    {
-        let began_at = Instant::now();
-        self.next.on_snapshot(is_last).await?;
-        Ok(self.checkpointer.run(&mut self.store, self.passed, self.watermark, began_at).await?)
-    }
-
-    fn checkpoint_at(&self) -> Option<Instant> {
-        self.checkpointer.due_at(&self.store, self.passed, self.watermark)
-    }
-
     #[inline]
     fn pass_watermark_on<T: 'static>(&mut self) -> impl Future<Output = TaskResult> + Send
     where
@@ -72,7 +59,7 @@ impl<T: Send + 'static, N: Operator<T>> Operator<Stamped<T>> for ClockOnlyOperat
         self.watermark = watermark;
         if watermark.is_idle {
             // A replay could not work this watermark out again, so it is stored before it has effects.
-            Box::pin(self.checkpoint(false)).await?;
+            Box::pin(self.on_snapshot(false)).await?;
         }
         self.pass_watermark_on().await
     }
@@ -84,19 +71,25 @@ impl<T: Send + 'static, N: Operator<T>> Operator<Stamped<T>> for ClockOnlyOperat
     }
 
     fn next_timer(&mut self) -> Option<Instant> {
-        self.checkpoint_at().into_iter().chain(self.next.next_timer()).min()
+        let checkpoint_at = self.checkpointer.due_at(&self.store, self.passed, self.watermark);
+        checkpoint_at.into_iter().chain(self.next.next_timer()).min()
     }
 
     async fn on_timer(&mut self) -> TaskResult {
         // The last owner may not have got to handing the restored watermark on.
         self.pass_watermark_on().await?;
-        if self.checkpoint_at().is_some_and(|due_at| due_at <= Instant::now()) {
-            self.checkpoint(false).await?;
-        }
+        self.checkpointer
+            .take_turn_if_due(&mut self.store, (self.passed, self.watermark), &mut self.next)
+            .await?;
         self.next.on_timer().await
     }
 
     fn on_snapshot(&mut self, is_last: bool) -> impl Future<Output = TaskResult> + Send {
-        self.checkpoint(is_last)
+        self.checkpointer.run(
+            &mut self.store,
+            (self.passed, self.watermark),
+            &mut self.next,
+            is_last,
+        )
     }
 }

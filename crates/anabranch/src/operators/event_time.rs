@@ -63,7 +63,7 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>, const HOLDS: bool>
         Self {
             task,
             event_time,
-            is_later_step: options.step.is_some(),
+            is_later_step: options.is_later_step(),
             has_stage_times: options.time.is_stage,
             pending: Vec::new(),
             current: None,

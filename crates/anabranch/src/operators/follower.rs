@@ -118,13 +118,13 @@ impl<'a> Follower<'a> {
     async fn must_read_on(&self, clocks: &SourceClocks, resume_at: u64) -> Option<bool> {
         let (member, has_ended) =
             (&self.source.partition.member, self.source.has_ended_at(resume_at));
-        let is_alone = clocks.are_all_held() && !member.has_taken_over.is_on();
+        let is_alone = clocks.are_all_held() && !member.plan.has_taken_over.is_on();
         if has_ended && (is_alone || member.options.stops.at_time.is_some()) {
             return Some(false);
         }
         let has_more = self.source.end_unless_ending().await? > resume_at;
         if has_more && has_ended {
-            member.may_pass_ends.set(true);
+            member.plan.may_pass_ends.set(true);
         }
         Some(has_more)
     }

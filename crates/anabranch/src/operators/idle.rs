@@ -6,6 +6,7 @@ use anabranch_core::{Result, Timestamp};
 use tokio::time::Instant;
 
 use crate::context::TaskSource;
+use crate::stream::StepStream;
 use crate::time::{Watermark, deadline, millis};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -80,14 +81,12 @@ impl<'a> IdleClock<'a> {
     async fn upstream_finished_since(&mut self, now: Timestamp) -> Result<Option<Timestamp>> {
         let options = &self.source.partition.options;
         let (since, finished, ends) = self.upstream.get_or_insert((now, 0, Vec::new()));
-        while let Some(stream) = options.upstream.get(*finished) {
+        while let Some(StepStream { stream, group, .. }) = options.links.upstream.get(*finished) {
             if ends.is_empty() {
                 *ends = stream.ends_of_reading().await?;
             }
             while let Some(&end) = ends.last() {
-                let commit =
-                    stream.backend.committed(&options.group, ends.len() as u32 - 1).await?;
-                if commit.map_or(0, |commit| commit.resume_at) < end {
+                if stream.resume_offset(group, ends.len() as u32 - 1).await? < end {
                     return Ok(None);
                 }
                 ends.pop();

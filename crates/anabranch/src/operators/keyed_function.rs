@@ -10,11 +10,13 @@ use futures_util::FutureExt;
 use super::stateless::Transform;
 use crate::Event;
 use crate::context::Outcome;
+use crate::event::Origin;
 use crate::failure::TaskResult;
 use crate::runtime::{End, Operator, TaskContext};
 use crate::state::{Cell, Cells};
 
 /// The times of one call, and what that call does to its key's timers.
+#[derive(Clone, Copy)]
 pub(crate) struct Times {
     /// The event's, or the timer's.
     pub(super) event: i64,
@@ -46,6 +48,15 @@ impl Times {
     }
 }
 
+/// Why a key's timer fires.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Firing {
+    InEventTime,
+    ByClock,
+    /// `close_at_end` asks a join for the events that have met none.
+    AtEnd,
+}
+
 pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
     /// Gives the event back if it is late.
     fn apply(
@@ -56,13 +67,14 @@ pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
         out: &mut Emitter<'_, U>,
     ) -> TaskResult<Option<Event<T>>>;
 
-    fn close(&self, cell: Event<Cell<A>>, out: &mut Emitter<'_, U>) -> TaskResult;
+    fn close(&self, _cell: Event<Cell<A>>, _: &mut Emitter<'_, U>) -> TaskResult {
+        Ok(())
+    }
 
-    /// The value of `timer` says whether it is by the clock.
     fn fire(
         &self,
         _: &mut Cells<A>,
-        _timer: Event<bool>,
+        _timer: Event<Firing>,
         _: &mut Times,
         _: &mut Emitter<'_, U>,
     ) -> TaskResult {
@@ -74,6 +86,8 @@ pub(crate) trait KeyedFunction<T, A, U>: Send + Sync + 'static {
 pub(crate) struct Emitter<'a, U> {
     task: &'a TaskContext,
     pub(super) emit: &'a mut (dyn FnMut(Event<U>) -> TaskResult + Send),
+    /// The outputs on which a stage has failed, where that has left the state whole.
+    pub(super) failed: Vec<(Origin, Error)>,
     end: End,
 }
 
@@ -83,7 +97,16 @@ impl<'a, U> Emitter<'a, U> {
         task: &'a TaskContext,
         emit: &'a mut (dyn FnMut(Event<U>) -> TaskResult + Send),
     ) -> Self {
-        Self { task, emit, end: End }
+        Self { task, emit, failed: Vec::new(), end: End }
+    }
+
+    /// If a later stage fails on `output`, the function goes on with its others.
+    pub(super) fn emit_alone(&mut self, output: Event<U>) -> TaskResult {
+        let origin = output.origin.clone();
+        if let Err(fault) = (self.emit)(output) {
+            self.failed.push((origin, fault.into_event_error()?));
+        }
+        Ok(())
     }
 }
 
@@ -101,6 +124,24 @@ impl<U: 'static> Operator<U> for Emitter<'_, U> {
     }
 }
 
+/// Changes a key's one value, which is gone if it has expired, and notes that it was used.
+#[inline]
+pub(super) fn change_value<A, R>(
+    cells: &mut Cells<A>,
+    &Times { clock, ended_by, .. }: &Times,
+    change: impl FnOnce(&mut Option<A>) -> R,
+) -> R {
+    let cell = cells.pop().filter(|cell| cell.end > ended_by);
+    // After a repartition, an event of a slower source partition has an earlier clock.
+    let used_at = cell.as_ref().map_or(clock, |cell| cell.end.max(clock));
+    let mut state = cell.map(|cell| cell.value);
+    let outcome = change(&mut state);
+    if let Some(value) = state {
+        cells.push(Cell { start: used_at, end: used_at, value });
+    }
+    outcome
+}
+
 /// The handler of `stateful`, with at most one cell for each key.
 pub(crate) struct PerKey<F>(pub(crate) F);
 
@@ -112,25 +153,16 @@ where
         &self,
         cells: &mut Cells<A>,
         event: Event<T>,
-        &mut Times { clock, ended_by, .. }: &mut Times,
+        times: &mut Times,
         out: &mut Emitter<'_, I::Item>,
     ) -> TaskResult<Option<Event<T>>> {
-        let cell = cells.pop().filter(|cell| cell.end > ended_by);
-        // After a repartition, an event of a slower source partition has an earlier clock.
-        let used_at = cell.as_ref().map_or(clock, |cell| cell.end.max(clock));
-        let mut state = cell.map(|cell| cell.value);
         let origin = event.origin.clone();
-        for value in (self.0)(&mut state, event) {
-            (out.emit)(origin.clone().with(value))?;
-        }
-        if let Some(value) = state {
-            cells.push(Cell { start: used_at, end: used_at, value });
-        }
+        change_value(cells, times, |state| {
+            (self.0)(state, event)
+                .into_iter()
+                .try_for_each(|value| (out.emit)(origin.clone().with(value)))
+        })?;
         Ok(None)
-    }
-
-    fn close(&self, _: Event<Cell<A>>, _: &mut Emitter<'_, I::Item>) -> TaskResult {
-        Ok(())
     }
 }
 
@@ -152,7 +184,10 @@ impl<T, A, U, P: Transform<U>> WithStage<T, A, U, P> {
             let applied = stage.apply(output, task, out).now_or_never();
             applied.ok_or_else(|| Error::invalid("a stage after the state may not wait"))?.map(drop)
         };
-        call(&mut Emitter::new(task, &mut emit))
+        let mut before_stage = Emitter::new(task, &mut emit);
+        let (outcome, mut failed) = (call(&mut before_stage), before_stage.failed);
+        out.failed.append(&mut failed);
+        outcome
     }
 }
 
@@ -176,7 +211,7 @@ impl<T: 'static, A: 'static, U: 'static, P: Transform<U>> KeyedFunction<T, A, P:
     fn fire(
         &self,
         cells: &mut Cells<A>,
-        timer: Event<bool>,
+        timer: Event<Firing>,
         times: &mut Times,
         out: &mut Emitter<'_, P::Output>,
     ) -> TaskResult {

@@ -7,6 +7,7 @@ mod event_time;
 mod follower;
 mod for_each;
 mod idle;
+mod join;
 mod keyed;
 mod keyed_function;
 mod parallel;
@@ -22,16 +23,18 @@ pub(crate) use self::batch::{BatchSink, Rerun, RetryClones};
 pub(crate) use self::clock_only::ClockOnlyOperator;
 pub(crate) use self::event_time::EventTimeOperator;
 pub(crate) use self::for_each::{Finish, ForEach, ForEachOutput};
+pub(crate) use self::join::{AsOfJoin, KeepingJoin, Pair};
+pub use self::join::{JoinState, Joined};
 pub(crate) use self::keyed::{KeyedOperator, KeyedStage};
 pub(crate) use self::keyed_function::{KeyedFunction, PerKey, WithStage};
 pub(crate) use self::parallel::Parallel;
 pub(crate) use self::process::{OnEvent, Process};
 pub use self::process::{ProcessContext, Timer};
 pub(crate) use self::publish::PublishSink;
-pub(crate) use self::repartition::RepartitionSink;
+pub(crate) use self::repartition::{RepartitionSink, WriteKey};
 pub(crate) use self::sink::Sink;
 pub(crate) use self::stateless::{
     Chain, Filter, FlatMap, SetTime, Stateless, Then, Transform, TryMap,
 };
-pub use self::step_source::Repartitioned;
+pub use self::step_source::{Repartitioned, Side, Sides};
 pub(crate) use self::window::{Merge, WindowFold};

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::keyed_function::{Emitter, KeyedFunction, TimerChange, Times};
+use super::keyed_function::{Emitter, Firing, KeyedFunction, TimerChange, Times, change_value};
 use crate::Event;
 use crate::event::Origin;
 use crate::failure::TaskResult;
-use crate::state::{Cell, Cells};
+use crate::state::Cells;
 use crate::time::{from_system_time, to_system_time};
 
 /// What the handlers of [`process`](crate::Pipeline::process) and
@@ -119,18 +119,15 @@ where
             .map(|()| None)
     }
 
-    fn close(&self, _: Event<Cell<A>>, _: &mut Emitter<'_, U>) -> TaskResult {
-        Ok(())
-    }
-
     fn fire(
         &self,
         cells: &mut Cells<A>,
-        fired: Event<bool>,
+        fired: Event<Firing>,
         times: &mut Times,
         out: &mut Emitter<'_, U>,
     ) -> TaskResult {
-        let timer = Timer { key: fired.key().unwrap_or_default(), is_by_clock: *fired };
+        let timer =
+            Timer { key: fired.key().unwrap_or_default(), is_by_clock: *fired == Firing::ByClock };
         call(cells, &fired.origin, times, out, |state, context| {
             (self.on_timer)(state, timer, context);
         })
@@ -144,9 +141,7 @@ fn call<A, U>(
     out: &mut Emitter<'_, U>,
     handler: impl FnOnce(&mut Option<A>, &mut ProcessContext<'_, U>),
 ) -> TaskResult {
-    let (mut state, used_at) = (cells.pop().map(|cell| cell.value), times.clock);
-    let mut context = ProcessContext { times, outputs: Vec::new() };
-    handler(&mut state, &mut context);
-    cells.extend(state.map(|value| Cell { start: used_at, end: used_at, value }));
+    let (now, mut context) = (*times, ProcessContext { times, outputs: Vec::new() });
+    change_value(cells, &now, |state| handler(state, &mut context));
     context.outputs.into_iter().try_for_each(|output| (out.emit)(origin.clone().with(output)))
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::sink::Sink;
 use super::step_source::decode_value;
-use crate::codec::step_record::{Form, Head};
+use crate::codec::step_record::{Form, Head, SourceEvent};
 use crate::codec::{StreamCodec, message_pack};
 use crate::context::{Mark, Outcome};
 use crate::event::{Origin, describe_key};
@@ -32,7 +32,8 @@ const CLOCK_INTERVAL_PER_PARTITION: Duration = Duration::from_millis(10);
 
 const MOST_SAMPLE_BYTES: usize = 16 << 10;
 
-pub(crate) type WriteKey<T> = Box<dyn Fn(&Event<T>, &mut Vec<u8>) + Send + Sync>;
+/// Says whether the value has a key.
+pub(crate) type WriteKey<T> = Box<dyn Fn(&Event<T>, &mut Vec<u8>) -> bool + Send + Sync>;
 
 pub(crate) struct RepartitionSink<T> {
     pub(crate) write_key: WriteKey<T>,
@@ -85,13 +86,15 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
         if !self.has_checked_key {
             self.check_key()?;
         }
-        let (task, origin, sender) = (self.task, &event.origin, self.task.partition.index as u16);
+        let (task, origin, sender) = (self.task, &event.origin, self.task.partition.as_sender());
         let failed = |failure: Failure| failure.of_stage(STAGE, event.offset());
         let sequence = task.take_sequence(origin, self.pending.copies.len() as u64, STAGE)?;
         let received = task.head_of(origin);
         self.key.clear();
         let encoding = guard(|| {
-            (self.sink.write_key)(event, &mut self.key);
+            if !(self.sink.write_key)(event, &mut self.key) {
+                return Err(Failure::reject("it has no key"));
+            }
             Ok(match (&self.sink.unchanged, received) {
                 (Some(_), Some(head)) => (head.form, Head::value_of(origin.body())),
                 (Some(_), None) => (Form::SourceBody, origin.body()),
@@ -106,9 +109,12 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
         // An event that time order has let through is on time, however far behind its source it was.
         let source_clock =
             received.filter(|_| !self.is_ordered).map_or(i64::MIN, |head| head.clock);
-        let source = match task.partition.options.step {
-            Some(_) => received.and_then(|head| head.source),
-            None => Some((sender, event.offset())),
+        let source = match task.partition.options.is_later_step() {
+            true => received.and_then(|head| head.source),
+            false => {
+                let stream = task.partition.options.links.source_number;
+                Some(SourceEvent { stream, partition: sender.partition, offset: event.offset() })
+            }
         };
         let clock = source_clock.max(self.clock).max(origin.time);
         // Just before the clock, so that the last events are released with no later one.
@@ -157,11 +163,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
         // A value of an older type says nothing about the key, and another takes its place.
         let Ok((_, value)) = decode_value(&origin, codec) else { return Ok(()) };
         let mut key = Vec::new();
-        let keying = guard(|| {
-            (self.sink.write_key)(&origin.with(value), &mut key);
-            Ok(())
-        });
-        if keying.is_ok() && key != old_key {
+        let keying = guard(|| Ok((self.sink.write_key)(&origin.with(value), &mut key)));
+        if keying.is_ok_and(|has_key| has_key) && key != old_key {
             let message = format!(
                 "its repartition now gives {} to a value that it has sent under {}, so the next \
                  step's state would be split; use another group, or reset this one. If the key \
@@ -184,8 +187,8 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
     fn send_clock(&mut self) {
         if self.has_clock_to_send() {
             self.task.writer.write_clock(self.clock);
-            let interval =
-                CLOCK_INTERVAL_PER_PARTITION * self.task.partition.options.stream.partitions();
+            let next = self.task.partition.options.outputs.next_step.unwrap_or_default();
+            let interval = CLOCK_INTERVAL_PER_PARTITION * next.senders;
             self.sent_clock = self.clock;
             self.next_clock_at = deadline::after(interval.max(SHORTEST_CLOCK_INTERVAL));
         }

@@ -175,10 +175,15 @@ impl Outbox {
         let mut appends = Vec::new();
         for (target, partitions) in outputs.into_iter().enumerate() {
             let used = (0..).zip(partitions).filter(|(_, batches)| !batches.is_empty());
-            appends.extend(used.map(|(partition, batches)| (Destination::Output { target, partition }, batches)));
+            appends.extend(
+                used.map(|(partition, batches)| {
+                    (Destination::Output { target, partition }, batches)
+                }),
+            );
         }
         if let Some(check) = &replay.source_check {
-            let sequences = appends.iter().filter_map(|(_, batches)| batches.last()?.last_sequence());
+            let sequences =
+                appends.iter().filter_map(|(_, batches)| batches.last()?.last_sequence());
             check.forget_copy_end_before(sequences.max()).await?;
         }
         try_join_all(appends.into_iter().map(store)).await?;
@@ -213,7 +218,7 @@ impl Outbox {
 
     fn clock_records(&self, clock: i64) -> Vec<(Destination, Vec<BatchBuilder>)> {
         let context = &self.writers.source.partition;
-        let record = ClockRecord { sender: context.index as u16, clock };
+        let record = ClockRecord { sender: context.as_sender(), clock };
         let (body, sequence) = (record.encode(), record.sequence());
         let for_partition = |partition| {
             let mut batch = BatchBuilder::new(Vec::new());
@@ -223,7 +228,7 @@ impl Outbox {
             });
             pushed.ok().map(|()| (Destination::Clock { partition }, vec![batch]))
         };
-        (0..context.options.stream.partitions()).filter_map(for_partition).collect()
+        (0..context.options.outputs.streams[0].partitions()).filter_map(for_partition).collect()
     }
 }
 

@@ -21,7 +21,7 @@ const FINDING: &str = "its exactly-once outputs include some of events that the 
 /// The way on for a group whose source has reused the offsets from `offset` on.
 fn reset_advice(partition: &PartitionContext, offset: u64) -> String {
     let options = &partition.options;
-    let (stream, group) = (options.source().name(), &options.group);
+    let (stream, group) = (options.source().name(), &options.links.group);
     if options.step.is_some() || options.outputs.next_step.is_some() {
         return format!(
             "restore everything from one `anabranch backup`, or start all steps over with \
@@ -173,8 +173,7 @@ async fn offset_to_reset_to(source: &TaskSource, first_new_offset: u64) -> Resul
     let PartitionContext { options, index, .. } = &*source.partition;
     if source.is_redrive() {
         // The reused offsets are the dead letters'. Any reset gives those a new generation too.
-        let commit = options.stream.backend.committed(&options.group, *index).await?;
-        return Ok(Some(commit.map_or(0, |commit| commit.resume_at)));
+        return options.stream.resume_offset(&options.group, *index).await.map(Some);
     }
     // New events with no output yet are in the state, which a reset discards.
     Ok(options.state.as_ref().map(|_| first_new_offset))

@@ -1,6 +1,8 @@
 //! The builders that users call. Stages compose by generics, and a sink makes them a `Step`.
 
 mod builder;
+mod join;
+mod join_key;
 mod key_by;
 mod options;
 mod ordered;
@@ -11,13 +13,17 @@ mod source;
 mod stages;
 mod stateful;
 mod step;
+mod step_end;
+mod table;
 mod timed;
 mod windowing;
 
 pub use self::builder::Pipeline;
+pub use self::join_key::JoinKey;
 pub use self::ordered::Ordered;
 pub use self::processing::Processing;
 pub use self::source::Source;
 pub use self::stateful::Stateful;
+pub use self::step_end::JoinInput;
 pub use self::timed::Timed;
 pub use self::windowing::Windowing;

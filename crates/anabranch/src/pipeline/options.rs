@@ -15,7 +15,7 @@ impl<S: Stages> Pipeline<S> {
     /// Where the group starts on a partition that has no commit; [`Start::First`] by default. A
     /// commit always wins.
     pub fn start(mut self, start: Start) -> Self {
-        self.options.start = start;
+        self.options.start = Some(start);
         self
     }
 

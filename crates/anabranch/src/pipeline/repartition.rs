@@ -1,20 +1,13 @@
-//! Ending one step and beginning the next.
-
-use std::sync::Arc;
+//! Beginning a step under a new key.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::builder::Pipeline;
 use super::stateful::Stateful;
-use super::step::ClockOnlyStep;
+use super::step_end::{EndedStep, JoinInput};
 use super::timed::Timed;
-use crate::codec::StreamCodec;
-use crate::context::{NextStep, Options, StateOptions};
-use crate::group::PlanStep;
-use crate::operators::RepartitionSink;
-use crate::runtime::ValueCodec;
-use crate::state::{Kind, Schema, StateCodec};
+use crate::stream::Role;
 use crate::{Consumer, Event, Repartitioned, Stages};
 
 /// A new key, with all events of that key on one partition.
@@ -55,7 +48,7 @@ impl<S: Stages<Item: Serialize + DeserializeOwned>> Pipeline<S> {
         name: impl Into<String>,
         key: impl Fn(&Event<S::Item>) -> K + Send + Sync + 'static,
     ) -> Pipeline<Repartitioned<S::Item>> {
-        self.timed().repartition(name, key)
+        repartition(self, name.into(), key)
     }
 }
 
@@ -66,19 +59,7 @@ impl<S: Stages<Item: Serialize + DeserializeOwned>> Timed<S> {
         name: impl Into<String>,
         key: impl Fn(&Event<S::Item>) -> K + Send + Sync + 'static,
     ) -> Pipeline<Repartitioned<S::Item>> {
-        let Self { pipeline: Pipeline { earlier, mut options, stages }, event_time } = self;
-        let schema = Schema::new(Kind::ClockOnly, None, None);
-        options.state = Some(StateOptions {
-            schema,
-            older_versions: Vec::new(),
-            closes_when_idle: false,
-            uses_time: false,
-        });
-        let (sink, source_codec) = (new_sink(&mut options, key, stages.codec()), stages.codec());
-        let step =
-            ClockOnlyStep { stages, event_time, values: Arc::new(StateCodec::new(schema)), sink };
-        let ended = Consumer { earlier, last: PlanStep::new(options, step) };
-        begin_step(ended, name.into(), source_codec.and_then(|codec| codec.0))
+        repartition(self, name.into(), key)
     }
 }
 
@@ -91,31 +72,23 @@ impl<S: Stages, A: Send + 'static, U: Serialize + DeserializeOwned + Send + 'sta
         name: impl Into<String>,
         key: impl Fn(&Event<U>) -> K + Send + Sync + 'static,
     ) -> Pipeline<Repartitioned<U>> {
-        begin_step(self.finish(|options| new_sink(options, key, None)), name.into(), None)
+        repartition(self, name.into(), key)
     }
 }
 
-fn new_sink<T, K: AsRef<[u8]>>(
-    options: &mut Options,
-    key: impl Fn(&Event<T>) -> K + Send + Sync + 'static,
-    unchanged: Option<ValueCodec<T>>,
-) -> RepartitionSink<T> {
-    // The plan puts the next step's stream in its place, and says what that step needs.
-    options.outputs.streams.push(Arc::clone(&options.stream));
-    (options.outputs.next_step, options.outputs.is_exactly_once) =
-        (Some(NextStep::default()), true);
-    let write_key =
-        move |event: &Event<T>, out: &mut Vec<u8>| out.extend_from_slice(key(event).as_ref());
-    RepartitionSink { write_key: Box::new(write_key), unchanged }
-}
-
-fn begin_step<T>(
-    ended: Consumer,
+fn repartition<I: JoinInput, K: AsRef<[u8]>>(
+    input: I,
     name: String,
-    source_codec: Option<StreamCodec<T>>,
-) -> Pipeline<Repartitioned<T>> {
-    let Consumer { mut earlier, last } = ended;
-    let options = last.options.for_next_step(name, std::any::type_name::<T>());
+    key: impl Fn(&Event<I::Item>) -> K + Send + Sync + 'static,
+) -> Pipeline<Repartitioned<I::Item>> {
+    let write_key = move |event: &Event<I::Item>, out: &mut Vec<u8>| {
+        out.extend_from_slice(key(event).as_ref());
+        true
+    };
+    let EndedStep { steps: Consumer { mut earlier, last }, codec } =
+        input.end_step(Box::new(write_key));
+    let options =
+        last.options.for_next_step(name, Role::Repartition, std::any::type_name::<I::Item>());
     earlier.push(last);
-    Pipeline { earlier, options, stages: Repartitioned(source_codec) }
+    Pipeline { earlier, options, stages: Repartitioned { codec, right_codec: None } }
 }

@@ -77,11 +77,14 @@ impl<S: Stages, A: Serialize + DeserializeOwned + Send + 'static, U> Stateful<S,
 /// How the state is kept.
 impl<S: Stages, A: Send + 'static, U: Send + 'static> Stateful<S, A, U> {
     /// Forgets a key once the partition's event time is `age` past where it stood at the key's last
-    /// event. It is for [`stateful`](Pipeline::stateful); windows end by themselves.
+    /// event. It is for [`stateful`](Pipeline::stateful) and [`join`](Pipeline::join); windows and intervals
+    /// end by themselves. In an [as-of join](Pipeline::join_as_of), only right events count.
     pub fn expire_state_after(mut self, age: Duration) -> Self {
         self.rules.keep_for = Some(millis(age).max(1));
-        if age.is_zero() || self.values.schema.kind != Kind::Keyed {
-            let misuse = "expire_state_after needs an age above zero, and does not apply to windows or process";
+        if age.is_zero()
+            || !matches!(self.values.schema.kind, Kind::Keyed | Kind::JoinAsOf | Kind::JoinAll)
+        {
+            let misuse = "expire_state_after needs an age above zero, and does not apply to windows, intervals or process";
             self.pipeline.options.misuse = Some(Error::invalid(misuse));
         }
         self

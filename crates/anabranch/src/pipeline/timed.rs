@@ -127,7 +127,8 @@ impl<S: Stages> Pipeline<S> {
         mut self,
         time: impl Fn(&Event<S::Item>) -> SystemTime + Send + Sync + 'static,
     ) -> Timed<S> {
-        if std::mem::replace(&mut self.options.time.is_given, true) || self.options.step.is_some() {
+        if std::mem::replace(&mut self.options.time.is_given, true) || self.options.is_later_step()
+        {
             self.options.misuse = Some(Error::invalid(
                 "event_time comes once, and before the first repartition, since only a source \
                  partition has its events in an order that makes a clock",

@@ -127,7 +127,7 @@ impl<S: Stages> Windowing<S> {
         let kind =
             if let Shape::Session { .. } = shape { Kind::Sessions } else { Kind::FixedWindows };
         let mut misuse = window.check(merge.is_some() || is_ordered).err();
-        if kind == Kind::Sessions && pipeline.options.step.is_some() && !is_ordered {
+        if kind == Kind::Sessions && pipeline.options.is_later_step() && !is_ordered {
             misuse = Some(Error::invalid(
                 "sessions after a repartition would depend on which partition ran faster; put \
                  in_time_order before the window",

@@ -59,7 +59,7 @@ impl TaskInput {
         let (fetch, partition) = (self.fetcher.next().await?, &self.task.partition);
         let (options, is_redrive) = (&partition.options, self.task.source.is_redrive());
         Ok(match fetch {
-            Fetch::Events { batch, count } if options.step.is_some() && !is_redrive => {
+            Fetch::Events { batch, count } if options.is_later_step() && !is_redrive => {
                 self.pacer.count(&batch, &self.task);
                 self.commit_early_after(batch.data().len());
                 self.take_clock_records(batch, count)
@@ -89,7 +89,7 @@ impl TaskInput {
         if !self.has_end_offset {
             std::future::pending::<()>().await;
         }
-        self.task.partition.member.may_pass_ends.wait_until(true).await;
+        self.task.partition.member.plan.may_pass_ends.wait_until(true).await;
         Ok(Fetch::End)
     }
 

@@ -52,7 +52,7 @@ async fn write(task: &TaskContext, letter: NewDeadLetter<'_>) -> Result<()> {
     let encoded = letter.encode(&options.stream)?;
     task.writer.write_dead_letter(letter.identity.position, encoded.records());
     if task.dead_letter_warnings.is_due() {
-        let (stream, group) = (options.source().name(), &options.group);
+        let (stream, group) = (options.source().name(), &options.links.group);
         tracing::warn!(
             "{}; it is a dead letter, and `anabranch dead-letters list {stream} {group}` shows all",
             task.partition.locate(letter.error.clone())

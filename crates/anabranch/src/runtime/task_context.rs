@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::clock_queue::ClockQueue;
 use crate::Failure;
-use crate::codec::step_record::Head;
+use crate::codec::step_record::{Head, SourceEvent};
 use crate::context::{PartitionContext, Progress, TaskSource};
 use crate::event::Origin;
 use crate::failure::{PoisonEvent, TaskResult, guard_async};
@@ -55,10 +55,8 @@ impl TaskContext {
         let (writers, start) = (Writers::new(&source), progress.resume_at());
         let replay = ReplayGuard::open(&writers, start).await?;
         let outbox = Outbox::new(writers, &progress);
-        let options = &source.partition.options;
-        let inputs = options.step.as_ref().map_or(0, |_| options.stream.partitions());
-        let step_state =
-            StepState { input_clocks: InputClocks::new(inputs), key_sample: Vec::new() };
+        let input_clocks = InputClocks::new(&source.partition.options.links.senders);
+        let step_state = StepState { input_clocks, key_sample: Vec::new() };
         Ok(Arc::new(Self {
             clock_records: ClockQueue::new(),
             stage_times: Mutex::default(),
@@ -83,16 +81,18 @@ impl TaskContext {
     /// What a later step's record says of its event.
     #[inline]
     pub(crate) fn head_of(&self, event: &Origin) -> Option<Head> {
-        self.partition.options.step.as_ref().and_then(|_| Some(Head::decode(event.body())?.0))
+        self.partition.options.is_later_step().then(|| Some(Head::decode(event.body())?.0))?
     }
 
-    /// In a later step, adds which event of the source stream this one came from.
+    /// In a later step, says which event of a source stream this one came from.
+    pub(crate) fn describe_source(&self, event: &Origin) -> Option<String> {
+        let SourceEvent { stream, partition, offset } = self.head_of(event)?.source?;
+        let stream = self.partition.options.links.sources.get(usize::from(stream))?.name();
+        Some(format!("from offset {offset} of partition {partition} of {stream:?}"))
+    }
+
     pub(crate) fn name_source(&self, event: &Origin, error: Error) -> Error {
-        let Some((partition, offset)) = self.head_of(event).and_then(|head| head.source) else {
-            return error;
-        };
-        let source = self.partition.options.source().name();
-        error.context(format_args!("from offset {offset} of partition {partition} of {source:?}"))
+        self.describe_source(event).into_iter().fold(error, Error::context)
     }
 
     /// The sequence of an event's `output`th output, if the pipeline is exactly-once.

@@ -10,14 +10,14 @@ pub(super) struct RecordStart {
     pub(super) bytes_before: u64,
 }
 
-#[derive(Default)]
-pub(super) struct CheckpointChain {
+/// It keeps a `P` for each part that has entries.
+pub(super) struct CheckpointChain<P> {
     /// The offset of the latest claim that is known of.
     claim: u64,
     /// `None` if that claim lies before what has been read.
     next_serial: Option<u64>,
-    entries: Vec<u8>,
-    /// How much of `entries` is of whole checkpoints.
+    parts: Vec<P>,
+    /// How many of those are of whole checkpoints.
     whole: usize,
     /// The first record of the checkpoint that is under way.
     open: Option<RecordStart>,
@@ -25,22 +25,27 @@ pub(super) struct CheckpointChain {
     last: Option<(RecordStart, CheckpointSummary)>,
 }
 
-impl CheckpointChain {
+impl<P> CheckpointChain<P> {
+    pub(super) fn new() -> Self {
+        Self { claim: 0, next_serial: None, parts: Vec::new(), whole: 0, open: None, last: None }
+    }
+
     pub(super) fn last(&self) -> Option<(RecordStart, CheckpointSummary)> {
         self.last
     }
 
-    /// Later entries replace earlier ones of their keys.
-    pub(super) fn into_entries(mut self) -> Vec<u8> {
-        self.entries.truncate(self.whole);
-        self.entries
+    /// The parts of the whole checkpoints since the last call, or since a later snapshot. Later entries
+    /// replace earlier ones of their keys.
+    pub(super) fn take_whole(&mut self) -> Vec<P> {
+        self.parts.drain(..std::mem::take(&mut self.whole)).collect()
     }
 
-    /// Says where to read on, if not here.
+    /// Says where to read on, if not here. `keep` gets the entries of a part that may count.
     pub(super) fn take(
         &mut self,
         start: RecordStart,
         record: &Record<'_>,
+        keep: impl FnOnce(&[u8]) -> P,
     ) -> Option<RecordAddress> {
         match *record {
             Record::Claim(_) => self.change_owner(start.address.offset, Some(0)),
@@ -49,7 +54,7 @@ impl CheckpointChain {
                     self.begin(Some(start));
                 }
                 let first = self.open?;
-                self.entries.extend_from_slice(entries);
+                self.parts.extend((!entries.is_empty()).then(|| keep(entries)));
                 summary.into_iter().for_each(|summary| self.end(first, summary));
             }
             Record::Move { token, to }
@@ -85,20 +90,20 @@ impl CheckpointChain {
     }
 
     fn begin(&mut self, first: Option<RecordStart>) {
-        self.entries.truncate(self.whole);
+        self.parts.truncate(self.whole);
         self.open = first;
     }
 
     fn end(&mut self, first: RecordStart, summary: CheckpointSummary) {
         let snapshot = match (summary.base, self.last) {
             (None, _) => {
-                self.entries.drain(..self.whole);
+                self.parts.drain(..self.whole);
                 first
             }
             (Some(base), Some((snapshot, _))) if base == snapshot.address => snapshot,
             _ => return self.forget(),
         };
-        (self.whole, self.open, self.last) = (self.entries.len(), None, Some((snapshot, summary)));
+        (self.whole, self.open, self.last) = (self.parts.len(), None, Some((snapshot, summary)));
     }
 
     /// Something is missing, so only a later snapshot can help.
@@ -151,14 +156,15 @@ mod tests {
 
     /// A record's offset is its index.
     fn read(records: &[Record<'_>], from: usize) -> Option<String> {
-        let mut chain = CheckpointChain::default();
+        let mut chain = CheckpointChain::new();
         for (offset, record) in (0..).zip(records).skip(from) {
             chain.take(
                 RecordStart { address: RecordAddress { tier: 0, offset }, bytes_before: 0 },
                 record,
+                <[u8]>::to_vec,
             );
         }
-        chain.last().map(|_| String::from_utf8(chain.into_entries()).unwrap())
+        chain.last().map(|_| String::from_utf8(chain.take_whole().concat()).unwrap())
     }
 
     #[test]

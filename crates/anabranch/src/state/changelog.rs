@@ -29,6 +29,8 @@ pub(super) struct Changelog {
     spare_bytes: u64,
     /// As this owner has written it. The last may have been killed before its own was durable.
     pointer: Option<SnapshotPointer>,
+    /// Of the checkpoint that is under way: its first record, and how many parts it has so far.
+    open: Option<(RecordStart, u32)>,
 }
 
 impl Changelog {
@@ -42,7 +44,15 @@ impl Changelog {
         let here = last.filter(|(start, _)| start.address.tier == log.tier);
         let (token, spare_bytes) =
             (FencingToken { claim, serial: 0 }, here.map_or(0, |(start, _)| start.bytes_before));
-        Self { context: Arc::clone(context), log, token, snapshot, spare_bytes, pointer: None }
+        Self {
+            context: Arc::clone(context),
+            log,
+            token,
+            snapshot,
+            spare_bytes,
+            pointer: None,
+            open: None,
+        }
     }
 
     /// A broker's policy wins over the limits that the stream was created with. While the state is
@@ -56,7 +66,7 @@ impl Changelog {
                         stream; a crash at such a moment loses the state";
             let loss = Error::new(ErrorKind::Overtaken, loss);
             tracing::error!("{}", self.context.locate(loss));
-            (self.snapshot, self.spare_bytes) = (None, self.log.bytes_read);
+            (self.snapshot, self.spare_bytes) = (None, self.log.reader.bytes_read);
         }
         Ok(())
     }
@@ -74,29 +84,45 @@ impl Changelog {
 
     /// Whether, after these changes, a restore would still read at most twice the state, and a
     /// snapshot would still fit.
-    pub(super) fn has_room_for_changes(&self, changes: usize, state_bytes: u64) -> bool {
-        let (budget, snapshot) = (self.log.budget(), self.log.space_for(state_bytes));
-        let used = self.used() + self.log.space_for(changes as u64);
-        used <= 2 * snapshot + SLACK_BYTES.min(budget / 8) && used + snapshot <= budget
+    pub(super) fn has_room_for_changes(&self, changes: u64, state_bytes: u64) -> bool {
+        let used = self.used() + self.log.space_for(changes);
+        used <= 2 * self.log.space_for(state_bytes) + SLACK_BYTES.min(self.log.budget() / 8)
+            && self.has_room_for(&[changes, state_bytes])
     }
 
-    pub(super) async fn write(&mut self, entries: &[u8], summary: CheckpointSummary) -> Result<()> {
-        if summary.base.is_none() {
-            self.make_room(entries.len() as u64).await?;
-        }
-        let mut parts: Vec<_> = (0..).zip(entries.chunks(self.log.part_bytes())).collect();
-        parts.resize(parts.len().max(1), (0, &[]));
-        let (last, mut first) = (parts.len() as u32 - 1, None);
+    /// Whether checkpoints of these sizes would leave the last snapshot safe from retention.
+    pub(super) fn has_room_for(&self, sizes: &[u64]) -> bool {
+        self.used() + sizes.iter().map(|&bytes| self.log.space_for(bytes)).sum::<u64>()
+            <= self.log.budget()
+    }
+
+    /// The next part begins a checkpoint. Readers drop one that is unfinished then.
+    pub(super) fn begin_checkpoint(&mut self) {
+        self.open = None;
+    }
+
+    /// Writes the next entries of a checkpoint. With a summary they are its last.
+    pub(super) async fn write(
+        &mut self,
+        entries: &[u8],
+        summary: Option<CheckpointSummary>,
+    ) -> Result<()> {
+        let first_index = self.open.map_or(0, |(_, parts)| parts);
+        let mut parts: Vec<_> =
+            (first_index..).zip(entries.chunks(self.log.part_bytes())).collect();
+        parts.resize(parts.len().max(summary.is_some().into()), (first_index, &[]));
+        let end = first_index + parts.len() as u32;
         for append in parts.chunks(self.log.append_bytes() / self.log.part_bytes()) {
             let record = |&(index, entries)| {
-                let summary = Some(summary).filter(|_| index == last);
+                let summary = summary.filter(|_| index + 1 == end);
                 Record::Part { token: self.next_token(), index, summary, entries }
             };
             let records: Vec<_> = append.iter().map(record).collect();
             let start = self.append(&records).await?;
-            first.get_or_insert(start);
+            self.open = Some((self.open.map_or(start, |(first, _)| first), end));
         }
-        if let Some(first) = first.filter(|_| summary.base.is_none()) {
+        let Some((summary, (first, _))) = summary.zip(self.open) else { return Ok(()) };
+        if summary.base.is_none() {
             (self.snapshot, self.spare_bytes) =
                 (Some((first.address, summary.schema)), first.bytes_before);
         }
@@ -117,11 +143,11 @@ impl Changelog {
     }
 
     fn used(&self) -> u64 {
-        self.log.bytes_read - self.spare_bytes
+        self.log.reader.bytes_read - self.spare_bytes
     }
 
     /// A broker's limit on a stream is fixed, so a state that outgrows one moves to a larger.
-    async fn make_room(&mut self, snapshot_bytes: u64) -> Result<()> {
+    pub(super) async fn make_room(&mut self, snapshot_bytes: u64) -> Result<()> {
         let fits = |log: &ChangelogPartition, used: u64| {
             let space = log.space_for(snapshot_bytes);
             (used + space).max(SNAPSHOTS_PER_BUDGET * space) <= log.budget()
@@ -134,7 +160,7 @@ impl Changelog {
             }
             let mut larger = ChangelogPartition::create(&self.context, self.log.tier + 1).await?;
             let token = self.next_token();
-            self.append(&[Record::Move { token, to: larger.position() }]).await?;
+            self.append(&[Record::Move { token, to: larger.reader.position }]).await?;
             let claim = larger.claim_unopposed().await?.ok_or_else(fenced)?;
             (self.log, self.token, self.spare_bytes) =
                 (larger, FencingToken { claim, serial: 0 }, 0);
@@ -158,7 +184,7 @@ impl Changelog {
     }
 
     async fn read_back(&mut self, written: &Record<'_>) -> Result<RecordStart> {
-        while let Some((start, record)) = self.log.next().await? {
+        while let Some((start, record)) = self.log.reader.next().await? {
             match record.token() {
                 None => break,
                 token if token == written.token() => return Ok(start),

@@ -4,7 +4,7 @@
 //! name                | value
 //! h, release order    | saved event, with a later step's record head for its body | MessagePack value |
 //! t or w, key         | due at: i64 | set at: i64 |          a timer in event time, or by the wall clock
-//! c                   | clock: i64, for each partition of the step before |
+//! c                   | clock: i64, for each partition that feeds the step |
 //! k                   | saved event, with its value's record for its body | the key that it was given |
 //! ```
 
@@ -13,7 +13,8 @@ use std::sync::Arc;
 use anabranch_core::Result;
 use parking_lot::Mutex;
 
-use super::format::{Unreadable, put_extra};
+use super::entries::put_extra;
+use super::format::Unreadable;
 use super::held::{HELD_TAG, HeldCodec, HeldEvents};
 use super::key_timers::KeyTimers;
 use crate::time::InputClocks;
@@ -39,16 +40,19 @@ pub(crate) struct Extras<T> {
     step: Arc<Mutex<StepState>>,
     /// As of the last checkpoint.
     stored_key_sample: Vec<u8>,
+    /// The step's extras, for the checkpoint that is under way.
+    out: Vec<u8>,
 }
 
 impl<T> Extras<T> {
     pub(crate) fn new(step: &Arc<Mutex<StepState>>, codec: Option<HeldCodec<T>>) -> Self {
         Self {
-            held: HeldEvents::new(codec, !step.lock().input_clocks.0.is_empty()),
+            held: HeldEvents::new(codec, !step.lock().input_clocks.times.is_empty()),
             event_timers: KeyTimers::new(EVENT_TIMER_TAG),
             clock_timers: KeyTimers::new(CLOCK_TIMER_TAG),
             step: Arc::clone(step),
             stored_key_sample: Vec::new(),
+            out: Vec::new(),
         }
     }
 
@@ -61,18 +65,21 @@ impl<T> Extras<T> {
     /// What they take in a snapshot, once all changes are stored.
     pub(super) fn stored_bytes(&self) -> u64 {
         let step = self.step.lock();
-        let of_step = size_of_val(&step.input_clocks.0[..]) + step.key_sample.len();
+        let of_step = size_of_val(&step.input_clocks.times[..]) + step.key_sample.len();
         let timers = self.event_timers.stored_bytes + self.clock_timers.stored_bytes;
-        of_step as u64 + timers + self.held.stored_bytes
+        of_step as u64 + timers + self.held.encoder.stored_bytes
     }
 
-    /// Writes what has changed since the last call, or with `is_snapshot` everything.
-    pub(super) fn encode(&mut self, out: &mut Vec<u8>, is_snapshot: bool) -> Result<()> {
-        self.held.encode(out, is_snapshot)?;
-        self.event_timers.encode(out, is_snapshot);
-        self.clock_timers.encode(out, is_snapshot);
+    /// Begins a checkpoint of what has changed since the last, or with `is_snapshot` of everything.
+    pub(super) fn begin_checkpoint(&mut self, is_snapshot: bool) {
+        self.held.begin_checkpoint(is_snapshot);
+        self.event_timers.begin_checkpoint(is_snapshot);
+        self.clock_timers.begin_checkpoint(is_snapshot);
+        let out = &mut self.out;
+        out.clear();
         let StepState { input_clocks, key_sample } = &*self.step.lock();
-        let clocks = Vec::from_iter(input_clocks.0.iter().flat_map(|clock| clock.to_le_bytes()));
+        let clocks =
+            Vec::from_iter(input_clocks.times.iter().flat_map(|clock| clock.to_le_bytes()));
         if !clocks.is_empty() {
             put_extra(out, &[CLOCKS_TAG], &clocks);
         }
@@ -80,7 +87,21 @@ impl<T> Extras<T> {
             put_extra(out, &[KEY_SAMPLE_TAG], key_sample);
             self.stored_key_sample.clone_from(key_sample);
         }
-        Ok(())
+    }
+
+    /// Saves the next that the checkpoint may still need. `false` if none is left.
+    pub(super) fn save_next(&mut self) -> bool {
+        self.held.save_next() || self.event_timers.save_next() || self.clock_timers.save_next()
+    }
+
+    /// What has been saved and not yet written.
+    pub(super) fn saved(&mut self) -> [&mut Vec<u8>; 4] {
+        [
+            &mut self.held.encoder.out,
+            &mut self.event_timers.out,
+            &mut self.clock_timers.out,
+            &mut self.out,
+        ]
     }
 
     /// `bytes` is what the whole extra took.
@@ -96,7 +117,7 @@ impl<T> Extras<T> {
             [EVENT_TIMER_TAG, key @ ..] => self.event_timers.restore(key, value)?,
             [CLOCK_TIMER_TAG, key @ ..] => self.clock_timers.restore(key, value)?,
             [CLOCKS_TAG] => {
-                let clocks = &mut self.step.lock().input_clocks.0;
+                let clocks = &mut self.step.lock().input_clocks.times;
                 if value.len() != size_of_val(&clocks[..]) {
                     return Err(Unreadable::Broken.into());
                 }

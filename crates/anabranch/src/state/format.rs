@@ -8,38 +8,36 @@
 //! probe  | 1 | 4 | claim: u64 | serial: u64 |
 //!
 //! summary | base's tier: u8, 255 in a snapshot | base's offset: u64 | version: u32 | encoding: u8 |
-//!         | kind: u8 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
+//!         | kind: u8 | interval, with kind 7 | keys: u64 | resume at: u64 | redriven: u64 | sequence: u64 | time: i64 |
 //!         | heard at: u64 | windows, from version 3 | order, from version 4 |
+//! interval | from: i64 | to: i64 | unmatched: u8, 0 for none, 1 for the left and 2 for both |
 //! windows | size or gap: i64 | hop: i64, 0 for sessions | shift: i64 | grace: i64 | closed through: i64 |
 //!           a calendar has its unit, -1 and its zone's hash for the first three; no windows has 0, -2, 0
 //! order   | grace: i64, -1 with no time order | released through: i64 | fired through: i64 |
-//! extra   | name length: u32 | name | 0xffffffff | value length: u32 | value |   no value removes it
-//! entry   | key length: u32 | key | cells: u32 | cell...          no cell removes the key
-//! cell    | start: i64 | end: i64 | value length: u32 | value |
 //! ```
+//!
+//! The [entries](super::entries) have a file of their own.
 //!
 //! The first byte is the format's version. Only the end of a checkpoint states one above 1, and it states
 //! the lowest that will do, so that older releases can read as much as possible. Version 2 adds MessagePack
 //! values in the [human-readable form](crate::codec::message_pack), and version 3 adds the settings of windows.
-//! Version 4 adds calendars, time order, and [extras](super::extras) among the entries.
+//! Version 4 adds calendars, time order, and [extras](super::extras) among the entries. Version 5 adds joins.
 
 use anabranch_core::{Error, ErrorKind, Result, Timestamp};
 use bytes::{Buf, BufMut, TryGetError};
 
-use super::schema::{Encoding, Kind, Schema};
+use super::schema::{Encoding, Kind, Schema, Unmatched};
 use crate::stream::LAST_TIER;
-use crate::time::{CalendarUnit, Shape, Watermark};
+use crate::time::{CalendarUnit, Interval, Shape, Watermark};
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
 const WINDOWS_VERSION: u8 = 3;
 const EXTRAS_VERSION: u8 = 4;
+const JOINS_VERSION: u8 = 5;
 const NO_BASE: u8 = u8::MAX;
 const CALENDAR_HOP: i64 = -1;
 const NO_WINDOWS_HOP: i64 = -2;
-
-/// An entry with this many cells is an extra.
-pub(super) const EXTRA_MARKER: u32 = u32::MAX;
 
 /// Where a record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,6 +117,10 @@ pub(super) struct FencingToken {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all records are parts, and few are held at once"
+)]
 pub(super) enum Record<'a> {
     /// What earlier owners write after this does not count.
     Claim(u64),
@@ -150,6 +152,9 @@ impl<'a> Record<'a> {
             Self::Probe { .. } => 4,
         };
         let version = match self {
+            Self::Part { summary: Some(summary), .. } if summary.schema.kind.is_join() => {
+                JOINS_VERSION
+            }
             Self::Part { summary: Some(summary), .. } if summary.may_have_extras => EXTRAS_VERSION,
             Self::Part { summary: Some(summary), .. } if summary.schema.shape.is_some() => {
                 WINDOWS_VERSION
@@ -179,7 +184,7 @@ impl<'a> Record<'a> {
 
     pub(super) fn decode(mut body: &'a [u8]) -> Result<Self, Unreadable> {
         let version = match body.try_get_u8()? {
-            version @ FIRST_VERSION..=EXTRAS_VERSION => version,
+            version @ FIRST_VERSION..=JOINS_VERSION => version,
             version => return Err(Unreadable::Newer("format version", version)),
         };
         let kind = match body.try_get_u8()? {
@@ -211,7 +216,7 @@ impl CheckpointSummary {
         put_address(out, self.base);
         out.put_u32_le(version);
         out.put_u8(encoding as u8);
-        out.put_u8(kind as u8);
+        put_kind(out, kind);
         for number in [self.keys, position.resume_at, position.redriven, position.sequence] {
             out.put_u64_le(number);
         }
@@ -244,14 +249,7 @@ impl CheckpointSummary {
                 1 => Encoding::Bincode,
                 code => return Err(Unreadable::Newer("encoding", code)),
             },
-            kind: match body.try_get_u8()? {
-                0 => Kind::Keyed,
-                1 => Kind::FixedWindows,
-                2 => Kind::Sessions,
-                3 => Kind::Process,
-                4 => Kind::ClockOnly,
-                code => return Err(Unreadable::Newer("kind of state", code)),
-            },
+            kind: get_kind(body)?,
         };
         let keys = body.try_get_u64_le()?;
         let mut position = CheckpointPosition {
@@ -276,6 +274,46 @@ impl CheckpointSummary {
         let has_human_readable_values = format_version == HUMAN_READABLE_VERSION;
         Ok(Self { base, schema, has_human_readable_values, may_have_extras, keys, position })
     }
+}
+
+fn put_kind(out: &mut Vec<u8>, kind: Kind) {
+    out.put_u8(match kind {
+        Kind::Keyed => 0,
+        Kind::FixedWindows => 1,
+        Kind::Sessions => 2,
+        Kind::Process => 3,
+        Kind::ClockOnly => 4,
+        Kind::JoinAsOf => 5,
+        Kind::JoinAll => 6,
+        Kind::JoinWithin(..) => 7,
+    });
+    if let Kind::JoinWithin(Interval { from, to }, unmatched) = kind {
+        out.put_i64_le(from);
+        out.put_i64_le(to);
+        out.put_u8(unmatched as u8);
+    }
+}
+
+fn get_kind(body: &mut &[u8]) -> Result<Kind, Unreadable> {
+    Ok(match body.try_get_u8()? {
+        0 => Kind::Keyed,
+        1 => Kind::FixedWindows,
+        2 => Kind::Sessions,
+        3 => Kind::Process,
+        4 => Kind::ClockOnly,
+        5 => Kind::JoinAsOf,
+        6 => Kind::JoinAll,
+        7 => {
+            let interval = Interval { from: body.try_get_i64_le()?, to: body.try_get_i64_le()? };
+            let (all, code) =
+                ([Unmatched::Neither, Unmatched::Left, Unmatched::Both], body.try_get_u8()?);
+            Kind::JoinWithin(
+                interval,
+                *all.get(usize::from(code)).ok_or(Unreadable::Newer("kind of join", code))?,
+            )
+        }
+        code => return Err(Unreadable::Newer("kind of state", code)),
+    })
 }
 
 fn get_shape(body: &mut &[u8]) -> Result<Option<Shape>, Unreadable> {
@@ -305,50 +343,9 @@ fn get_address(body: &mut &[u8]) -> Result<Option<RecordAddress>, Unreadable> {
     }
 }
 
-/// What an entry with one cell takes beside its key and its value.
-pub(super) const ENTRY_OVERHEAD_BYTES: usize = 28;
-
-/// Its cells follow.
-pub(super) fn put_entry(out: &mut Vec<u8>, key: &[u8], cells: usize) {
-    put_sized(out, key);
-    out.put_u32_le(cells as u32);
-}
-
-/// An empty `value` removes the extra.
-pub(super) fn put_extra(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    put_entry(out, name, EXTRA_MARKER as usize);
-    put_sized(out, value);
-}
-
 pub(super) fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     out.put_u32_le(bytes.len() as u32);
     out.put_slice(bytes);
-}
-
-/// `write_value` must keep within the range of a `u32`.
-pub(super) fn put_cell<E>(
-    out: &mut Vec<u8>,
-    (start, end): (i64, i64),
-    write_value: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
-) -> Result<(), E> {
-    out.put_i64_le(start);
-    out.put_i64_le(end);
-    out.put_u32_le(0);
-    let value_at = out.len();
-    write_value(out)?;
-    let length = (out.len() - value_at) as u32;
-    out[value_at - 4..value_at].copy_from_slice(&length.to_le_bytes());
-    Ok(())
-}
-
-/// The key, and how many cells follow.
-pub(super) fn get_entry<'a>(entries: &mut &'a [u8]) -> Result<(&'a [u8], u32), Unreadable> {
-    Ok((get_sized(entries)?, entries.try_get_u32_le()?))
-}
-
-/// The start, the end and the value.
-pub(super) fn get_cell<'a>(entries: &mut &'a [u8]) -> Result<(i64, i64, &'a [u8]), Unreadable> {
-    Ok((entries.try_get_i64_le()?, entries.try_get_i64_le()?, get_sized(entries)?))
 }
 
 pub(super) fn get_sized<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Unreadable> {
@@ -443,7 +440,11 @@ mod tests {
             })
         };
         let months = of_windows(Shape::Calendar { unit: CalendarUnit::Month, zone_hash: -7 });
+        let kind = Kind::JoinWithin(Interval { from: -5, to: 2 }, Unmatched::Left);
+        let join = with_extras(summary)
+            .map(|all| CheckpointSummary { schema: Schema { kind, ..all.schema }, ..all });
         for record in [
+            Record::Part { token, index: 0, summary: join, entries: b"join" },
             Record::Part { token, index: 0, summary: with_extras(months), entries: b"months" },
             Record::Part { token, index: 0, summary: with_extras(summary), entries: b"ordered" },
             Record::Part { token, index: 0, summary: fixed, entries: b"fixed" },
@@ -465,7 +466,7 @@ mod tests {
 
     #[test]
     fn what_a_newer_release_may_write_is_refused_by_name() {
-        assert_eq!(Record::decode(&[5, 0]), Err(Unreadable::Newer("format version", 5)));
+        assert_eq!(Record::decode(&[6, 0]), Err(Unreadable::Newer("format version", 6)));
         assert_eq!(Record::decode(&[1, 5]), Err(Unreadable::Newer("record type", 5)));
     }
 }

@@ -2,25 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{BoxError, ErrorKind, Result};
+use anabranch_core::{BoxError, Error, ErrorKind, Result};
 use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::format::{Unreadable, put_extra};
+use super::entries::put_extra;
+use super::format::Unreadable;
 use super::saved_event::{load_event, save_event};
 use crate::Event;
 use crate::codec::message_pack;
-use crate::codec::step_record::{HEAD_BYTES, Head};
+use crate::codec::step_record::{HEAD_BYTES, Head, SourceEvent};
 use crate::failure::guard;
 
 pub(super) const HELD_TAG: u8 = b'h';
 
-/// Events are released in the order of these fields. The first three are the same on every run. The
+/// Events are released in the order of these fields. The first five are the same on every run. The
 /// others order the values that one source event has become, and those of windows and timers.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ReleaseOrder {
     time: i64,
+    /// So that a left event meets a right one of the same time.
+    is_left: bool,
+    source_stream: u8,
     source_partition: u16,
     source_offset: u64,
     sender: u16,
@@ -39,6 +43,9 @@ impl ReleaseOrder {
         name.put_u16_le(self.sender);
         name.put_u64_le(self.offset);
         name.put_u32_le(self.value);
+        if !self.is_left || self.source_stream > 0 {
+            name.extend([u8::from(self.is_left), self.source_stream]);
+        }
         name
     }
 
@@ -50,6 +57,8 @@ impl ReleaseOrder {
             sender: name.try_get_u16_le()?,
             offset: name.try_get_u64_le()?,
             value: name.try_get_u32_le()?,
+            is_left: name.first() != Some(&0),
+            source_stream: name.get(1).copied().unwrap_or(0),
         })
     }
 }
@@ -74,24 +83,86 @@ impl<T> Clone for HeldCodec<T> {
 
 impl<T> Copy for HeldCodec<T> {}
 
+struct Held<T> {
+    event: Event<T>,
+    /// What its extra took in a checkpoint, or 0. Most are released before they meet one.
+    stored_bytes: u32,
+    /// The number of the last checkpoint that has saved it, or that began before it came.
+    checkpoint: u32,
+}
+
+/// A checkpoint saves them a few at a time, and one that it still needs as that is released.
 pub(crate) struct HeldEvents<T> {
+    events: BTreeMap<ReleaseOrder, Held<T>>,
+    /// Those that a checkpoint has, and that have been released since.
+    released: Vec<ReleaseOrder>,
+    /// The earliest that has come since the last checkpoint began.
+    first_new: Option<ReleaseOrder>,
+    /// Where the checkpoint that is under way goes on looking.
+    cursor: Option<ReleaseOrder>,
+    /// The offset of the last event, and its last value's number.
+    last: Option<(u64, u32)>,
+    pub(super) encoder: HeldEncoder<T>,
+}
+
+/// Gathers the extras for the checkpoint that is under way.
+pub(super) struct HeldEncoder<T> {
     /// `None` if the pipeline holds no events.
     codec: Option<HeldCodec<T>>,
     /// Whether the events' bodies are a later step's records.
     has_heads: bool,
-    /// Each with what its extra took in a checkpoint, or 0. Most are released before they meet one.
-    events: BTreeMap<ReleaseOrder, (Event<T>, u32)>,
-    /// Those that a checkpoint has, and that have been released since.
-    released: Vec<ReleaseOrder>,
-    /// The offset of the last event, and its last value's number.
-    last: Option<(u64, u32)>,
+    checkpoint: u32,
+    is_snapshot: bool,
+    saved: Vec<u8>,
+    pub(super) out: Vec<u8>,
+    pub(super) failure: Option<Error>,
     pub(super) stored_bytes: u64,
+}
+
+impl<T> HeldEncoder<T> {
+    fn save_if_needed(&mut self, order: ReleaseOrder, held: &mut Held<T>) {
+        let is_needed =
+            held.checkpoint != self.checkpoint && (self.is_snapshot || held.stored_bytes == 0);
+        let Some(codec) = self.codec.filter(|_| is_needed) else { return };
+        let (event, saved) = (&held.event, &mut self.saved);
+        saved.clear();
+        let head = event.origin.body().get(..HEAD_BYTES).filter(|_| self.has_heads);
+        save_event(saved, &event.origin, head.unwrap_or_default());
+        let value_at = saved.len();
+        // Some values encode and never decode. That must show before the bytes are all there is.
+        let encoding = guard(|| {
+            (codec.encode)(event, saved)?;
+            Ok((codec.decode)(&saved[value_at..]).map(drop)?)
+        });
+        if let Err(failure) = encoding {
+            self.failure.get_or_insert(failure.on_event(
+                ErrorKind::Encode,
+                "storing for in_time_order",
+                event.offset(),
+            ));
+        }
+        let before = self.out.len();
+        put_extra(&mut self.out, &order.encode(), saved);
+        self.stored_bytes -= u64::from(held.stored_bytes);
+        (held.stored_bytes, held.checkpoint) = ((self.out.len() - before) as u32, self.checkpoint);
+        self.stored_bytes += u64::from(held.stored_bytes);
+    }
 }
 
 impl<T> HeldEvents<T> {
     pub(super) fn new(codec: Option<HeldCodec<T>>, has_heads: bool) -> Self {
-        let (events, released) = Default::default();
-        Self { codec, has_heads, events, released, last: None, stored_bytes: 0 }
+        let (events, released, saved, out) = Default::default();
+        let encoder = HeldEncoder {
+            codec,
+            has_heads,
+            checkpoint: 0,
+            is_snapshot: false,
+            saved,
+            out,
+            failure: None,
+            stored_bytes: 0,
+        };
+        Self { events, released, first_new: None, cursor: None, last: None, encoder }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -100,13 +171,24 @@ impl<T> HeldEvents<T> {
 
     pub(crate) fn insert(&mut self, event: Event<T>) {
         let (time, offset) = (event.origin.time, event.offset());
-        let head = self.has_heads.then(|| Head::decode(event.origin.body())).flatten();
-        let (source, sender) = head.map_or((None, 0), |(head, _)| (head.source, head.sender));
-        let (source_partition, source_offset) = source.unwrap_or((u16::MAX, 0));
+        let head = self.encoder.has_heads.then(|| Head::decode(event.origin.body())).flatten();
+        let (source, sender) = head.map(|(head, _)| (head.source, head.sender)).unwrap_or_default();
+        let source = source.unwrap_or(SourceEvent { stream: 0, partition: u16::MAX, offset: 0 });
         let value = self.last.filter(|last| last.0 == offset).map_or(0, |last| last.1 + 1);
         self.last = Some((offset, value));
-        let order = ReleaseOrder { time, source_partition, source_offset, sender, offset, value };
-        self.events.insert(order, (event, 0));
+        let order = ReleaseOrder {
+            time,
+            is_left: !sender.is_right,
+            source_stream: source.stream,
+            source_partition: source.partition,
+            source_offset: source.offset,
+            sender: sender.partition,
+            offset,
+            value,
+        };
+        self.first_new = Some(self.first_new.map_or(order, |first| first.min(order)));
+        self.events
+            .insert(order, Held { event, stored_bytes: 0, checkpoint: self.encoder.checkpoint });
     }
 
     #[inline]
@@ -119,10 +201,11 @@ impl<T> HeldEvents<T> {
     }
 
     pub(crate) fn pop_first(&mut self) -> Option<(ReleaseOrder, Event<T>)> {
-        let (order, (event, stored_bytes)) = self.events.pop_first()?;
-        self.released.extend((stored_bytes > 0).then_some(order));
-        self.stored_bytes -= u64::from(stored_bytes);
-        Some((order, event))
+        let (order, mut held) = self.events.pop_first()?;
+        self.encoder.save_if_needed(order, &mut held);
+        self.released.extend((held.stored_bytes > 0).then_some(order));
+        self.encoder.stored_bytes -= u64::from(held.stored_bytes);
+        Some((order, held.event))
     }
 
     /// An event is held only as the position moves, which makes a checkpoint due by itself.
@@ -130,33 +213,22 @@ impl<T> HeldEvents<T> {
         !self.released.is_empty()
     }
 
-    /// Writes what has changed since the last call, or with `is_snapshot` everything.
-    pub(super) fn encode(&mut self, out: &mut Vec<u8>, is_snapshot: bool) -> Result<()> {
-        self.released.drain(..).for_each(|order| put_extra(out, &order.encode(), &[]));
-        let (Some(codec), mut saved) = (self.codec, Vec::new()) else { return Ok(()) };
-        for (order, (event, bytes)) in &mut self.events {
-            if *bytes > 0 && !is_snapshot {
-                continue;
-            }
-            saved.clear();
-            let head = event.origin.body().get(..HEAD_BYTES).filter(|_| self.has_heads);
-            save_event(&mut saved, &event.origin, head.unwrap_or_default());
-            let value_at = saved.len();
-            // Some values encode and never decode. That must show before the bytes are all there is.
-            let encoding = guard(|| {
-                (codec.encode)(event, &mut saved)?;
-                Ok((codec.decode)(&saved[value_at..]).map(drop)?)
-            });
-            encoding.map_err(|failure| {
-                failure.on_event(ErrorKind::Encode, "storing for in_time_order", event.offset())
-            })?;
-            let before = out.len();
-            put_extra(out, &order.encode(), &saved);
-            self.stored_bytes -= u64::from(*bytes);
-            *bytes = (out.len() - before) as u32;
-            self.stored_bytes += u64::from(*bytes);
-        }
-        Ok(())
+    pub(super) fn begin_checkpoint(&mut self, is_snapshot: bool) {
+        let (encoder, first_new) = (&mut self.encoder, self.first_new.take());
+        (encoder.checkpoint, encoder.is_snapshot) =
+            (encoder.checkpoint.wrapping_add(1), is_snapshot);
+        encoder.out.clear();
+        self.released.drain(..).for_each(|order| put_extra(&mut encoder.out, &order.encode(), &[]));
+        self.cursor = if is_snapshot { self.events.keys().next().copied() } else { first_new };
+    }
+
+    /// Saves the next event that the checkpoint may still need. `false` if none is left.
+    pub(super) fn save_next(&mut self) -> bool {
+        let Some(cursor) = self.cursor else { return false };
+        let mut rest = self.events.range_mut(cursor..);
+        rest.next().into_iter().for_each(|(&order, held)| self.encoder.save_if_needed(order, held));
+        self.cursor = rest.next().map(|(&order, _)| order);
+        true
     }
 
     /// `name` is without its tag, and `bytes` is what the whole extra took.
@@ -167,19 +239,21 @@ impl<T> HeldEvents<T> {
         bytes: u32,
     ) -> Result<()> {
         let order = ReleaseOrder::decode(name)?;
-        self.stored_bytes -= self.events.remove(&order).map_or(0, |(_, bytes)| bytes.into());
+        self.encoder.stored_bytes -=
+            self.events.remove(&order).map_or(0, |held| held.stored_bytes.into());
         if saved.is_empty() {
             return Ok(());
         }
         let origin = load_event(&mut saved, partition)?.at(order.time);
-        let codec = self.codec.ok_or(Unreadable::Broken)?;
+        let codec = self.encoder.codec.ok_or(Unreadable::Broken)?;
         let value = guard(|| Ok((codec.decode)(saved)?)).map_err(|failure| {
             let advice = "if the type of the held events has changed, let the new type read the old \
                           one, as with #[serde(default)], or reset the group";
             failure.on_event(ErrorKind::Decode, "decoding", order.offset).context(advice)
         })?;
-        self.events.insert(order, (origin.with(value), bytes));
-        self.stored_bytes += u64::from(bytes);
+        self.events
+            .insert(order, Held { event: origin.with(value), stored_bytes: bytes, checkpoint: 0 });
+        self.encoder.stored_bytes += u64::from(bytes);
         Ok(())
     }
 }

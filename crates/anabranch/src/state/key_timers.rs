@@ -7,10 +7,14 @@ use anabranch_core::Result;
 use bytes::Buf;
 use hashbrown::{HashMap, HashSet};
 
-use super::format::{Unreadable, put_extra};
+use super::entries::put_extra;
+use super::format::Unreadable;
 
 /// What an extra takes beside its key.
 const OVERHEAD_BYTES: u64 = 29;
+
+/// Finding the first of a set takes a while once most are gone.
+const TIMERS_AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub(crate) struct KeyTimer {
@@ -20,20 +24,43 @@ pub(crate) struct KeyTimer {
     pub(crate) set_at: i64,
 }
 
+/// A checkpoint saves them a few at a time, and one that it still needs just before that changes.
 pub(crate) struct KeyTimers {
     /// Leads the names of their extras.
     tag: u8,
-    by_key: HashMap<Arc<[u8]>, KeyTimer>,
+    /// Each with the number of the last checkpoint that has saved it, or that began before it was set.
+    by_key: HashMap<Arc<[u8]>, (KeyTimer, u32)>,
     /// By time and then by key, which is an order that a replay repeats.
     queue: BTreeSet<(i64, Arc<[u8]>)>,
     changed: HashSet<Arc<[u8]>>,
+    checkpoint: u32,
+    unsaved: Unsaved,
+    /// The extras of the checkpoint that is under way.
+    pub(super) out: Vec<u8>,
     pub(super) stored_bytes: u64,
+}
+
+/// What a checkpoint still needs.
+enum Unsaved {
+    Changed(HashSet<Arc<[u8]>>),
+    /// All from this place in the queue on.
+    From((i64, Arc<[u8]>)),
+    Nothing,
 }
 
 impl KeyTimers {
     pub(super) fn new(tag: u8) -> Self {
-        let (by_key, queue, changed) = Default::default();
-        Self { tag, by_key, queue, changed, stored_bytes: 0 }
+        let (by_key, queue, changed, out) = Default::default();
+        Self {
+            tag,
+            by_key,
+            queue,
+            changed,
+            checkpoint: 0,
+            unsaved: Unsaved::Nothing,
+            out,
+            stored_bytes: 0,
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -42,6 +69,14 @@ impl KeyTimers {
 
     /// Replaces the key's timer, or with `None` cancels it.
     pub(crate) fn set(&mut self, key: &[u8], timer: Option<KeyTimer>) {
+        let is_needed = match &mut self.unsaved {
+            Unsaved::Changed(keys) => keys.remove(key),
+            Unsaved::From(_) => self.by_key.contains_key(key),
+            Unsaved::Nothing => false,
+        };
+        if is_needed {
+            self.save(key);
+        }
         let changed = self.replace(key, timer);
         self.changed.extend(changed);
     }
@@ -54,29 +89,62 @@ impl KeyTimers {
     /// Takes the earliest timer, if it is due before `time`.
     pub(crate) fn pop_before(&mut self, time: i64) -> Option<(Arc<[u8]>, KeyTimer)> {
         let key = Arc::clone(&self.queue.first().filter(|&&(due_at, _)| due_at < time)?.1);
-        let timer = *self.by_key.get(&key)?;
+        let (timer, _) = *self.by_key.get(&key)?;
         self.set(&key, None);
         Some((key, timer))
+    }
+
+    /// The keys that have a timer, in the order in which those are due.
+    pub(crate) fn keys(&self) -> Vec<Arc<[u8]>> {
+        self.queue.iter().map(|(_, key)| Arc::clone(key)).collect()
     }
 
     pub(super) fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }
 
-    /// Writes what has changed since the last call, or with `is_snapshot` everything.
-    pub(super) fn encode(&mut self, out: &mut Vec<u8>, is_snapshot: bool) {
+    pub(super) fn begin_checkpoint(&mut self, is_snapshot: bool) {
         let changed = std::mem::take(&mut self.changed);
-        let mut put = |key: &Arc<[u8]>| {
-            let times = self
-                .by_key
-                .get(key)
-                .map(|timer| [timer.due_at, timer.set_at].map(i64::to_le_bytes));
-            let value = times.as_ref().map_or(&[][..], |times| times.as_flattened());
-            put_extra(out, &[&[self.tag], &key[..]].concat(), value);
+        self.checkpoint = self.checkpoint.wrapping_add(1);
+        self.out.clear();
+        self.unsaved = match is_snapshot {
+            true => self.queue.first().cloned().map_or(Unsaved::Nothing, Unsaved::From),
+            false => Unsaved::Changed(changed),
         };
-        match is_snapshot {
-            true => self.by_key.keys().for_each(&mut put),
-            false => changed.iter().for_each(put),
+    }
+
+    /// Saves the next few timers that the checkpoint may still need. `false` if none is left.
+    pub(super) fn save_next(&mut self) -> bool {
+        let mut keys = Vec::new();
+        self.unsaved = match std::mem::replace(&mut self.unsaved, Unsaved::Nothing) {
+            Unsaved::Nothing => return false,
+            Unsaved::Changed(mut changed) => {
+                keys.extend(changed.extract_if(|_| true).take(TIMERS_AT_ONCE));
+                if changed.is_empty() { Unsaved::Nothing } else { Unsaved::Changed(changed) }
+            }
+            Unsaved::From(cursor) => {
+                let mut rest = self.queue.range(cursor..).cloned();
+                keys.extend(rest.by_ref().take(TIMERS_AT_ONCE).map(|(_, key)| key));
+                rest.next().map_or(Unsaved::Nothing, Unsaved::From)
+            }
+        };
+        keys.iter().for_each(|key| self.save(key));
+        true
+    }
+
+    fn save(&mut self, key: &[u8]) {
+        let name = [&[self.tag], key].concat();
+        match self.by_key.get_mut(key) {
+            None => put_extra(&mut self.out, &name, &[]),
+            Some((_, checkpoint)) if *checkpoint == self.checkpoint => {}
+            Some((timer, checkpoint)) => {
+                *checkpoint = self.checkpoint;
+                put_extra(
+                    &mut self.out,
+                    &name,
+                    [timer.due_at, timer.set_at].map(i64::to_le_bytes).as_flattened(),
+                );
+            }
         }
     }
 
@@ -94,7 +162,7 @@ impl KeyTimers {
     /// Returns the key, unless it had no timer and gets none.
     fn replace(&mut self, key: &[u8], timer: Option<KeyTimer>) -> Option<Arc<[u8]>> {
         let bytes = key.len() as u64 + OVERHEAD_BYTES;
-        let known = self.by_key.remove_entry(key).map(|(key, old)| {
+        let known = self.by_key.remove_entry(key).map(|(key, (old, _))| {
             self.queue.remove(&(old.due_at, Arc::clone(&key)));
             self.stored_bytes -= bytes;
             key
@@ -102,7 +170,7 @@ impl KeyTimers {
         let Some(timer) = timer else { return known };
         let key = known.unwrap_or_else(|| key.into());
         self.queue.insert((timer.due_at, Arc::clone(&key)));
-        self.by_key.insert(Arc::clone(&key), timer);
+        self.by_key.insert(Arc::clone(&key), (timer, self.checkpoint));
         self.stored_bytes += bytes;
         Some(key)
     }

@@ -1,28 +1,30 @@
-//! A partition's state while a task runs: decoding it, and deciding what a checkpoint holds.
+//! A partition's state while a task runs: decoding it, and writing its checkpoints in turns.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anabranch_core::{BoxError, ErrorKind, Result};
+use anabranch_core::{BoxError, Error, Result};
 use metrics::{Gauge, Histogram};
 use tokio::time::Instant;
 
+use super::cells::{Cell, EntryEncoder, decode_value};
 use super::changelog::Changelog;
+use super::entries::{ENTRY_OVERHEAD_BYTES, Entry, EntryBuffer};
 use super::extras::Extras;
-use super::format;
-use super::format::{CheckpointPosition, CheckpointSummary, ENTRY_OVERHEAD_BYTES, EXTRA_MARKER};
+use super::format::{CheckpointPosition, CheckpointSummary, RecordAddress};
 use super::restore::Restored;
-use super::schema::Kind;
-use super::table::{Cell, Cells, KeyId, Table};
+use super::table::Table;
 use super::values::StateCodec;
 use crate::context::PartitionContext;
-use crate::event::describe_key;
-use crate::failure::guard;
 use crate::observe::metrics::catalog;
 use crate::time::describe_window;
 
-/// How much is encoded or decoded before other tasks get the thread.
-const TURN_BYTES: usize = 256 << 10;
+/// One turn of a checkpoint saves about this much, and writes it with one append.
+const TURN_BYTES: usize = 1 << 20;
+/// Or it looks at so many keys, if it needs few of them.
+const TURN_KEYS: usize = 1 << 16;
+/// Other tokio tasks get the thread after so many.
+const KEYS_PER_YIELD: usize = 1 << 12;
 
 /// It keeps an `A` for each key or window, and may hold events of type `T`.
 pub(crate) struct StateStore<A, T> {
@@ -32,12 +34,27 @@ pub(crate) struct StateStore<A, T> {
     pub(crate) stored: CheckpointPosition,
     values: Arc<StateCodec<A>>,
     changelog: Changelog,
+    writing: Option<Writing>,
+    /// If the next checkpoint has to be a snapshot: the least size to make room for.
+    needed_snapshot: Option<u64>,
+    /// A snapshot is due, and was put off so as not to hold the partition up.
+    pub(crate) is_snapshot_put_off: bool,
     keys: Gauge,
     bytes: Gauge,
     held_events: Gauge,
     timers: Gauge,
     checkpoint_bytes: Gauge,
-    checkpoint_seconds: Histogram,
+    /// For how long each turn of a checkpoint has held the partition up.
+    pub(crate) pauses: Histogram,
+}
+
+/// A checkpoint that is under way.
+struct Writing {
+    position: CheckpointPosition,
+    base: Option<RecordAddress>,
+    has_saved_all: bool,
+    has_extras: bool,
+    bytes: u64,
 }
 
 impl<A: Send + 'static, T: Send> StateStore<A, T> {
@@ -50,34 +67,39 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         mut extras: Extras<T>,
         partition: &PartitionContext,
     ) -> Result<Option<Self>> {
-        let Restored { changelog, last, entries, began_at, mut position } = restored;
+        let Restored { changelog, last, mut parts, began_at, mut position } = restored;
         position.grace = position.grace.or(values.schema.shape.and(keep_for));
         let keys =
-            last.map_or(0, |last| last.keys as usize).min(entries.len() / ENTRY_OVERHEAD_BYTES);
-        let (mut table, mut rest) = (Table::new(keys, keep_for.is_some()), &entries[..]);
+            last.map_or(0, |last| last.keys as usize).min(parts.bytes() / ENTRY_OVERHEAD_BYTES);
+        let mut table = Table::new(keys, keep_for.is_some(), EntryEncoder::new(values));
         let stored_schema = last.map_or(values.schema, |last| last.schema);
-        while !rest.is_empty() {
+        let (mut entries, failed) =
+            (EntryBuffer::default(), |error: Error| error.context("cannot restore its state"));
+        while parts.read_next(&mut entries).await.map_err(failed)? {
             if partition.controls.must_stop.is_on() {
                 return Ok(None);
             }
-            let (decode, restored) = (values.decoder(stored_schema), (&mut table, &mut extras));
-            decode_some(restored, partition.index, &mut rest, &decode)
-                .map_err(|error| error.context("cannot restore its state"))?;
-            drop(decode);
+            decode_entries(
+                (&mut table, &mut extras),
+                partition.index,
+                &mut entries,
+                &values.decoder(stored_schema),
+            )
+            .map_err(failed)?;
             partition.has_restore_moved.store(true, Ordering::Relaxed);
             tokio::task::yield_now().await;
         }
-        drop(entries);
+        entries.finish().map_err(|cut| failed(cut.into()))?;
         // Older formats do not record the windows' settings, but the open windows show them.
         if let (None, Some(shape)) = (stored_schema.shape, values.schema.shape)
             && let Some(unfit) =
                 table.all_cells().find(|cell| !shape.can_have(cell.start, cell.end))
         {
             let unfit = describe_window((unfit.start, unfit.end));
-            return Err(values.schema.refuse(&unfit).context("cannot restore its state"));
+            return Err(failed(values.schema.refuse(&unfit)));
         }
 
-        let (group, labels) = (partition.options.labels(), &partition.labels);
+        let labels = &partition.labels;
         labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
         let gauge_if = |applies, metric| if applies { labels.gauge(metric) } else { Gauge::noop() };
         let mut store = Self {
@@ -86,12 +108,15 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
             stored: position,
             values: Arc::clone(values),
             changelog,
+            writing: None,
+            needed_snapshot: None,
+            is_snapshot_put_off: false,
             keys: labels.gauge(catalog::STATE_KEYS),
             bytes: labels.gauge(catalog::STATE_BYTES),
             held_events: gauge_if(values.schema.order_grace.is_some(), catalog::HELD_EVENTS),
-            timers: gauge_if(values.schema.kind == Kind::Process, catalog::TIMERS),
+            timers: gauge_if(values.schema.kind.has_timers(), catalog::TIMERS),
             checkpoint_bytes: labels.gauge(catalog::CHECKPOINT_BYTES),
-            checkpoint_seconds: group.histogram(catalog::CHECKPOINT_SECONDS),
+            pauses: partition.options.labels().histogram(catalog::CHECKPOINT_SECONDS),
         };
         match store.changelog.base_for(values.schema) {
             Some(_) => store.changelog.update_pointer().await?,
@@ -101,18 +126,69 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         Ok(Some(store))
     }
 
-    /// After a failure, the table must not be stored again.
+    /// Stores a whole checkpoint. None may be under way. After a failure of this or of a turn, the
+    /// table must not be stored again.
     pub(crate) async fn checkpoint(
         &mut self,
         position: CheckpointPosition,
         began_at: Instant,
     ) -> Result<()> {
-        let storing = self.store(position).await;
-        storing.map_err(|error| error.context("cannot store a checkpoint"))?;
-        self.stored = position;
-        self.checkpoint_seconds.record(began_at.elapsed());
+        loop {
+            self.begin(position, true).await.map_err(cannot_store)?;
+            while self.is_writing() {
+                if self.take_turn().await? {
+                    self.pauses.record(began_at.elapsed());
+                    return Ok(());
+                }
+            }
+        }
+    }
+
+    /// Begins a checkpoint of the state as it is now, and takes its first turn. The state may change
+    /// between the turns. Says whether the checkpoint is stored.
+    pub(crate) async fn begin_checkpoint(&mut self, position: CheckpointPosition) -> Result<bool> {
+        self.begin(position, false).await.map_err(cannot_store)?;
+        self.take_turn().await
+    }
+
+    pub(crate) fn is_writing(&self) -> bool {
+        self.writing.is_some()
+    }
+
+    /// Says whether the checkpoint is stored now. One that outgrows its stream is given up instead, and
+    /// the next is a snapshot in a larger one.
+    pub(crate) async fn take_turn(&mut self) -> Result<bool> {
+        let Some(mut writing) = self.writing.take() else { return Ok(false) };
+        writing.has_saved_all =
+            writing.has_saved_all || self.save_some().await.map_err(cannot_store)?.is_none();
+        let mut entries = std::mem::take(&mut self.table.encoder.out);
+        for extras in self.extras.saved() {
+            writing.has_extras |= !extras.is_empty();
+            entries.extend(std::mem::take(extras));
+        }
+        writing.bytes += entries.len() as u64;
+        if !self.changelog.has_room_for(&[entries.len() as u64]) {
+            self.needed_snapshot = Some(writing.bytes);
+            return Ok(false);
+        }
+        let summary = writing.has_saved_all.then(|| CheckpointSummary {
+            base: writing.base,
+            schema: self.values.schema,
+            has_human_readable_values: self.table.encoder.has_human_readable_values,
+            may_have_extras: writing.has_extras || self.values.schema.needs_version_4(),
+            keys: self.table.stored_keys() as u64,
+            position: writing.position,
+        });
+        self.changelog.write(&entries, summary).await.map_err(cannot_store)?;
+        if !writing.has_saved_all {
+            entries.clear();
+            (self.writing, self.table.encoder.out) = (Some(writing), entries);
+            return Ok(false);
+        }
+        self.stored = writing.position;
+        self.checkpoint_bytes.set(writing.bytes as f64);
         self.report_size();
-        Ok(())
+        Ok(true)
     }
 
     /// Fails if another member has claimed the state. Says whether the next checkpoint can wait.
@@ -122,51 +198,86 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
     }
 
     pub(crate) fn has_changes(&self) -> bool {
-        self.table.has_changes() || self.extras.has_changes()
+        self.table.has_changes() || self.extras.has_changes() || self.needed_snapshot.is_some()
     }
 
     fn stored_bytes(&self) -> u64 {
         self.table.stored_bytes() + self.extras.stored_bytes()
     }
 
-    async fn store(&mut self, position: CheckpointPosition) -> Result<()> {
-        let Self { table, extras, values, changelog, .. } = self;
-        let changed = table.take_changed();
-        let is_every_key = changed.len() == table.keys();
-        let mut entries = encode(table, values, changed).await?;
-        let mut extras_at = entries.bytes.len();
-        extras.encode(&mut entries.bytes, false)?;
-        changelog.check_snapshot().await?;
-        let state_bytes = table.stored_bytes() + extras.stored_bytes();
-        let base = changelog
-            .base_for(values.schema)
-            .filter(|_| changelog.has_room_for_changes(entries.bytes.len(), state_bytes));
-        if base.is_none() {
-            if !is_every_key {
-                drop(entries);
-                let all = table.all();
-                entries = encode(table, values, all).await?;
-                extras_at = entries.bytes.len();
-            }
-            entries.bytes.truncate(extras_at);
-            extras.encode(&mut entries.bytes, true)?;
+    /// Saves the first changes, to tell from their size whether a snapshot is due in their place.
+    async fn begin(&mut self, position: CheckpointPosition, is_in_one_go: bool) -> Result<()> {
+        self.changelog.check_snapshot().await?;
+        self.changelog.begin_checkpoint();
+        let least_bytes = self.needed_snapshot.take();
+        let base = self.changelog.base_for(self.values.schema).filter(|_| least_bytes.is_none());
+        let mut size = self.begin_saving(base.is_none()).await?;
+        let is_due = !self.changelog.has_room_for_changes(size.checkpoint, size.state);
+        self.is_snapshot_put_off = base.is_some()
+            && is_due
+            && is_in_one_go
+            && size.state > TURN_BYTES as u64
+            && self.changelog.has_room_for(&[size.checkpoint, size.state]);
+        let is_snapshot = base.is_none() || (is_due && !self.is_snapshot_put_off);
+        if is_snapshot && base.is_some() {
+            size = self.begin_saving(true).await?;
         }
-        let Entries { bytes, has_human_readable_values } = entries;
-        self.checkpoint_bytes.set(bytes.len() as f64);
-        let summary = CheckpointSummary {
-            base,
-            schema: values.schema,
-            has_human_readable_values,
-            may_have_extras: bytes.len() > extras_at || values.schema.needs_version_4(),
-            keys: table.keys() as u64,
+        if is_snapshot {
+            let bytes = if size.is_exact { size.checkpoint } else { size.state };
+            self.changelog.make_room(bytes.max(least_bytes.unwrap_or(0))).await?;
+        }
+        let base = base.filter(|_| !is_snapshot);
+        self.writing = Some(Writing {
             position,
+            base,
+            has_saved_all: size.is_exact,
+            has_extras: false,
+            bytes: 0,
+        });
+        Ok(())
+    }
+
+    async fn begin_saving(&mut self, is_snapshot: bool) -> Result<Estimate> {
+        let keys = self.table.begin_checkpoint(is_snapshot);
+        self.extras.begin_checkpoint(is_snapshot);
+        let looked_at = self.save_some().await?;
+        let (saved, state) = (self.saved_bytes() as u64, self.stored_bytes());
+        let Some(looked_at) = looked_at else {
+            return Ok(Estimate { checkpoint: saved, state, is_exact: true });
         };
-        changelog.write(&bytes, summary).await
+        let per_key = (self.table.encoder.out.len() / looked_at.max(1)) as u64;
+        Ok(Estimate {
+            checkpoint: saved + per_key * keys.saturating_sub(looked_at) as u64,
+            state: state + per_key * self.table.new_keys() as u64,
+            is_exact: false,
+        })
+    }
+
+    /// Saves until a turn's worth has gathered, and says how many keys and extras it has looked at.
+    /// `None` if the checkpoint needs no more.
+    async fn save_some(&mut self) -> Result<Option<usize>> {
+        let mut looked_at = Some(0);
+        while let Some(count) =
+            looked_at.filter(|&count| count < TURN_KEYS && self.saved_bytes() < TURN_BYTES)
+        {
+            looked_at = (self.table.save_next() || self.extras.save_next()).then_some(count + 1);
+            if (count + 1).is_multiple_of(KEYS_PER_YIELD) {
+                tokio::task::yield_now().await;
+            }
+        }
+        let failure = self.table.encoder.failure.take().or(self.extras.held.encoder.failure.take());
+        failure.map_or(Ok(looked_at), Err)
+    }
+
+    #[inline]
+    fn saved_bytes(&mut self) -> usize {
+        self.table.encoder.out.len()
+            + self.extras.saved().iter().map(|saved| saved.len()).sum::<usize>()
     }
 
     fn report_size(&self) {
         let Extras { held, event_timers, clock_timers, .. } = &self.extras;
-        self.keys.set(self.table.keys() as f64);
+        self.keys.set(self.table.stored_keys() as f64);
         self.bytes.set(self.stored_bytes() as f64);
         self.held_events.set(held.len() as f64);
         self.timers.set((event_timers.len() + clock_timers.len()) as f64);
@@ -184,97 +295,34 @@ impl<A, T> Drop for StateStore<A, T> {
     }
 }
 
-/// What a checkpoint holds.
-#[derive(Default)]
-struct Entries {
-    bytes: Vec<u8>,
-    has_human_readable_values: bool,
+/// How many bytes a checkpoint will take, and how many a snapshot would.
+struct Estimate {
+    checkpoint: u64,
+    state: u64,
+    /// All is saved already.
+    is_exact: bool,
 }
 
-async fn encode<A: 'static>(
-    table: &mut Table<A>,
-    values: &StateCodec<A>,
-    ids: Vec<KeyId>,
-) -> Result<Entries> {
-    let (mut entries, mut turn_ends_at) = (Entries::default(), TURN_BYTES);
-    let decode = values.decoder(values.schema);
-    for id in ids {
-        let before = entries.bytes.len();
-        if table.is_worth_storing(id) {
-            encode_entry(&mut entries, table.key(id), table.cells(id), values)?;
-            // Some values encode and never decode. That must show before the bytes are all there is.
-            let rest = &mut &entries.bytes[before..];
-            let (key, count) = format::get_entry(rest)?;
-            decode_cells(rest, key, count, &decode, &mut Cells::new())?;
-        }
-        table.note_stored(id, entries.bytes.len() - before);
-        if entries.bytes.len() >= turn_ends_at {
-            turn_ends_at = entries.bytes.len() + TURN_BYTES;
-            tokio::task::yield_now().await;
-        }
-    }
-    Ok(entries)
+fn cannot_store(error: Error) -> Error {
+    error.context("cannot store a checkpoint")
 }
 
-fn encode_entry<A: 'static>(
-    entries: &mut Entries,
-    key: &[u8],
-    cells: &[Cell<A>],
-    values: &StateCodec<A>,
-) -> Result<()> {
-    let Entries { bytes: out, has_human_readable_values } = entries;
-    format::put_entry(out, key, cells.len());
-    for Cell { start, end, value } in cells {
-        let write_value = |out: &mut Vec<u8>| {
-            let value_at = out.len();
-            guard(|| Ok(values.encode(value, out)?)).inspect(|()| {
-                *has_human_readable_values |= values.is_human_readable(&out[value_at..]);
-            })
-        };
-        format::put_cell(out, (*start, *end), write_value)
-            .map_err(|failure| failure.into_error(ErrorKind::Encode, "encoding", state_of(key)))?;
-    }
-    Ok(())
-}
-
-fn decode_some<A, T>(
+fn decode_entries<A: 'static, T>(
     (table, extras): (&mut Table<A>, &mut Extras<T>),
     partition: u32,
-    rest: &mut &[u8],
+    entries: &mut EntryBuffer,
     decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
 ) -> Result<()> {
-    let turn_ends_at = rest.len().saturating_sub(TURN_BYTES);
-    while rest.len() > turn_ends_at {
-        let before = rest.len();
-        let (key, count) = format::get_entry(rest)?;
-        if count == EXTRA_MARKER {
-            let value = format::get_sized(rest)?;
-            extras.restore(partition, key, value, (before - rest.len()) as u32)?;
-            continue;
+    while let Some((entry, bytes)) = entries.next() {
+        match entry {
+            Entry::Extra(name, value) => extras.restore(partition, name, value, bytes as u32)?,
+            Entry::Key(key, stored) => table.restore(key, |cells| {
+                for (start, end, value) in stored {
+                    cells.push(Cell { start, end, value: decode_value(key, value, decode)? });
+                }
+                Ok(bytes)
+            })?,
         }
-        table.restore(key, |cells| {
-            decode_cells(rest, key, count, decode, cells).map(|()| before - rest.len())
-        })?;
     }
     Ok(())
-}
-
-fn decode_cells<A>(
-    rest: &mut &[u8],
-    key: &[u8],
-    count: u32,
-    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
-    cells: &mut Cells<A>,
-) -> Result<()> {
-    for _ in 0..count {
-        let (start, end, bytes) = format::get_cell(rest)?;
-        let value = guard(|| Ok(decode(bytes)?))
-            .map_err(|failure| failure.into_error(ErrorKind::Decode, "decoding", state_of(key)))?;
-        cells.push(Cell { start, end, value });
-    }
-    Ok(())
-}
-
-fn state_of(key: &[u8]) -> String {
-    format!("the state of {}", describe_key(key))
 }

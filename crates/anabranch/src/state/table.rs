@@ -1,4 +1,7 @@
 //! The state in memory: each key's cells, which keys have changed, and which cells end next.
+//!
+//! A checkpoint holds the keys as they were when it began, but saves them a few at a time while events
+//! go on. So a key that it still needs is saved just before it changes: copy on write.
 
 use std::hash::BuildHasher;
 
@@ -8,21 +11,13 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::cells::{Cell, Cells, EntryEncoder};
 use crate::time::Timers;
 
-/// A window and its fold, or a key's one value and the watermark when it was last used.
-pub(crate) struct Cell<A> {
-    pub(crate) start: i64,
-    pub(crate) end: i64,
-    pub(crate) value: A,
-}
-
-/// Sorted by their ends.
-pub(crate) type Cells<A> = SmallVec<[Cell<A>; 1]>;
-
-/// Stands for a key until the next checkpoint, at least.
+/// Stands for a key until a checkpoint next saves some, at least.
 pub(crate) type KeyId = u32;
 
+const UNCHANGED: u8 = 0;
 const NO_TIMER: i64 = i64::MAX;
 
 /// So many timers may be out of date before it pays to drop them.
@@ -36,39 +31,64 @@ struct Slot<A> {
     timer: i64,
     /// What its entry took when it was last stored, or 0.
     stored_bytes: u32,
-    is_changed: bool,
+    /// The epoch of its last change, until that is saved.
+    changed_in: u8,
+    /// The number of the last snapshot that has it, or that began before it was added.
+    snapshot: u8,
+}
+
+/// Where a checkpoint looks for the keys that it still needs.
+enum Unsaved {
+    Changed(Vec<KeyId>),
+    All(std::ops::Range<KeyId>),
 }
 
 pub(crate) struct Table<A> {
     index: HashTable<KeyId>,
     hasher: DefaultHashBuilder,
     slots: Slab<Slot<A>>,
+    /// The keys that have changed in this epoch. Each checkpoint begins a new one.
     changed: Vec<KeyId>,
+    epoch: u8,
+    /// The number of the latest snapshot. Both numbers wrap, which is safe since no slot stays far behind.
+    snapshot: u8,
+    unsaved: Unsaved,
+    pub(super) encoder: EntryEncoder<A>,
     /// `None` if cells never end.
     timers: Option<Timers<KeyId>>,
+    stored_keys: usize,
     stored_bytes: u64,
 }
 
-impl<A> Table<A> {
-    pub(super) fn new(keys: usize, do_cells_end: bool) -> Self {
+impl<A: 'static> Table<A> {
+    pub(super) fn new(keys: usize, do_cells_end: bool, encoder: EntryEncoder<A>) -> Self {
         Self {
             index: HashTable::with_capacity(keys),
             hasher: DefaultHashBuilder::default(),
             slots: Slab::with_capacity(keys),
             changed: Vec::new(),
+            epoch: 1,
+            snapshot: 0,
+            unsaved: Unsaved::All(0..0),
+            encoder,
             timers: do_cells_end.then(|| Timers::with_capacity(keys)),
+            stored_keys: 0,
             stored_bytes: 0,
         }
     }
 
-    /// Exact once all changes are stored.
-    pub(super) fn keys(&self) -> usize {
-        self.slots.len()
+    /// How many keys have been saved with cells.
+    pub(super) fn stored_keys(&self) -> usize {
+        self.stored_keys
     }
 
-    /// What a snapshot takes, once all changes are stored.
+    /// What those take in a snapshot.
     pub(super) fn stored_bytes(&self) -> u64 {
         self.stored_bytes
+    }
+
+    pub(super) fn new_keys(&self) -> usize {
+        self.slots.len() - self.stored_keys
     }
 
     #[inline]
@@ -80,7 +100,14 @@ impl<A> Table<A> {
             Entry::Occupied(found) => *found.get(),
             Entry::Vacant(free) => {
                 let (key, cells) = (SmallVec::from_slice(key), Cells::new());
-                let slot = Slot { key, cells, timer: NO_TIMER, stored_bytes: 0, is_changed: false };
+                let slot = Slot {
+                    key,
+                    cells,
+                    timer: NO_TIMER,
+                    stored_bytes: 0,
+                    changed_in: UNCHANGED,
+                    snapshot: self.snapshot,
+                };
                 *free.insert(self.slots.insert(slot) as KeyId).get()
             }
         }
@@ -88,10 +115,10 @@ impl<A> Table<A> {
 
     #[inline]
     pub(crate) fn change<R>(&mut self, id: KeyId, change: impl FnOnce(&mut Cells<A>) -> R) -> R {
-        let slot = &mut self.slots[id as usize];
-        if !std::mem::replace(&mut slot.is_changed, true) {
-            self.changed.push(id);
+        if self.slots[id as usize].changed_in != self.epoch {
+            self.note_first_change(id);
         }
+        let slot = &mut self.slots[id as usize];
         let outcome = change(&mut slot.cells);
         if let Some(&Cell { end, .. }) = slot.cells.first()
             && end < slot.timer
@@ -130,18 +157,8 @@ impl<A> Table<A> {
         &self.slots[id as usize].key
     }
 
-    pub(super) fn cells(&self, id: KeyId) -> &[Cell<A>] {
-        &self.slots[id as usize].cells
-    }
-
     pub(crate) fn all_cells(&self) -> impl Iterator<Item = &Cell<A>> {
         self.slots.iter().flat_map(|(_, slot)| &slot.cells)
-    }
-
-    /// Whether a checkpoint has to mention the key.
-    pub(super) fn is_worth_storing(&self, id: KeyId) -> bool {
-        let slot = &self.slots[id as usize];
-        slot.stored_bytes > 0 || !slot.cells.is_empty()
     }
 
     #[inline]
@@ -149,13 +166,31 @@ impl<A> Table<A> {
         !self.changed.is_empty()
     }
 
-    /// The caller [notes](Self::note_stored) each as stored.
-    pub(super) fn take_changed(&mut self) -> Vec<KeyId> {
-        std::mem::take(&mut self.changed)
+    /// Begins a checkpoint of the changed keys, or of all, and says how many keys that is. If the last
+    /// one is unfinished, this must be a snapshot.
+    pub(super) fn begin_checkpoint(&mut self, is_snapshot: bool) -> usize {
+        let changed = std::mem::take(&mut self.changed);
+        let keys = if is_snapshot { self.slots.len() } else { changed.len() };
+        self.epoch = self.epoch % u8::MAX + 1;
+        self.snapshot = self.snapshot.wrapping_add(is_snapshot.into());
+        self.unsaved = match is_snapshot {
+            true => Unsaved::All(0..self.slots.capacity().try_into().unwrap_or(KeyId::MAX)),
+            false => Unsaved::Changed(changed),
+        };
+        self.encoder.out.clear();
+        self.encoder.has_human_readable_values = false;
+        keys
     }
 
-    pub(super) fn all(&self) -> Vec<KeyId> {
-        self.slots.iter().map(|(id, _)| id as KeyId).collect()
+    /// Saves the next key that the checkpoint may still need. `false` if none is left.
+    #[inline]
+    pub(super) fn save_next(&mut self) -> bool {
+        let next = match &mut self.unsaved {
+            Unsaved::Changed(ids) => ids.pop(),
+            Unsaved::All(ids) => ids.next(),
+        };
+        next.filter(|&id| self.save_if_needed(id)).inspect(|&id| self.remove_if_empty(id));
+        next.is_some()
     }
 
     /// Replaces a key's cells with those that `decode` pushes. `decode` returns how many bytes the
@@ -173,15 +208,41 @@ impl<A> Table<A> {
             self.set_timer(id, end);
         }
         self.note_stored(id, bytes);
+        self.remove_if_empty(id);
         Ok(())
     }
 
-    pub(super) fn note_stored(&mut self, id: KeyId, bytes: usize) {
+    fn note_first_change(&mut self, id: KeyId) {
+        self.save_if_needed(id);
+        self.slots[id as usize].changed_in = self.epoch;
+        self.changed.push(id);
+    }
+
+    #[inline]
+    fn save_if_needed(&mut self, id: KeyId) -> bool {
+        let Some(slot) = self.slots.get_mut(id as usize) else { return false };
+        if [UNCHANGED, self.epoch].contains(&slot.changed_in) && slot.snapshot == self.snapshot {
+            return false;
+        }
+        (slot.changed_in, slot.snapshot) = (UNCHANGED, self.snapshot);
+        // A key that came and went between two checkpoints needs no mention.
+        if slot.stored_bytes > 0 || !slot.cells.is_empty() {
+            let bytes = self.encoder.add(&slot.key, &slot.cells);
+            self.note_stored(id, bytes);
+        }
+        true
+    }
+
+    fn note_stored(&mut self, id: KeyId, bytes: usize) {
         let slot = &mut self.slots[id as usize];
-        self.stored_bytes -= u64::from(slot.stored_bytes);
-        if !slot.cells.is_empty() {
-            (slot.stored_bytes, slot.is_changed) = (bytes.try_into().unwrap_or(u32::MAX), false);
-            self.stored_bytes += u64::from(slot.stored_bytes);
+        let bytes = if slot.cells.is_empty() { 0 } else { bytes.try_into().unwrap_or(u32::MAX) };
+        let before = std::mem::replace(&mut slot.stored_bytes, bytes);
+        self.stored_bytes = self.stored_bytes - u64::from(before) + u64::from(bytes);
+        self.stored_keys = self.stored_keys - usize::from(before > 0) + usize::from(bytes > 0);
+    }
+
+    fn remove_if_empty(&mut self, id: KeyId) {
+        if !self.slots[id as usize].cells.is_empty() {
             return;
         }
         let hash = self.hasher.hash_one(&self.slots.remove(id as usize).key[..]);
@@ -203,21 +264,80 @@ impl<A> Table<A> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+    use std::sync::Arc;
+
     use super::*;
+    use crate::codec::message_pack;
+    use crate::state::entries::{Entry, EntryBuffer};
+    use crate::state::schema::{Kind, Schema};
+    use crate::state::values::StateCodec;
+
+    fn new_table() -> Table<u32> {
+        Table::new(
+            0,
+            true,
+            EntryEncoder::new(&Arc::new(StateCodec::new(Schema::new(Kind::Keyed, None, None)))),
+        )
+    }
+
+    fn set(table: &mut Table<u32>, key: &[u8], value: Option<u32>) {
+        let id = table.find_or_add(key);
+        table.change(id, |cells| {
+            *cells = value
+                .map(|value| Cell { start: 0, end: value.into(), value })
+                .into_iter()
+                .collect();
+        });
+    }
 
     #[test]
     fn keys_that_come_and_go_leave_nothing_behind() {
-        let mut table = Table::new(0, true);
-        for round in 0..10_000_i64 {
-            let id = table.find_or_add(&round.to_le_bytes());
-            table.change(id, |cells| cells.push(Cell { start: 0, end: round, value: () }));
-            table.note_stored(id, 40);
-            table.change(id, SmallVec::clear);
-            table.take_changed();
-            table.note_stored(id, 16);
+        let mut table = new_table();
+        for round in 0..10_000_u32 {
+            for value in [Some(round), None] {
+                set(&mut table, &round.to_le_bytes(), value);
+                table.begin_checkpoint(false);
+                while table.save_next() {}
+            }
         }
-        assert_eq!((table.keys(), table.index.len(), table.stored_bytes()), (0, 0, 0));
+        assert_eq!((table.slots.len(), table.index.len(), table.stored_bytes()), (0, 0, 0));
         assert!(table.timers.as_ref().unwrap().len() <= STALE_TIMERS + 2);
         assert_eq!(table.ending_by(10_000), []);
+    }
+
+    #[test]
+    fn a_checkpoint_has_the_keys_as_they_were_when_it_began() {
+        let (mut table, mut dice) = (new_table(), fastrand::Rng::with_seed(1));
+        let (mut model, mut stored, mut was_abandoned) = (BTreeMap::new(), BTreeMap::new(), false);
+        for _ in 0..2_000 {
+            let (is_snapshot, wanted) = (was_abandoned || dice.bool(), model.clone());
+            table.begin_checkpoint(is_snapshot);
+            was_abandoned = loop {
+                for _ in 0..dice.u8(..3) {
+                    let (key, value) = (vec![dice.u8(..40)], dice.bool().then(|| dice.u32(..)));
+                    set(&mut table, &key, value);
+                    model.remove(&key);
+                    model.extend(value.map(|value| (key, value)));
+                }
+                let is_abandoned = dice.u8(..100) == 0;
+                if is_abandoned || !table.save_next() {
+                    break is_abandoned;
+                }
+            };
+            if was_abandoned {
+                continue;
+            }
+            stored.retain(|_, _| !is_snapshot);
+            let mut entries = EntryBuffer::default();
+            entries.push(&table.encoder.out);
+            while let Some((Entry::Key(key, cells), _)) = entries.next() {
+                stored.remove(key);
+                stored.extend(
+                    cells.map(|cell| (key.to_vec(), message_pack::decode(cell.2).unwrap())),
+                );
+            }
+            assert_eq!((&stored, table.stored_keys()), (&wanted, wanted.len()));
+        }
     }
 }

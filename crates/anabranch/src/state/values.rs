@@ -45,8 +45,17 @@ impl<A: 'static> StateCodec<A> {
     }
 
     pub(super) fn encode(&self, value: &A, out: &mut Vec<u8>) -> Result<(), BoxError> {
+        self.encode_as(self.schema.encoding, value, out)
+    }
+
+    pub(crate) fn encode_as(
+        &self,
+        encoding: Encoding,
+        value: &A,
+        out: &mut Vec<u8>,
+    ) -> Result<(), BoxError> {
         let before = out.len();
-        (self.encode)(value, self.schema.encoding, out)?;
+        (self.encode)(value, encoding, out)?;
         match out.len() - before {
             ..=MAX_VALUE_BYTES => Ok(()),
             size => {
@@ -61,7 +70,7 @@ impl<A: 'static> StateCodec<A> {
     }
 
     /// Reads values of `stored`, which is this version or one that it migrates.
-    pub(super) fn decoder(&self, stored: Schema) -> impl Fn(&[u8]) -> Result<A, BoxError> {
+    pub(crate) fn decoder(&self, stored: Schema) -> impl Fn(&[u8]) -> Result<A, BoxError> {
         let decode = self.migrations.get(&stored.version).unwrap_or(&self.decode);
         move |bytes| decode(bytes, stored.encoding)
     }

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::backend::{Backend, OpenStream};
+use anabranch_core::backend::Backend;
 use anabranch_core::{Error, ErrorKind, Result, StorageSettings, StreamOptions};
 
 use super::shared::SharedStream;
@@ -75,12 +75,13 @@ impl Companion<'_> {
         }
     }
 
-    pub(crate) fn storage(self, partitions: u32) -> StorageSettings {
+    /// `senders` counts the partitions that feed a step.
+    pub(crate) fn storage(self, senders: u32) -> StorageSettings {
         let max_bytes: u64 = match self {
             Self::DeadLetters | Self::Plan => return StorageSettings::default(),
             Self::State { tier } => (32 << 20) << (2 * tier),
-            // Each partition of the step before needs room for an event of the largest size.
-            Self::Step(_) => u64::from(partitions.max(64)) << 20,
+            // Each sender needs room for an event of the largest size.
+            Self::Step(_) => u64::from(senders.max(64)) << 20,
         };
         // All events go through a step's stream, and each new segment costs several syncs.
         let segments = if matches!(self, Self::Step(_)) { 8 } else { 16 };
@@ -100,12 +101,21 @@ impl Companion<'_> {
         source: &SharedStream,
         group: &str,
     ) -> Result<Arc<SharedStream>> {
+        self.create_for(source, group, source.partitions()).await
+    }
+
+    pub(super) async fn create_for(
+        self,
+        source: &SharedStream,
+        group: &str,
+        senders: u32,
+    ) -> Result<Arc<SharedStream>> {
         let (name, partitions) = (self.name(source.name(), group), self.partitions(source));
         let options =
-            StreamOptions { partitions, partitioner: None, storage: self.storage(partitions) };
+            StreamOptions { partitions, partitioner: None, storage: self.storage(senders) };
         let created = source.client.backend.create(&name, &options).await;
         let failed = |error: Error| error.context(format_args!("cannot create stream {name:?}"));
-        self.accept(source, created.map_err(failed)?)
+        self.accept(source, source.beside(created.map_err(failed)?))
     }
 
     /// `None` if the group has never needed it.
@@ -114,18 +124,12 @@ impl Companion<'_> {
         source: &SharedStream,
         group: &str,
     ) -> Result<Option<Arc<SharedStream>>> {
-        match source.client.backend.open(&self.name(source.name(), group)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            opened => self.accept(source, opened?).map(Some),
-        }
+        let opened = source.open_beside(&self.name(source.name(), group)).await?;
+        opened.map(|opened| self.accept(source, opened)).transpose()
     }
 
-    fn accept(
-        self,
-        source: &SharedStream,
-        opened: Arc<dyn OpenStream>,
-    ) -> Result<Arc<SharedStream>> {
-        let layout = opened.layout();
+    fn accept(self, source: &SharedStream, opened: Arc<SharedStream>) -> Result<Arc<SharedStream>> {
+        let layout = opened.backend.layout();
         if layout.partitions != self.partitions(source) {
             let message = format!(
                 "{:?} belongs to an earlier stream of this name, with another partition count; delete it",
@@ -133,7 +137,7 @@ impl Companion<'_> {
             );
             return Err(Error::new(ErrorKind::Mismatch, message));
         }
-        Ok(Arc::new(SharedStream::companion(source, opened)))
+        Ok(opened)
     }
 }
 

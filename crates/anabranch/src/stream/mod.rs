@@ -3,6 +3,8 @@
 mod builder;
 pub(crate) mod companion;
 mod fetcher;
+mod plan_format;
+mod plan_removal;
 mod shared;
 mod stored_plan;
 
@@ -12,6 +14,8 @@ use std::sync::Arc;
 pub use self::builder::StreamBuilder;
 pub(crate) use self::companion::{Companion, LAST_TIER};
 pub(crate) use self::fetcher::{Fetch, Fetcher, StopConditions};
+pub(crate) use self::plan_format::{Phase, Role, StoredStep};
+pub(crate) use self::plan_removal::OtherSteps;
 pub(crate) use self::shared::{SharedClient, SharedStream};
 pub(crate) use self::stored_plan::{StepStream, StoredPlan};
 use crate::codec::StreamCodec;

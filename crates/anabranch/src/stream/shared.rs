@@ -49,11 +49,20 @@ impl SharedStream {
         Self { client, backend, partitioner, foreign, storage_metrics: Once::new() }
     }
 
-    pub(crate) fn companion(source: &Self, backend: Arc<dyn OpenStream>) -> Self {
+    /// Another stream of the same client, which this one's groups have a use for.
+    pub(super) fn beside(&self, backend: Arc<dyn OpenStream>) -> Arc<Self> {
         let partitioner = Partitioner::recorded(backend.layout().partitioner.clone());
         // A dead letter has its key already, but may hold a message that was not AMQP.
-        let foreign = ForeignMessages { key_header: None, ..source.foreign };
-        Self::new(source.client.clone(), backend, partitioner, foreign)
+        let foreign = ForeignMessages { key_header: None, ..self.foreign };
+        Arc::new(Self::new(self.client.clone(), backend, partitioner, foreign))
+    }
+
+    /// `None` if there is no such stream.
+    pub(super) async fn open_beside(&self, name: &str) -> Result<Option<Arc<Self>>> {
+        match self.client.backend.open(name).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            opened => Ok(Some(self.beside(opened?))),
+        }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -111,19 +120,26 @@ impl SharedStream {
         .await
     }
 
+    /// Where `group` resumes, or 0 if it has no commit.
+    pub(crate) async fn resume_offset(&self, group: &str, partition: u32) -> Result<u64> {
+        Ok(self.backend.committed(group, partition).await?.map_or(0, |commit| commit.resume_at))
+    }
+
     pub(crate) async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {
         self.backend.resolve(partition, start).await.map_err(self.locate(partition))
     }
 
     pub(crate) async fn check_group(&self, name: &str) -> Result<()> {
         NameKind::Group.check(name)?;
-        let missing = || {
-            Error::new(
-                ErrorKind::NotFound,
-                format!("stream {:?} has no group {name:?}", self.name()),
-            )
+        if self.has_group(name).await? {
+            return Ok(());
+        }
+        let others = match &self.visible_groups().await?[..] {
+            [] => String::new(),
+            groups => format!("; it has {groups:?}"),
         };
-        self.has_group(name).await?.then_some(()).ok_or_else(missing)
+        let message = format!("stream {:?} has no group {name:?}{others}", self.name());
+        Err(Error::new(ErrorKind::NotFound, message))
     }
 
     /// A broker lists only the groups that anabranch has joined, but has the commits of all.

@@ -1,7 +1,7 @@
-//! Which steps a group has. This is a stored format.
+//! Which steps a group has.
 //!
-//! The first record of the group's plan stream lists the names of its later steps, one on each line.
-//! Members that race each append theirs, and so agree on one. [`Note::Plan`] says whether to look.
+//! A record on the group's plan stream lists them. Members that race each append theirs, and all go by
+//! the first. [`Note::Plan`] says whether to look.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,29 +9,30 @@ use std::time::Duration;
 use anabranch_core::backend::Note;
 use anabranch_core::{BatchBuilder, BufferPool, Error, ErrorKind, Result};
 
-use super::companion::{self, Companion};
+use super::companion::Companion;
 use super::fetcher::{Fetch, Fetcher};
+use super::plan_format::{self, Phase, PlanNote, StoredStep};
 use super::shared::SharedStream;
 use crate::time::deadline;
 
-const HEADING: &str = "steps, version 1";
 const APPEND_TIME_LIMIT: Duration = Duration::from_secs(60);
-
-// The values of the note.
-const ONE_STEP: u64 = 0;
-/// The streams of all steps exist.
-const HAS_STEPS: u64 = 1;
-/// A reset or a deletion is under way, or was cut off.
-const BEING_REMOVED: u64 = 2;
-/// The group was reset, so it may take any steps although it has commits.
-const WAS_RESET: u64 = 3;
 
 /// The stream that one step of a group reads.
 #[derive(Clone)]
 pub(crate) struct StepStream {
-    /// `None` for the first step, which reads the user's stream.
+    /// `None` for the first step.
     pub(crate) name: Option<String>,
     pub(crate) stream: Arc<SharedStream>,
+    /// The group that commits there. An input's is not the pipeline's.
+    pub(crate) group: String,
+    /// Whether the stream holds what earlier steps have sent, and not the user's events.
+    pub(crate) is_internal: bool,
+}
+
+impl StepStream {
+    pub(crate) fn plan(&self) -> StoredPlan<'_> {
+        StoredPlan { source: &self.stream, group: &self.group }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -41,204 +42,185 @@ pub(crate) struct StoredPlan<'a> {
 }
 
 impl StoredPlan<'_> {
-    /// The names of the later steps.
-    pub(crate) async fn names(self) -> Result<Vec<String>> {
-        match self.note().await? {
-            HAS_STEPS => self.read().await?.ok_or_else(|| self.missing(Companion::Plan)),
-            _ => Ok(Vec::new()),
-        }
+    /// All steps but the first.
+    pub(crate) async fn listed(self) -> Result<Vec<StoredStep>> {
+        let PlanNote { phase: Phase::HasSteps, first_record } = self.note().await? else {
+            return Ok(Vec::new());
+        };
+        self.first_record_from(first_record).await
     }
 
-    /// All steps, in order.
+    /// All steps, each after those that feed it.
     pub(crate) async fn steps(self) -> Result<Vec<StepStream>> {
-        let mut steps = vec![StepStream { name: None, stream: Arc::clone(self.source) }];
-        for name in self.names().await? {
-            let opened = Companion::Step(&name).open(self.source, self.group).await?;
-            let stream = opened.ok_or_else(|| self.missing(Companion::Step(&name)))?;
-            steps.push(StepStream { name: Some(name), stream });
+        let mut steps = vec![self.first_step()];
+        for step in self.listed().await? {
+            let opened = self.open(&step).await?;
+            steps.push(opened.ok_or_else(|| self.missing(&step))?);
         }
         Ok(steps)
     }
 
-    /// The stream of the later step `name`.
-    pub(crate) async fn step(self, name: &str) -> Result<Arc<SharedStream>> {
+    /// The step `name`, or with `None` the first.
+    pub(crate) async fn step(self, name: Option<&str>) -> Result<StepStream> {
         self.source.check_group(self.group).await?;
-        let steps = self.steps().await?;
-        if let Some(step) = steps.iter().find(|step| step.name.as_deref() == Some(name)) {
-            return Ok(Arc::clone(&step.stream));
+        let Some(name) = name else { return Ok(self.first_step()) };
+        let steps = self.listed().await?;
+        if let Some(step) = steps.iter().find(|step| step.name == name) {
+            return self.open(step).await?.ok_or_else(|| self.missing(step));
         }
-        let names = Vec::from_iter(steps.into_iter().filter_map(|step| step.name));
         let message =
-            format!("group {:?} has no step {name:?}; it has {}", self.group, describe(&names));
+            format!("group {:?} has no step {name:?}; it has {}", self.group, describe(&steps));
         Err(Error::new(ErrorKind::NotFound, message))
     }
 
-    /// All steps of a member whose later ones are `names`. It stores those if the group is new, and
-    /// fails if the group has others.
-    pub(crate) async fn establish(self, names: &[String]) -> Result<Vec<StepStream>> {
+    pub(crate) async fn phase(self) -> Result<Phase> {
+        Ok(self.note().await?.phase)
+    }
+
+    /// All steps of a member that has `wanted` after its first, each with how many partitions feed it.
+    /// It stores those if the group is new, and fails if the group has others.
+    pub(crate) async fn establish(self, wanted: &[(StoredStep, u32)]) -> Result<Vec<StepStream>> {
+        let listed = Vec::from_iter(wanted.iter().map(|(step, _)| step.clone()));
         let mut note = self.note().await?;
-        if note == ONE_STEP && !names.is_empty() && self.has_commits().await? {
+        if note.phase == Phase::OneStep && !wanted.is_empty() && self.has_commits().await? {
             // They may be those of a member that has just stored these steps.
             note = self.note().await?;
-            if note == ONE_STEP {
-                return Err(self.refusal(&[], names));
+            if note.phase == Phase::OneStep {
+                return Err(self.refusal(&[], &listed));
             }
         }
-        match note {
-            ONE_STEP | WAS_RESET if !names.is_empty() => self.create(names).await?,
-            WAS_RESET => self.set_note(ONE_STEP).await?,
-            BEING_REMOVED => {
+        match note.phase {
+            Phase::OneStep | Phase::WasReset if !wanted.is_empty() => {
+                self.append(&listed).await?;
+                let stored = self.first_record_from(note.first_record).await?;
+                if stored != listed {
+                    return Err(self.refusal(&stored, &listed));
+                }
+                for (step, senders) in wanted {
+                    self.create(step, *senders, note.phase).await?;
+                }
+                self.set_note(PlanNote { phase: Phase::HasSteps, ..note }).await?;
+            }
+            Phase::WasReset => self.set_note(PlanNote { phase: Phase::OneStep, ..note }).await?,
+            Phase::BeingRemoved => {
                 let message = "a reset or a deletion of it is under way, or was cut off and must be run again";
                 return Err(Error::new(ErrorKind::InUse, message));
             }
-            _ => {}
-        }
-        let steps = self.steps().await?;
-        let stored = Vec::from_iter(steps.iter().filter_map(|step| step.name.clone()));
-        if stored == names { Ok(steps) } else { Err(self.refusal(&stored, names)) }
-    }
-
-    /// Whether there are later steps, or what a removal has left of them.
-    pub(crate) async fn has_steps(self) -> Result<bool> {
-        Ok(matches!(self.note().await?, HAS_STEPS | BEING_REMOVED))
-    }
-
-    /// Fails with `NotFound` unless there is a group, or a plan that no member has got past.
-    pub(crate) async fn check_exists(self) -> Result<()> {
-        match self.source.check_group(self.group).await {
-            Err(missing) if missing.kind() == ErrorKind::NotFound => {
-                self.streams_to_remove().await?.map(drop).ok_or(missing)
+            Phase::IsInput => {
+                return Err(Error::invalid("it reads an input of another group's pipeline"));
             }
-            checked => checked,
+            Phase::OneStep | Phase::HasSteps => {}
         }
+        let stored = self.listed().await?;
+        if stored == listed { self.steps().await } else { Err(self.refusal(&stored, &listed)) }
     }
 
-    /// Deletes the later steps with all that they have stored. No member starts from here on, until
-    /// [`finish_reset`](Self::finish_reset) or the group's deletion.
-    pub(crate) async fn remove_steps(self) -> Result<()> {
-        let Some(steps) = self.streams_to_remove().await? else { return Ok(()) };
-        self.set_note(BEING_REMOVED).await?;
-        let mut streams = Vec::new();
-        for step in steps {
-            streams.extend(companion::names_of(&step, self.group));
-            streams.push(step);
-        }
-        streams.push(Companion::Plan.name(self.source.name(), self.group));
-        companion::delete(&*self.source.client.backend, streams).await
+    pub(crate) fn first_step(self) -> StepStream {
+        let (stream, group) = (Arc::clone(self.source), self.group.into());
+        StepStream { name: None, stream, group, is_internal: false }
     }
 
-    pub(crate) async fn finish_reset(self) -> Result<()> {
-        self.set_note(WAS_RESET).await
+    /// `None` if its stream is gone, or if that is an input and has lost its group.
+    pub(super) async fn open(self, step: &StoredStep) -> Result<Option<StepStream>> {
+        let Some(opened) = self.open_stream(step).await? else { return Ok(None) };
+        let is_whole = opened.is_internal || opened.plan().phase().await? == Phase::IsInput;
+        Ok(is_whole.then_some(opened))
     }
 
-    /// Whether a later step has a member. One that is stopping leaves the first step first.
-    pub(crate) async fn has_members(self) -> Result<bool> {
-        for name in self.streams_to_remove().await?.unwrap_or_default() {
-            let asking = async {
-                self.source.client.backend.open(&name).await?.has_members(self.group).await
-            };
-            match asking.await {
-                Ok(false) => {}
-                Err(gone) if matches!(gone.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {}
-                answer => return answer,
-            }
-        }
-        Ok(false)
-    }
-
-    /// The streams that the later steps read, or `None` if there is no trace of any. It bears with
-    /// damage, since a removal is what mends that.
-    async fn streams_to_remove(self) -> Result<Option<Vec<String>>> {
-        let source = self.source.name();
-        let has_steps = match self.has_steps().await {
-            Err(damage) if damage.kind() == ErrorKind::Damaged => false,
-            noted => noted?,
+    async fn open_stream(self, step: &StoredStep) -> Result<Option<StepStream>> {
+        let (stream, group) = step.place(self.source.name(), self.group);
+        let stream = match step.is_input() {
+            true => self.source.open_beside(&stream).await?,
+            false => Companion::Step(&step.name).open(self.source, self.group).await?,
         };
-        match self.read().await {
-            Ok(Some(names)) => {
-                let stream = |name: &String| Companion::Step(name).name(source, self.group);
-                return Ok(Some(names.iter().map(stream).collect()));
-            }
-            Ok(None) if !has_steps => return Ok(None),
-            // The user of a group with one step needs no permission for the plan's stream.
-            Err(denied) if denied.kind() == ErrorKind::AccessDenied && !has_steps => {
-                return Ok(None);
-            }
-            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
-            _ => {}
-        }
-        let mut listed = companion::list(&*self.source.client.backend, source).await?;
-        listed.retain(|name| companion::reader_of(name) == Some(self.group));
-        Ok(Some(listed))
+        let (name, is_internal) = (Some(step.name.clone()), !step.is_input());
+        Ok(stream.map(|stream| StepStream { name, stream, group, is_internal }))
     }
 
-    async fn create(self, names: &[String]) -> Result<()> {
+    async fn create(self, step: &StoredStep, senders: u32, phase: Phase) -> Result<()> {
+        let (source, group) = (self.source.name(), self.group);
+        let (left_over, remedy) = if step.is_input() {
+            let input = self.open_stream(step).await?.ok_or_else(|| self.missing(step))?;
+            if phase == Phase::WasReset || !input.plan().has_commits().await? {
+                return input
+                    .plan()
+                    .set_note(PlanNote { phase: Phase::IsInput, first_record: 0 })
+                    .await;
+            }
+            let (stream, group) = (input.stream.name(), &input.group);
+            (format!("group {group:?} of stream {stream:?}"), format!("{stream} {group}"))
+        } else {
+            let stream =
+                Companion::Step(&step.name).create_for(self.source, group, senders).await?;
+            if stream.ends_of_reading().await?.iter().all(|&end| end == 0) {
+                return Ok(());
+            }
+            (format!("{:?}", stream.name()), format!("{source} {group}"))
+        };
+        // No member reads or sends before the note is set, so this is from another life of the group.
+        if self.phase().await? == Phase::HasSteps {
+            return Ok(());
+        }
+        let message = format!(
+            "{left_over} is left from an earlier stream or group of this name; remove it with \
+             `anabranch group delete {remedy}`"
+        );
+        Err(Error::new(ErrorKind::Mismatch, message))
+    }
+
+    async fn append(self, steps: &[StoredStep]) -> Result<()> {
         let stream = Companion::Plan.create(self.source, self.group).await?;
         let mut batch = BatchBuilder::new(Vec::new());
         let pushed = batch.push(None, &[], None, |body| {
-            body.extend_from_slice(format!("{HEADING}\n{}", names.join("\n")).as_bytes());
+            body.extend_from_slice(plan_format::encode(steps).as_bytes());
             Ok(())
         });
         pushed.map_err(|_| Error::invalid("it has too many steps"))?;
         let batches = vec![batch.finish(&BufferPool::new(0))];
         let mut writer = stream.backend.writer(0, None).await?;
         writer.append(batches, deadline::after(APPEND_TIME_LIMIT)).await?;
-        writer.close().await?;
-        let stored = self.read().await?.ok_or_else(|| self.missing(Companion::Plan))?;
-        if stored != names {
-            return Err(self.refusal(&stored, names));
-        }
-        for name in names {
-            let step = Companion::Step(name).create(self.source, self.group).await?;
-            // No member sends before the note is set, so such events are from another life of the group.
-            if step.ends_of_reading().await?.iter().any(|&end| end > 0)
-                && self.note().await? != HAS_STEPS
-            {
-                let (step, source, group) = (step.name(), self.source.name(), self.group);
-                let message = format!(
-                    "{step:?} is left from an earlier stream or group of this name; remove it with \
-                     `anabranch group delete {source} {group}`"
-                );
-                return Err(Error::new(ErrorKind::Mismatch, message));
-            }
-        }
-        self.set_note(HAS_STEPS).await
+        writer.close().await
     }
 
-    async fn read(self) -> Result<Option<Vec<String>>> {
+    async fn first_record_from(self, offset: u64) -> Result<Vec<StoredStep>> {
+        let name = Companion::Plan.name(self.source.name(), self.group);
+        self.records_from(offset).await?.into_iter().next().ok_or_else(|| gone(&name))
+    }
+
+    pub(super) async fn records_from(self, offset: u64) -> Result<Vec<Vec<StoredStep>>> {
+        let mut records = Vec::new();
         let Some(stream) = Companion::Plan.open(self.source, self.group).await? else {
-            return Ok(None);
+            return Ok(records);
         };
         let bounds = stream.bounds(0).await?;
-        let fetched = Fetcher::between(&stream, 0, bounds.first..bounds.end).await?.next().await;
-        let Fetch::Events { batch, .. } = fetched.map_err(stream.locate(0))? else {
-            return Ok(None);
-        };
-        let text = String::from_utf8_lossy(batch.body(0));
-        let mut lines = text.lines();
-        if lines.next() != Some(HEADING) {
-            let message = format!("stream {:?} needs a newer anabranch", stream.name());
-            return Err(Error::new(ErrorKind::NewerFormat, message));
+        let mut fetcher =
+            Fetcher::between(&stream, 0, offset.max(bounds.first)..bounds.end).await?;
+        while let Fetch::Events { batch, count } = fetcher.next().await.map_err(stream.locate(0))? {
+            for index in 0..count {
+                let newer = || newer(&format!("stream {:?}", stream.name()));
+                records.push(plan_format::decode(batch.body(index)).ok_or_else(newer)?);
+            }
         }
-        Ok(Some(lines.map(String::from).collect()))
+        Ok(records)
     }
 
-    async fn has_commits(self) -> Result<bool> {
+    pub(crate) async fn has_commits(self) -> Result<bool> {
         let backend = &self.source.backend;
         let commits =
             self.source.on_each_partition(|partition| backend.committed(self.group, partition));
         Ok(commits.await?.into_iter().flatten().any(|commit| commit.resume_at > 0))
     }
 
-    async fn note(self) -> Result<u64> {
-        Ok(self.source.backend.note(self.group, 0, Note::Plan).await?.unwrap_or(ONE_STEP))
+    pub(super) async fn note(self) -> Result<PlanNote> {
+        let note = self.source.backend.note(self.group, 0, Note::Plan).await?;
+        PlanNote::decode(note.unwrap_or(0)).ok_or_else(|| newer(&format!("group {:?}", self.group)))
     }
 
-    async fn set_note(self, value: u64) -> Result<()> {
-        self.source.backend.set_note(self.group, 0, Note::Plan, value).await
+    pub(super) async fn set_note(self, note: PlanNote) -> Result<()> {
+        self.source.backend.set_note(self.group, 0, Note::Plan, note.encode()).await
     }
 
-    fn refusal(self, stored: &[String], wanted: &[String]) -> Error {
+    fn refusal(self, stored: &[StoredStep], wanted: &[StoredStep]) -> Error {
         let message = format!(
             "it has {}, and this program has {}; use another group, or start this one over with \
              `anabranch group reset {} {}`, which discards its state and all that is between its steps",
@@ -250,16 +232,36 @@ impl StoredPlan<'_> {
         Error::new(ErrorKind::Mismatch, message)
     }
 
-    fn missing(self, companion: Companion<'_>) -> Error {
-        let name = companion.name(self.source.name(), self.group);
-        let message = format!("stream {name:?} is gone or empty; reset the group to build it anew");
-        Error::new(ErrorKind::Damaged, message)
+    fn missing(self, step: &StoredStep) -> Error {
+        let (stream, group) = step.place(self.source.name(), self.group);
+        if !step.is_input() {
+            return gone(&stream);
+        }
+        let message = format!(
+            "its input {stream:?} was deleted and perhaps created again, or has lost the group \
+             {group:?}; start over with `anabranch group reset {} {}`",
+            self.source.name(),
+            self.group
+        );
+        Error::new(ErrorKind::Mismatch, message)
     }
 }
 
-fn describe(names: &[String]) -> String {
-    match names {
+fn gone(stream: &str) -> Error {
+    let message = format!("stream {stream:?} is gone or empty; reset the group to build it anew");
+    Error::new(ErrorKind::Damaged, message)
+}
+
+fn newer(what: &str) -> Error {
+    Error::new(ErrorKind::NewerFormat, format!("{what} needs a newer anabranch"))
+}
+
+fn describe(steps: &[StoredStep]) -> String {
+    match steps {
         [] => "no repartition".into(),
-        _ => format!("the steps {names:?}"),
+        _ => format!(
+            "the steps [{}]",
+            Vec::from_iter(steps.iter().map(StoredStep::describe)).join(", ")
+        ),
     }
 }

@@ -7,19 +7,26 @@ use anabranch_core::backend::{Fetched, Reader};
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
+/// The name of a stream, and the number of one of its partitions.
+pub(super) type PartitionName = (String, u32);
+
 #[derive(Clone, Default)]
-pub(super) struct HeldBack(pub(super) watch::Sender<BTreeSet<u32>>);
+pub(super) struct HeldBack(pub(super) watch::Sender<BTreeSet<PartitionName>>);
 
 impl HeldBack {
-    pub(super) fn wrap(&self, partition: u32, reader: Box<dyn Reader>) -> Box<dyn Reader> {
+    pub(super) fn wrap(
+        &self,
+        partition: PartitionName,
+        reader: Box<dyn Reader>,
+    ) -> Box<dyn Reader> {
         Box::new(HeldBackReader { reader, partition, held_back: self.0.subscribe(), fetched: None })
     }
 }
 
 struct HeldBackReader {
     reader: Box<dyn Reader>,
-    partition: u32,
-    held_back: watch::Receiver<BTreeSet<u32>>,
+    partition: PartitionName,
+    held_back: watch::Receiver<BTreeSet<PartitionName>>,
     /// Kept here while it waits, so that `next` is cancel-safe.
     fetched: Option<Fetched>,
 }

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use crate::codec::step_record::Head;
+use crate::context::Options;
 use crate::event::Origin;
 use crate::time::to_system_time;
 
@@ -25,15 +26,15 @@ pub struct LateEvent {
 }
 
 impl LateEvent {
-    pub(super) fn new(step: Option<String>, event: &Origin) -> Self {
-        let source = match step {
-            None => Some((event.batch.partition(), event.offset())),
-            Some(_) => Head::decode(event.body())
+    pub(super) fn new(step: &Options, event: &Origin) -> Self {
+        let source = match step.is_later_step() {
+            false => Some((event.batch.partition(), event.offset())),
+            true => Head::decode(event.body())
                 .and_then(|(head, _)| head.source)
-                .map(|(partition, offset)| (partition.into(), offset)),
+                .map(|source| (source.partition.into(), source.offset)),
         };
         Self {
-            step,
+            step: step.step.clone(),
             key: event.key().unwrap_or_default().into(),
             time: to_system_time(event.time),
             source,

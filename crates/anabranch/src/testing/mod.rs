@@ -122,8 +122,19 @@ impl<'a> Harness<'a> {
     pub fn hold_back(&self, key: impl AsRef<[u8]>) -> Result<()> {
         let source = &self.first().stream;
         let partition = source.partitioner.partition_of(key.as_ref(), source.partitions())?;
-        self.recorder.held_back.0.send_modify(|partitions| _ = partitions.insert(partition));
+        self.recorder
+            .held_back
+            .0
+            .send_modify(|held| _ = held.insert((source.name().into(), partition)));
         Ok(())
+    }
+
+    /// As [`hold_back`](Self::hold_back), for all partitions of the source or of another
+    /// [input](Stream::input).
+    pub fn hold_back_stream<T>(&self, stream: &Stream<T>) {
+        let partitions =
+            (0..stream.partitions()).map(|partition| (stream.name().into(), partition));
+        self.recorder.held_back.0.send_modify(|held| held.extend(partitions));
     }
 
     /// Lets the member read all partitions again.

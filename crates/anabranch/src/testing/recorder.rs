@@ -102,9 +102,11 @@ impl WriterFactory for Recorder {
     }
 
     fn wrap_reader(&self, source: &TaskSource, reader: Box<dyn Reader>) -> Box<dyn Reader> {
-        match source.partition.options.step {
-            None => self.held_back.wrap(source.partition.index, reader),
-            Some(_) => reader,
+        match source.partition.options.is_later_step() {
+            false => {
+                self.held_back.wrap((source.stream.name().into(), source.partition.index), reader)
+            }
+            true => reader,
         }
     }
 }
@@ -150,7 +152,7 @@ impl OutputWriter for RecordingWriter {
 
     fn note_late(&self, event: &Origin) {
         let address = ((self.partition, event.offset()), event.time);
-        self.record.lock().late.insert(address, LateEvent::new(self.options.step.clone(), event));
+        self.record.lock().late.insert(address, LateEvent::new(&self.options, event));
     }
 
     fn note_stored_advance(&self) {

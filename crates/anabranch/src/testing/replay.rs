@@ -20,6 +20,7 @@ pub(super) async fn replay(step: PlanStep, first_run: &Recorder) -> Result<Recor
     let original = std::mem::replace(&mut options.group, group.clone());
     options.stops.at_end = true;
     options.resume_from = None;
+    options.links.feeders.clear();
     options.outputs.is_exactly_once = false;
     (options.time.follows_others, options.time.closes_at_end) = (false, false);
     options.retry = options.retry.bounded();
@@ -30,7 +31,7 @@ pub(super) async fn replay(step: PlanStep, first_run: &Recorder) -> Result<Recor
         start_as(&stream, &options, &original, first_run).await?;
         let dead_letters = Companion::DeadLetters.open(&stream, &original).await?;
         let plan = Arc::default();
-        let steps = vec![(MemberContext::new(options, &plan, dead_letters), step)];
+        let steps = vec![(MemberContext::new(options, &plan, None, dead_letters), step)];
         Handle::spawn_steps(ready(Ok(steps)), plan, Arc::new(recorder.clone())).wait().await
     };
     replaying.await.and(delete_group(&stream, &group).await).map(|()| recorder)

@@ -4,6 +4,7 @@ mod calendar;
 pub(crate) mod deadline;
 mod event_time;
 mod input_clocks;
+mod interval;
 mod sampler;
 mod timers;
 mod watermark;
@@ -15,6 +16,7 @@ pub(crate) use self::event_time::{
     to_system_time,
 };
 pub(crate) use self::input_clocks::InputClocks;
+pub use self::interval::Interval;
 pub(crate) use self::sampler::{ClockSampler, count_fitting};
 pub(crate) use self::timers::Timers;
 pub(crate) use self::watermark::{Stamped, Watermark};

@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 pub use self::survey::{GroupSurvey, StreamSurvey, Survey};
 use crate::admin::describe;
 use crate::dead_letters::redriven_up_to;
-use crate::stream::{Companion, SharedClient, SharedStream, StoredPlan, companion};
+use crate::stream::{Companion, Phase, SharedClient, SharedStream, StoredPlan, companion};
 use crate::{StreamBuilder, StreamInfo};
 
 /// A broker is given longer to come back, but a watcher needs to hear that it is away.
@@ -124,6 +124,13 @@ impl Monitor {
             groups.into_iter().chain(watched.into_iter().flatten().cloned()).collect();
         for group in groups {
             let of_group = |error: Error| error.context(format_args!("group {group:?}"));
+            // An input's group shows as a step of its pipeline.
+            if matches!(
+                in_time(StoredPlan { source: &stream, group: &group }.phase()).await,
+                Ok(Phase::IsInput)
+            ) {
+                continue;
+            }
             match self.survey_group(&stream, &survey.info, &group, listed).await {
                 Ok(found) => {
                     let damage = found.partitions.iter().filter_map(|one| one.damage().cloned());
@@ -145,22 +152,21 @@ impl Monitor {
     ) -> Result<GroupSurvey> {
         let mut survey =
             GroupSurvey { name: group.into(), partitions: Vec::new(), dead_letters: Vec::new() };
-        let steps = in_time(StoredPlan { source, group }.names()).await?;
-        for step in once(None).chain(steps.iter().map(|step| Some(step.as_str()))) {
-            let name = step.map_or_else(
-                || source.name().into(),
-                |step| Companion::Step(step).name(source.name(), group),
-            );
+        let steps = in_time(StoredPlan { source, group }.listed()).await?;
+        for step in once(None).chain(steps.iter().map(Some)) {
+            let first = || (source.name().into(), group.into());
+            let (name, group) = &step.map_or_else(first, |step| step.place(source.name(), group));
+            let step = step.map(|step| step.name.as_str());
             survey.partitions.extend(match step {
                 None => in_time(describe::group_within(source, info, group)).await?,
                 Some(_) => {
-                    self.with_stream(&name, async |stream| {
+                    self.with_stream(name, async |stream| {
                         describe::group_step(&stream, step, group).await
                     })
                     .await?
                 }
             });
-            let name = Companion::DeadLetters.name(&name, group);
+            let name = Companion::DeadLetters.name(name, group);
             // Asking a broker for a stream that it does not have would fill its log.
             if listed.contains(&name) {
                 let counting =

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::KeyedOperator;
 use crate::failure::TaskResult;
 use crate::runtime::Operator;
+use crate::state::Schema;
 
 /// Each firing of timers by the clock costs a checkpoint, so those that are close fire together.
 const FIRING_INTERVAL: Duration = Duration::from_millis(100);
@@ -53,7 +54,7 @@ where
             return Err(Error::invalid(fault).into());
         }
         task.writer.note_stored_advance();
-        self.checkpoint(false).await?;
+        self.on_snapshot(false).await?;
         self.watermark = self.store.stored.watermark();
         Ok(())
     }
@@ -97,7 +98,11 @@ where
     }
 
     async fn fire_clock_timers(&mut self) -> TaskResult {
-        if !self.task.partition.is_paused() && self.has_replayed_all().await {
+        // The decision would have to wait for the rest of that checkpoint, and all events with it.
+        if !self.store.is_writing()
+            && !self.task.partition.is_paused()
+            && self.has_replayed_all().await
+        {
             self.checkpointer.decided.fired_through = self.task.source.stream.now().0 as i64;
             self.store_decision().await?;
             self.send_all_due().await?;
@@ -117,12 +122,13 @@ where
             self.send_all_due().await?;
         }
         let last_end = self.store.table.all_cells().map(|cell| cell.end).max();
-        if let Some(end) = last_end.filter(|_| self.stage.schema.shape.is_some()) {
+        let Schema { shape, kind, .. } = self.stage.schema;
+        if let Some(end) = last_end.filter(|_| shape.is_some() || kind.reports_unmatched()) {
             self.checkpointer.decided.closed_through = end;
             self.store_decision().await?;
             self.send_all_due().await?;
         }
-        self.checkpoint(false).await?;
+        self.on_snapshot(false).await?;
         let (task, resume_at) = (self.task, self.passed.resume_at);
         task.partition.retry(|| task.source.set_note(Note::Closed, resume_at + 1)).await?;
         self.closed_at = Some(resume_at);

@@ -43,7 +43,7 @@ where
     fn warn_of_dropping(&self, event: &Origin) {
         let (partition, options) = (&self.task.partition, &self.task.partition.options);
         let (late, events) = (self.late_count, self.passed.events + 1);
-        let advice = match late >= MANY_LATE && late >= events / 10 && options.step.is_none() {
+        let advice = match late >= MANY_LATE && late >= events / 10 && !options.is_later_step() {
             true => format!(
                 "so are {late} of this partition's last {events} events. If publish_with_key or mirror \
                  has written it from several partitions, their times are mixed and no grace is long \
@@ -53,15 +53,12 @@ where
         };
         let source = self
             .task
-            .head_of(event)
-            .and_then(|head| head.source)
-            .map_or_else(String::new, |source| {
-                format!(", from offset {} of source partition {},", source.1, source.0)
-            });
+            .describe_source(event)
+            .map_or_else(String::new, |source| format!(", {source},"));
         let fate = if self.stage.schema.shape.is_some() { "in no window" } else { "left out" };
         tracing::warn!(
             stream = options.source().name(),
-            group = options.group.as_str(),
+            group = options.links.group.as_str(),
             step = options.step.as_deref(),
             partition = partition.index,
             "the event at offset {}{source} is late and {fate}; {advice}",

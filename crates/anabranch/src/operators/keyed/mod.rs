@@ -1,4 +1,4 @@
-//! The operator of a stateful stage: `stateful`, `process`, or a window with its fold.
+//! The operator of a stateful stage: `stateful`, `process`, a join, or a window with its fold.
 //!
 //! `on_event` changes the state and gathers outputs. The watermark that follows each event sends
 //! them: late events, then outputs, then those of held events and timers, then the windows that it
@@ -52,7 +52,8 @@ pub(crate) struct KeyedOperator<'a, T, A, U, N> {
     /// The last mark that was passed on.
     passed: Mark,
     outputs: VecDeque<Event<U>>,
-    /// Held events and timers that made an earlier task roll back, with their ids.
+    /// What is to be set aside, with its id: held events and timers that made an earlier task roll back,
+    /// and results of a join on which a stage has failed.
     poisoned: VecDeque<(Origin, u64, Error)>,
     late_events: VecDeque<Event<T>>,
     late_sink: Option<PublishOperator<'a, T>>,
@@ -80,10 +81,9 @@ where
         store: StateStore<A, T>,
         next: N,
     ) -> Self {
-        let has_timers = stage.schema.kind == Kind::Process;
         Self {
-            checkpointer: Checkpointer::new(task, store.stored, has_timers),
-            has_queues: has_timers || stage.schema.order_grace.is_some(),
+            checkpointer: Checkpointer::new(task, store.stored, stage.schema.kind == Kind::Process),
+            has_queues: stage.schema.kind.has_timers() || stage.schema.order_grace.is_some(),
             watermark: store.stored.watermark(),
             passed: task.progress.mark(),
             outputs: VecDeque::new(),
@@ -144,6 +144,11 @@ where
         let mut emit = |output| gather(&mut self.outputs, output);
         let out = &mut Emitter::new(self.task, &mut emit);
         let changing = guard(|| Ok(self.store.table.change(key, |cells| change(cells, out))));
+        for (number, (origin, error)) in (1..).zip(out.failed.drain(..)) {
+            let what = format!("a result of {}", describe_key(origin.key().unwrap_or_default()));
+            let error = error.reworded(&describe_event(origin.offset()), &what);
+            self.poisoned.push_back((origin, id.wrapping_add(number), error));
+        }
         match changing.unwrap_or_else(|panic| Err(panic.of_stage(STAGE, offset))) {
             Ok(changed) => Ok(changed),
             Err(fault) => Err(Fault::poison(id, fault.into_event_error()?)),
@@ -211,6 +216,11 @@ where
             if self.has_any_to_release() {
                 Box::pin(self.release_all()).await?;
             }
+            if self.stage.schema.kind.reports_unmatched()
+                && self.checkpointer.decided.closed_through > i64::MIN
+            {
+                Box::pin(self.send_unmatched()).await?;
+            }
             // That decision is carried out. If it stayed, a clock that is set back would stall all timers.
             self.checkpointer.decided.fired_through = i64::MIN;
         }
@@ -219,19 +229,10 @@ where
         }
         self.checkpointer.passed_on = self.watermark.time;
         // Not by what `close_at_end` has closed, which must not move time for later steps' timers.
-        let time = self.state_time().saturating_sub(self.store.stored.grace.unwrap_or(0));
+        let time = self.state_time().saturating_sub(
+            self.store.stored.grace.unwrap_or(self.stage.schema.kind.output_delay()),
+        );
         self.next.on_watermark(Watermark { time, ..self.watermark }).await
-    }
-
-    async fn checkpoint(&mut self, is_last: bool) -> TaskResult {
-        let began_at = Instant::now();
-        self.next.on_snapshot(is_last).await?;
-        Ok(self.checkpointer.run(&mut self.store, self.passed, self.watermark, began_at).await?)
-    }
-
-    /// When the next checkpoint is due, if there is anything to store.
-    fn checkpoint_at(&self) -> Option<Instant> {
-        self.checkpointer.due_at(&self.store, self.passed, self.watermark)
     }
 }
 
@@ -287,9 +288,9 @@ where
     }
 
     fn next_timer(&mut self) -> Option<Instant> {
+        let checkpoint_at = self.checkpointer.due_at(&self.store, self.passed, self.watermark);
         let change_at = self.may_change_grace().then(Instant::now);
-        let timers =
-            [change_at, self.clock_timers_at(), self.checkpoint_at(), self.next.next_timer()];
+        let timers = [change_at, self.clock_timers_at(), checkpoint_at, self.next.next_timer()];
         timers.into_iter().flatten().min()
     }
 
@@ -297,14 +298,19 @@ where
         // The restored checkpoint may be that of a decision whose outputs are still to be sent.
         self.send_all_due().await?;
         self.make_decisions().await?;
-        if self.checkpoint_at().is_some_and(|due_at| due_at <= Instant::now()) {
-            self.checkpoint(false).await?;
-        }
+        self.checkpointer
+            .take_turn_if_due(&mut self.store, (self.passed, self.watermark), &mut self.next)
+            .await?;
         self.next.on_timer().await
     }
 
     fn on_snapshot(&mut self, is_last: bool) -> impl Future<Output = TaskResult> + Send {
-        self.checkpoint(is_last)
+        self.checkpointer.run(
+            &mut self.store,
+            (self.passed, self.watermark),
+            &mut self.next,
+            is_last,
+        )
     }
 }
 

@@ -11,7 +11,7 @@ use crate::Event;
 use crate::context::Outcome;
 use crate::event::{Origin, describe_key};
 use crate::failure::{TaskResult, describe_event};
-use crate::operators::keyed_function::{TimerChange, Times};
+use crate::operators::keyed_function::{Firing, TimerChange, Times};
 use crate::runtime::{Operator, conclude_in_state};
 use crate::state::KeyTimer;
 use crate::time::{TIMES, millis};
@@ -42,7 +42,7 @@ where
         }
         // In the first step this event moves the watermark, and the timers that it passes go before it.
         let now =
-            if self.task.partition.options.step.is_none() { clock } else { self.watermark.time };
+            if self.task.partition.options.is_later_step() { self.watermark.time } else { clock };
         self.watermark.position = position;
         while self.fire_event_timer_before(now)? {}
         let (outcome, key, times) = self.apply(event, clock, position)?;
@@ -78,22 +78,40 @@ where
     pub(super) async fn release_all(&mut self) -> TaskResult {
         self.task.replay.sequences.move_to(self.watermark.position);
         for turn in 1.. {
-            while let Some((origin, id, panic)) = self.poisoned.pop_front() {
-                conclude_in_state(self.task, origin, id, panic).await?;
-                self.task.partition.is_checkpoint_wanted.store(true, Ordering::Relaxed);
-            }
+            self.send_released(turn).await?;
             if !self.release_one()? {
                 break;
             }
-            if !self.late_events.is_empty() {
-                self.send_late_events().await?;
-            }
-            if !self.outputs.is_empty() {
-                self.send_outputs(None).await?;
-            }
-            if turn % ITEMS_PER_TURN == 0 {
-                tokio::task::yield_now().await;
-            }
+        }
+        Ok(())
+    }
+
+    /// Carries out the decision of `close_at_end` for a join: puts out what has met no event.
+    pub(super) async fn send_unmatched(&mut self) -> TaskResult {
+        self.task.replay.sequences.move_to(self.watermark.position);
+        for (turn, key) in (1..).zip(self.store.extras.event_timers.keys()) {
+            self.fire(&key, Firing::AtEnd, self.state_time(), id_of(&key, i64::MAX))?;
+            self.send_released(turn).await?;
+        }
+        // Later events wait for their matches as ever.
+        self.checkpointer.decided.closed_through = i64::MIN;
+        Ok(())
+    }
+
+    /// Sends all that has come of one held event or timer.
+    async fn send_released(&mut self, turn: usize) -> TaskResult {
+        if !self.late_events.is_empty() {
+            self.send_late_events().await?;
+        }
+        if !self.outputs.is_empty() {
+            self.send_outputs(None).await?;
+        }
+        while let Some((origin, id, error)) = self.poisoned.pop_front() {
+            conclude_in_state(self.task, origin, id, error).await?;
+            self.task.partition.is_checkpoint_wanted.store(true, Ordering::Relaxed);
+        }
+        if turn.is_multiple_of(ITEMS_PER_TURN) {
+            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -121,17 +139,17 @@ where
             return Ok(false);
         };
         let time = timer.set_at.max(self.state_time());
-        self.fire(&key, true, time, !id_of(&key, timer.due_at) | 1 << 63).map(|()| true)
+        self.fire(&key, Firing::ByClock, time, !id_of(&key, timer.due_at) | 1 << 63).map(|()| true)
     }
 
     fn fire_event_timer_before(&mut self, time: i64) -> TaskResult<bool> {
         let Some((key, timer)) = self.store.extras.event_timers.pop_before(time) else {
             return Ok(false);
         };
-        self.fire(&key, false, timer.due_at, id_of(&key, timer.due_at)).map(|()| true)
+        self.fire(&key, Firing::InEventTime, timer.due_at, id_of(&key, timer.due_at)).map(|()| true)
     }
 
-    fn fire(&mut self, key: &[u8], is_by_clock: bool, time: i64, id: u64) -> TaskResult {
+    fn fire(&mut self, key: &[u8], firing: Firing, time: i64, id: u64) -> TaskResult {
         let (position, heard_at) = (self.watermark.position, self.watermark.heard_at);
         let keys = Batch::of_keys(self.task.partition.index, position, heard_at, once(key));
         let timer = Origin::new(&keys, 0).at(time);
@@ -144,10 +162,10 @@ where
         let (function, mut times) = (&self.stage.function, Times::new(time, time, i64::MIN));
         let key = self.store.table.find_or_add(key);
         self.change(key, id, position, |cells, out| {
-            function.fire(cells, timer.with(is_by_clock), &mut times, out)
+            function.fire(cells, timer.with(firing), &mut times, out)
         })?;
         // A timer that sets itself to its own time again must not fire for ever.
-        self.change_timers(key, &times, time + i64::from(!is_by_clock));
+        self.change_timers(key, &times, time + i64::from(firing == Firing::InEventTime));
         Ok(())
     }
 

@@ -1,0 +1,325 @@
+//! A second input, and the methods that join or merge it with a pipeline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Error;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::builder::Pipeline;
+use super::join_key::JoinKey;
+use super::source::Source;
+use super::stateful::{Stateful, TimeRules};
+use super::step_end::{EndedStep, JoinInput};
+use super::timed::Timed;
+use crate::context::Options;
+use crate::group::PlanStep;
+use crate::operators::{AsOfJoin, KeepingJoin, Pair};
+use crate::runtime::ValueCodec;
+use crate::state::{HeldCodec, Kind, Unmatched};
+use crate::stream::Role;
+use crate::time::{EventTime, millis};
+use crate::{
+    Consumer, Event, Interval, JoinState, Joined, Repartitioned, Side, Sides, Stages, Stream,
+};
+
+type Keeping<L, R, U> = Stateful<Sides<L, R>, JoinState<L, R>, U>;
+
+impl<T: Send + 'static> Stream<T> {
+    /// Begins the right side of a [join](Pipeline::join_as_of) or a [merge](Pipeline::merge). It can
+    /// have stages, event time, state and steps of its own, and runs in the other side's members.
+    ///
+    /// It takes its start, retries, dead letters, buffers, commits and time limits from the other side,
+    /// unless it is given its own. Both streams must be opened with one client.
+    pub fn input(&self) -> Pipeline<Source<T>> {
+        let mut input = self.group("");
+        input.options.links.role = Some(Role::Input(self.name().into()));
+        input
+    }
+}
+
+/// The same methods follow stages, `event_time` and state.
+macro_rules! joins {
+    ($left:ty) => {
+        /// Pairs each value with its key's latest value of `right` at or before its time. One that has none is
+        /// left out. The result has the left event's time and headers.
+        ///
+        /// ```
+        /// # use anabranch::*;
+        /// # use std::time::SystemTime;
+        /// # #[derive(serde::Serialize, serde::Deserialize)]
+        /// # struct Order { placed_at: SystemTime, currency: String, amount: f64 }
+        /// # #[derive(Clone, serde::Serialize, serde::Deserialize)]
+        /// # struct Rate { set_at: SystemTime, currency: String, in_euros: f64 }
+        /// # fn example(orders: Stream<Order>, rates: Stream<Rate>, euros: Stream<f64>) -> Relay {
+        /// orders
+        ///     .group("convert")
+        ///     .event_time(|order| order.placed_at)
+        ///     .join_as_of(
+        ///         "with-rate",
+        ///         rates.input().event_time(|rate| rate.set_at),
+        ///         |order| order.currency.clone(),
+        ///         |rate| rate.currency.clone(),
+        ///     )
+        ///     .map(|pair| pair.left.amount * pair.right.in_euros)
+        ///     .publish(&euros)
+        ///     .exactly_once()
+        /// # }
+        /// ```
+        ///
+        /// Every join moves both sides to the step `name` as a [repartition](Pipeline::repartition) does, so
+        /// they need not agree in key or partitions. It takes their events [in time
+        /// order](Pipeline::in_time_order), and so gives the same results however fast each side ran. An
+        /// event that is behind its own source partition by more than the [`grace`](Stateful::grace) is late.
+        pub fn join_as_of<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+        ) -> Stateful<Sides<$left, I::Item>, I::Item, Joined<$left, I::Item>> {
+            as_of(begin_join(&name.into(), (self, left_key), (right, right_key)), inner)
+        }
+
+        /// As [`join_as_of`](Self::join_as_of), and a value that has no right one is put out with `None`.
+        pub fn left_join_as_of<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+        ) -> Stateful<Sides<$left, I::Item>, I::Item, Joined<$left, Option<I::Item>>> {
+            as_of(begin_join(&name.into(), (self, left_key), (right, right_key)), left_outer)
+        }
+
+        /// Pairs each value with every value of `right` that has its key and lies in `interval` around its
+        /// time. The result has the left event's time, and the headers of the later event. The rest is as for
+        /// [`join_as_of`](Self::join_as_of).
+        pub fn join_within<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+            interval: Interval,
+        ) -> Keeping<$left, I::Item, Joined<$left, I::Item>>
+        where
+            $left: Clone,
+        {
+            keeping(
+                begin_join(&name.into(), (self, left_key), (right, right_key)),
+                Some((interval, Unmatched::Neither)),
+                inner,
+            )
+        }
+
+        /// As [`join_within`](Self::join_within). A left value that has met none is put out once, with no
+        /// headers, when the watermark has passed its interval or at [`close_at_end`](crate::Consumer::close_at_end).
+        pub fn left_join_within<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+            interval: Interval,
+        ) -> Keeping<$left, I::Item, Joined<$left, Option<I::Item>>>
+        where
+            $left: Clone,
+        {
+            keeping(
+                begin_join(&name.into(), (self, left_key), (right, right_key)),
+                Some((interval, Unmatched::Left)),
+                left_outer,
+            )
+        }
+
+        /// As [`left_join_within`](Self::left_join_within). A right value that has met none is put out too,
+        /// with its own time.
+        pub fn outer_join_within<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+            interval: Interval,
+        ) -> Keeping<$left, I::Item, Joined<Option<$left>, Option<I::Item>>>
+        where
+            $left: Clone,
+        {
+            keeping(
+                begin_join(&name.into(), (self, left_key), (right, right_key)),
+                Some((interval, Unmatched::Both)),
+                outer,
+            )
+        }
+
+        /// Pairs each value with every value of `right` that has its key, whatever their times. The result
+        /// has the time and the headers of the later event. All values stay in the state, unless there is
+        /// [`expire_state_after`](Stateful::expire_state_after). The rest is as for
+        /// [`join_as_of`](Self::join_as_of).
+        pub fn join<I: JoinInput<Item: Clone>, K: JoinKey, J: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: I,
+            left_key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+            right_key: impl Fn(&Event<I::Item>) -> J + Send + Sync + 'static,
+        ) -> Keeping<$left, I::Item, Joined<$left, I::Item>>
+        where
+            $left: Clone,
+        {
+            keeping(begin_join(&name.into(), (self, left_key), (right, right_key)), None, inner)
+        }
+
+        /// Brings the values of both sides together under `key`, in the step `name`. It is a
+        /// [repartition](Pipeline::repartition) with two inputs: windows after it wait for the slowest
+        /// partition of either.
+        ///
+        /// ```
+        /// # use anabranch::*;
+        /// # fn example(web: Stream<String>, shop: Stream<String>, sold: Stream<String>) -> Relay {
+        /// web.group("sales").merge("by-product", shop.input(), |product| product.to_string()).publish(&sold)
+        /// # }
+        /// ```
+        pub fn merge<K: JoinKey>(
+            self,
+            name: impl Into<String>,
+            right: impl JoinInput<Item = $left>,
+            key: impl Fn(&Event<$left>) -> K + Send + Sync + 'static,
+        ) -> Pipeline<Repartitioned<$left>> {
+            let key = Arc::new(key);
+            let shared = || {
+                let key = Arc::clone(&key);
+                move |event: &Event<$left>| key(event)
+            };
+            let Pipeline { earlier, options, stages: Sides(codec, right) } =
+                begin_join(&name.into(), (self, shared()), (right, shared()));
+            let stages = Repartitioned { codec, right_codec: Some(ValueCodec(right)) };
+            Pipeline { earlier, options, stages }
+        }
+    };
+}
+
+/// Joins.
+impl<S: Stages<Item: Serialize + DeserializeOwned>> Pipeline<S> {
+    joins!(S::Item);
+}
+
+/// Joins.
+impl<S: Stages<Item: Serialize + DeserializeOwned>> Timed<S> {
+    joins!(S::Item);
+}
+
+/// Joins.
+impl<S: Stages, A: Send + 'static, U: Serialize + DeserializeOwned + Send + 'static>
+    Stateful<S, A, U>
+{
+    joins!(U);
+}
+
+/// How a join deals with events that are out of order.
+impl<L, R, A, U> Stateful<Sides<L, R>, A, U>
+where
+    L: Serialize + DeserializeOwned + Send + 'static,
+    R: Serialize + DeserializeOwned + Send + 'static,
+{
+    /// Lets an event be so far behind the latest one of its own source partition; none by default.
+    /// Every result waits that much longer. It cannot change without a reset.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.values.schema.order_grace = Some(millis(grace));
+        self
+    }
+
+    /// As [`Windowing::late_to`](crate::Windowing::late_to), for the late events of both sides.
+    pub fn late_to(mut self, stream: &Stream<Side<L, R>>) -> Self {
+        self.rules.late_stream = Some(stream.clone());
+        self
+    }
+}
+
+fn inner<L, R>(left: Option<L>, right: Option<R>) -> Option<Joined<L, R>> {
+    Some(Joined { left: left?, right: right? })
+}
+
+fn left_outer<L, R>(left: Option<L>, right: Option<R>) -> Option<Joined<L, Option<R>>> {
+    Some(Joined { left: left?, right })
+}
+
+fn outer<L, R>(left: Option<L>, right: Option<R>) -> Option<Joined<Option<L>, Option<R>>> {
+    Some(Joined { left, right })
+}
+
+fn as_of<L, R, U: 'static>(
+    step: Pipeline<Sides<L, R>>,
+    pair: Pair<L, R, U>,
+) -> Stateful<Sides<L, R>, R, U>
+where
+    L: Serialize + DeserializeOwned + Send + 'static,
+    R: Clone + Serialize + DeserializeOwned + Send + 'static,
+{
+    Stateful::new(step, in_time_order(), (Kind::JoinAsOf, None), AsOfJoin(pair))
+}
+
+fn keeping<L, R, U: 'static>(
+    mut step: Pipeline<Sides<L, R>>,
+    within: Option<(Interval, Unmatched)>,
+    pair: Pair<L, R, U>,
+) -> Keeping<L, R, U>
+where
+    L: Clone + Serialize + DeserializeOwned + Send + 'static,
+    R: Clone + Serialize + DeserializeOwned + Send + 'static,
+{
+    let interval = within.map(|(interval, _)| interval);
+    step.options.misuse =
+        step.options.misuse.or(interval.and_then(|interval| interval.check().err()));
+    let kind =
+        within.map_or(Kind::JoinAll, |(interval, unmatched)| Kind::JoinWithin(interval, unmatched));
+    Stateful::new(step, in_time_order(), (kind, None), KeepingJoin { interval, pair })
+}
+
+fn in_time_order<T: Serialize + DeserializeOwned>() -> TimeRules<T> {
+    TimeRules { order: Some((0, HeldCodec::new())), ..TimeRules::new(EventTime::new(None)) }
+}
+
+/// Ends both sides, and begins the step that they feed.
+fn begin_join<L: JoinInput, R: JoinInput, K: JoinKey, J: JoinKey>(
+    name: &str,
+    (left, left_key): (L, impl Fn(&Event<L::Item>) -> K + Send + Sync + 'static),
+    (right, right_key): (R, impl Fn(&Event<R::Item>) -> J + Send + Sync + 'static),
+) -> Pipeline<Sides<L::Item, R::Item>> {
+    let EndedStep { steps: left, codec: left_codec } =
+        left.end_step(Box::new(move |event, key| left_key(event).write_to(key)));
+    let EndedStep { steps: right, codec: right_codec } =
+        right.end_step(Box::new(move |event, key| right_key(event).write_to(key)));
+    let (earlier, options) =
+        join_steps(name, left, right, std::any::type_name::<Side<L::Item, R::Item>>());
+    Pipeline { earlier, options, stages: Sides(left_codec, right_codec) }
+}
+
+/// The steps of both sides, and the options of the step `name` after them.
+fn join_steps(
+    name: &str,
+    left: Consumer,
+    right: Consumer,
+    event_type: &'static str,
+) -> (Vec<PlanStep>, Options) {
+    let (ours, theirs) = (&left.last.options, &right.last.options);
+    let mut options = ours.for_next_step(name.into(), Role::Join, event_type);
+    options.time.max_ahead = ours.time.max_ahead.max(theirs.time.max_ahead);
+    if ours.time.is_given != theirs.time.is_given {
+        options.misuse = Some(Error::invalid(
+            "only one side has event_time, so the other's times would be those at which its events were \
+             stored; if that is meant, give it event_time(|event| event.timestamp())",
+        ));
+    } else if theirs.has_end() || theirs.limit.is_some() {
+        options.misuse =
+            Some(Error::invalid("an end or a limit is given to the pipeline, not to its input"));
+    }
+    let (start, stops) = (theirs.start, theirs.stops);
+    let mut right_steps = right.earlier;
+    right_steps.push(right.last);
+    right_steps.iter_mut().for_each(|step| step.options.inherit_from(ours));
+    let input = &mut right_steps[0].options;
+    (input.step, input.start, input.stops) = (Some(format!("{name}.right")), start, stops);
+    (left.earlier.into_iter().chain([left.last]).chain(right_steps).collect(), options)
+}

@@ -1,0 +1,116 @@
+//! What a reset or a deletion of a group has to remove, or move along, beside the first step.
+
+use anabranch_core::{ErrorKind, Result};
+
+use super::companion::{self, Companion};
+use super::plan_format::{Phase, PlanNote, StoredStep};
+use super::stored_plan::{StepStream, StoredPlan};
+
+/// All that is found of a group's other steps, also of those that it had before a reset.
+pub(crate) struct OtherSteps<'a> {
+    plan: StoredPlan<'a>,
+    /// The streams that the later steps read. `None` if there is no trace of any step.
+    internal: Option<Vec<String>>,
+    pub(crate) inputs: Vec<StepStream>,
+}
+
+impl StoredPlan<'_> {
+    /// Fails with `NotFound` unless there is a group, or a plan that no member has got past.
+    pub(crate) async fn check_exists(self) -> Result<()> {
+        match self.source.check_group(self.group).await {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                OtherSteps::find(self).await?.internal.map(drop).ok_or(missing)
+            }
+            checked => checked,
+        }
+    }
+}
+
+impl<'a> OtherSteps<'a> {
+    /// It bears with damage, since a removal is what mends that.
+    pub(crate) async fn find(plan: StoredPlan<'a>) -> Result<Self> {
+        let (source, mut found) =
+            (plan.source.name(), Self { plan, internal: None, inputs: Vec::new() });
+        let has_steps = match plan.phase().await {
+            Err(damage) if damage.kind() == ErrorKind::Damaged => false,
+            phase => matches!(phase?, Phase::HasSteps | Phase::BeingRemoved),
+        };
+        match plan.records_from(0).await {
+            Ok(records) if !records.is_empty() => found.add(&records.concat()).await?,
+            Ok(_) if !has_steps => {}
+            // The user of a group with one step needs no permission for the plan's stream.
+            Err(denied) if denied.kind() == ErrorKind::AccessDenied && !has_steps => {}
+            Err(error) if error.kind() != ErrorKind::Damaged => return Err(error),
+            _ => {
+                let mut listed = companion::list(&*plan.source.client.backend, source).await?;
+                listed.retain(|name| companion::reader_of(name) == Some(plan.group));
+                found.internal = Some(listed);
+            }
+        }
+        Ok(found)
+    }
+
+    async fn add(&mut self, steps: &[StoredStep]) -> Result<()> {
+        let internal = self.internal.insert(Vec::new());
+        for (_, step) in
+            steps.iter().enumerate().filter(|&(index, step)| !steps[..index].contains(step))
+        {
+            match step.is_input() {
+                true => self.inputs.extend(self.plan.open(step).await?),
+                false => internal.push(step.place(self.plan.source.name(), self.plan.group).0),
+            }
+        }
+        Ok(())
+    }
+
+    /// A member that is stopping leaves the first step first.
+    pub(crate) async fn have_members(&self) -> Result<bool> {
+        let StoredPlan { source, group } = self.plan;
+        let inputs = self.inputs.iter().map(|input| (input.stream.name(), &*input.group));
+        let later = self.internal.iter().flatten().map(|stream| (&**stream, group));
+        for (stream, group) in Vec::from_iter(inputs.chain(later)) {
+            match async { source.client.backend.open(stream).await?.has_members(group).await }.await
+            {
+                Ok(false) => {}
+                Err(gone) if matches!(gone.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {}
+                answer => return answer,
+            }
+        }
+        Ok(false)
+    }
+
+    /// Deletes the later steps with all that they have stored. No member starts from here on, until
+    /// [`finish_reset`](Self::finish_reset) or the group's deletion.
+    pub(crate) async fn remove_later_steps(&self) -> Result<()> {
+        let Some(steps) = &self.internal else { return Ok(()) };
+        self.plan.set_note(PlanNote { phase: Phase::BeingRemoved, first_record: 0 }).await?;
+        let mut streams = Vec::new();
+        for step in steps {
+            streams.extend(companion::names_of(step, self.plan.group));
+            streams.push(step.clone());
+        }
+        companion::delete(&*self.plan.source.client.backend, streams).await
+    }
+
+    /// After this, nothing leads to the inputs' groups.
+    pub(crate) async fn remove_plan(&self) -> Result<()> {
+        let StoredPlan { source, group } = self.plan;
+        let stream = self.internal.iter().map(|_| Companion::Plan.name(source.name(), group));
+        companion::delete(&*source.client.backend, stream.collect()).await
+    }
+
+    pub(crate) async fn finish_reset(&self) -> Result<()> {
+        let first_record = match self.inputs[..] {
+            [] => self.remove_plan().await.map(|()| 0)?,
+            _ => {
+                Companion::Plan
+                    .create(self.plan.source, self.plan.group)
+                    .await?
+                    .bounds(0)
+                    .await?
+                    .end
+            }
+        };
+        self.plan.set_note(PlanNote { phase: Phase::WasReset, first_record }).await
+    }
+}
