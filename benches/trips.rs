@@ -15,9 +15,9 @@ const EVENTS_PER_MILLI: u64 = 4;
 pub(crate) const MINUTES: Window = Window::tumbling(Duration::from_mins(1));
 
 /// About 130 bytes as JSON.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trip {
-    id: u64,
+    pub(crate) id: u64,
     began_at_millis: u64,
     vehicle: String,
     from: String,

@@ -1,4 +1,4 @@
-//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|backfill|soak|idle]`
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|backfill|join|state|soak|idle]`
 
 mod backfill;
 mod backup;
@@ -8,6 +8,7 @@ mod process;
 mod shared;
 mod size;
 mod soak;
+mod state;
 #[path = "../trips.rs"]
 mod trips;
 
@@ -29,18 +30,25 @@ async fn main() -> Result<()> {
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
         [] => {
             let sizes =
-                size::compare().await.and(backup::compare().await).and(backfill::compare().await);
-            sizes.and(idle::run().await).and(soak::run().await)
+                size::compare().await.and(backup::compare().await).and(state::compare().await);
+            let backfills = backfill::compare(backfill::RUN)
+                .await
+                .and(backfill::compare(backfill::RUN_JOIN).await);
+            sizes.and(backfills).and(idle::run().await).and(soak::run().await)
         }
-        ["backfill"] => backfill::compare().await,
-        [backfill::RUN, dir] => backfill::run(dir.as_ref()).await,
+        ["backfill"] => backfill::compare(backfill::RUN).await,
+        [backfill::RUN, dir] => backfill::run(dir.as_ref(), backfill::three_steps).await,
+        ["join"] => backfill::compare(backfill::RUN_JOIN).await,
+        [backfill::RUN_JOIN, dir] => backfill::run(dir.as_ref(), backfill::join).await,
+        ["state"] => state::compare().await,
+        [state::RUN, dir] => state::run(dir.as_ref()).await,
         ["backup"] => backup::compare().await,
         ["idle"] => idle::run().await,
         ["size"] => size::compare().await,
         ["soak"] => soak::run().await,
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
         [backup::TAKE, log, destination] => backup::take(log.as_ref(), destination.as_ref()).await,
-        _ => bail!("choose size, backup, backfill, soak or idle"),
+        _ => bail!("choose size, backup, backfill, join, state, soak or idle"),
     }
 }
 

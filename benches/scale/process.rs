@@ -1,10 +1,21 @@
 //! What this process uses, as Linux tells it.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::time::{ClockId, clock_gettime};
+
+/// Runs this program again with `word` and `dir`, so that its memory is its own. Returns the figures that
+/// it prints.
+pub(crate) fn run_alone<const N: usize>(word: &str, dir: &Path) -> Result<[f64; N]> {
+    let output = Command::new(std::env::current_exe()?).arg(word).arg(dir).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let figures: Vec<f64> = serde_json::from_slice(&output.stdout)?;
+    figures.try_into().map_err(|figures| anyhow!("it has printed {figures:?}"))
+}
 
 pub(crate) fn resident_mib() -> Result<f64> {
     status_mib("VmRSS:")

@@ -42,6 +42,25 @@ pub fn ranking(orders: &Stream<Order>, ranks: &Stream<(Order, u64)>) -> Relay {
         .exactly_once()
 }
 
+/// The group of [`pairing`], and its stream.
+pub const PAIRS: &str = "pairs";
+
+/// Joins the stream with itself, and publishes each order with the [id](Order::id) of its class's latest
+/// [sample](Order::is_sample), or 0.
+pub fn pairing(orders: &Stream<Order>, pairs: &Stream<(Order, u64)>) -> Relay {
+    let (samples, class) =
+        (orders.input().filter(|order| order.is_sample()), |order: &Event<Order>| order.class());
+    orders
+        .group(PAIRS)
+        .commit_interval(Duration::from_millis(100))
+        .idle_after(Duration::from_hours(1))
+        .left_join_as_of("by-class", samples, class, class)
+        .grace(Duration::from_secs(1))
+        .map(|pair| (pair.left, pair.right.map_or(0, Order::id)))
+        .publish(pairs)
+        .exactly_once()
+}
+
 /// An event. No two are sent with the same fields, except to be deduplicated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Order {
@@ -60,6 +79,16 @@ impl Order {
     /// Each class has orders of all partitions.
     pub fn class(self) -> u64 {
         self.number % 5
+    }
+
+    /// It is above 0, and no other order has it.
+    pub fn id(self) -> u64 {
+        u64::from(self.producer) << 32 | (self.number + 1)
+    }
+
+    /// Whether it is on the right side of the join too.
+    pub fn is_sample(self) -> bool {
+        self.number.is_multiple_of(7)
     }
 
     /// Whether it is to become a dead letter.

@@ -1,4 +1,4 @@
-//! One member of each of the four groups.
+//! One member of each of the five groups.
 
 use std::future::ready;
 use std::time::Duration;
@@ -6,7 +6,10 @@ use std::time::Duration;
 use anabranch::{
     Client, Concurrency, Consumer, Event, Failure, Handle, Handover, Health, Result, Retry, Stream,
 };
-use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, RANKS, ranking};
+use anabranch_chaos::{
+    COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, PAIRS, RANKS, pairing, ranking,
+};
+use futures_util::future::join_all;
 use tokio::time::sleep;
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
@@ -26,14 +29,13 @@ pub(crate) async fn run(client: &Client, history: &History, stop: impl Future) -
         copies.exactly_once().spawn(),
         counts.exactly_once().spawn(),
         ranking(&orders, &output(RANKS).await?).spawn(),
+        pairing(&orders, &output(PAIRS).await?).spawn(),
     ];
     tokio::select! {
         _ = stop => {}
         trouble = watch(&members) => trouble?,
     }
-    let [first, second, third, fourth] = members.map(Handle::shutdown);
-    let (first, second, third, fourth) = tokio::join!(first, second, third, fourth);
-    first.and(second).and(third).and(fourth)
+    join_all(members.map(Handle::shutdown)).await.into_iter().collect()
 }
 
 /// Ends if a member stops working, which none should.

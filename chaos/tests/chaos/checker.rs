@@ -19,6 +19,9 @@ pub(crate) struct Evidence {
     pub(crate) copies: Vec<Event<(Order, u64)>>,
     pub(crate) counts: Vec<Event<(Order, u64)>>,
     pub(crate) ranks: Vec<Event<(Order, u64)>>,
+    pub(crate) pairs: Vec<Event<(Order, u64)>>,
+    /// Each key's count, in a view that has followed the whole run.
+    pub(crate) viewed: BTreeMap<Vec<u8>, u64>,
     pub(crate) dead: HashSet<Order>,
 }
 
@@ -29,6 +32,8 @@ impl Evidence {
         self.orders_are_handled_in_key_order_and_before_their_commit();
         self.outputs_are_stored_exactly_once();
         self.later_steps_get_each_order_once_and_in_time_order();
+        self.each_order_is_joined_once_with_the_sample_of_its_time();
+        self.the_view_has_every_count();
         let bad =
             HashSet::from_iter(self.orders.iter().map(|order| **order).filter(|o| o.is_bad()));
         assert_eq!(Vec::from_iter(bad.symmetric_difference(&self.dead)), [] as [&Order; 0]);
@@ -162,6 +167,32 @@ impl Evidence {
         let mut stored = Vec::from_iter(self.ranks.iter().map(|ranked| **ranked));
         stored.sort_by_key(|&(order, rank)| (order.class(), rank));
         assert_same(&stored, &due);
+    }
+
+    fn each_order_is_joined_once_with_the_sample_of_its_time(&self) {
+        let mut samples = Vec::from_iter(self.orders.iter().filter(|order| order.is_sample()));
+        samples.sort_by_key(|one| (one.class(), one.timestamp(), one.partition(), one.offset()));
+        let pair = |order: &Event<Order>| {
+            let end = samples.partition_point(|one| {
+                (one.class(), one.timestamp()) <= (order.class(), order.timestamp())
+            });
+            let latest = samples[..end].last().filter(|one| one.class() == order.class());
+            (**order, latest.map_or(0, |one| one.id()))
+        };
+        let mut sides = [
+            Vec::from_iter(self.pairs.iter().map(|pair| **pair)),
+            self.orders.iter().map(pair).collect(),
+        ];
+        sides.iter_mut().for_each(|pairs| pairs.sort_by_key(|(order, _)| order.id()));
+        assert_same(&sides[0], &sides[1]);
+    }
+
+    fn the_view_has_every_count(&self) {
+        let mut counts = BTreeMap::new();
+        self.orders
+            .iter()
+            .for_each(|order| *counts.entry(order.routing_key().into_bytes()).or_default() += 1);
+        assert_eq!(self.viewed, counts);
     }
 
     fn outputs_are_stored_exactly_once(&self) {

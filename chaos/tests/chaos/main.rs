@@ -10,6 +10,7 @@ mod checker;
 mod cluster;
 mod stage;
 mod troupe;
+mod viewer;
 
 use std::time::Duration;
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anabranch::{Client, Event, Start, Stream, StreamBuilder};
-use anabranch_chaos::{COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, RANKS, ranking};
+use anabranch_chaos::{
+    COPIES, COUNTS, Fact, HANDLING, History, ORDERS, Order, PAIRS, RANKS, pairing, ranking,
+};
 use anabranch_testkit::{bounded, dead_letters, eventually};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +15,7 @@ use tokio::task::JoinHandle;
 
 use crate::checker::{Backend, Evidence};
 use crate::troupe::Troupe;
+use crate::viewer::Viewer;
 
 pub(crate) const HISTORY_FILE: &str = "history";
 
@@ -22,6 +25,7 @@ pub(crate) struct Stage {
     pub(crate) history: History,
     onlooker: JoinHandle<()>,
     stop_looking: oneshot::Sender<()>,
+    viewer: Viewer,
     scratch: TempDir,
 }
 
@@ -33,7 +37,7 @@ impl Stage {
         settings: impl Fn(StreamBuilder) -> StreamBuilder,
     ) -> Self {
         let client = Client::connect(url).await.unwrap();
-        for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2), (RANKS, 2)] {
+        for (name, partitions) in [(ORDERS, 4), (COPIES, 3), (COUNTS, 2), (RANKS, 2), (PAIRS, 2)] {
             settings(client.stream(name).partitions(partitions)).create().await.unwrap();
         }
         Self::resume(scratch, url).await
@@ -65,7 +69,8 @@ impl Stage {
         let is_under_way =
             async || signs_of_work().into_iter().zip(at_first).all(|(now, then)| now > then);
         eventually("a confirm and a commit", is_under_way).await;
-        Self { troupe, url: url.into(), history, onlooker, stop_looking, scratch }
+        let viewer = Viewer::start(&orders, &history).await;
+        Self { troupe, url: url.into(), history, onlooker, stop_looking, viewer, scratch }
     }
 
     /// Lets the groups catch up, checks all, and says how much there was to check.
@@ -73,7 +78,7 @@ impl Stage {
         self.troupe.stop_producers().await;
         let client = Client::connect(&self.url).await.unwrap();
         let orders = open(&client, ORDERS).await;
-        for group in [HANDLING, COPIES, COUNTS, RANKS] {
+        for group in [HANDLING, COPIES, COUNTS, RANKS, PAIRS] {
             eventually(&format!("the group {group} to catch up"), async || {
                 let described = orders.describe_group(group).await;
                 described.is_ok_and(|partitions| partitions.iter().all(|one| one.lag() == 0))
@@ -83,6 +88,9 @@ impl Stage {
         self.troupe.stop_members().await;
         let ranks = open(&client, RANKS).await;
         bounded(ranking(&orders, &ranks).close_at_end().run_to_end()).await.unwrap();
+        let pairs = open(&client, PAIRS).await;
+        bounded(pairing(&orders, &pairs).close_at_end().run_to_end()).await.unwrap();
+        let viewed = self.viewer.finish().await;
         let _ = self.stop_looking.send(());
         bounded(self.onlooker).await.unwrap();
 
@@ -96,6 +104,8 @@ impl Stage {
             copies: read(&open(&client, COPIES).await).await,
             counts: read(&open(&client, COUNTS).await).await,
             ranks: read(&ranks).await,
+            pairs: read(&pairs).await,
+            viewed,
             dead: letters
                 .iter()
                 .map(|dead| serde_json::from_slice(dead.event()).unwrap())

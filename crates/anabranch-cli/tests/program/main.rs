@@ -16,4 +16,5 @@ mod prometheus;
 mod quotes;
 mod reruns;
 mod shell;
+mod state;
 mod steps;

@@ -16,6 +16,7 @@ use super::GroupDir;
 use super::lease::{LeaseLock, LogLease};
 use super::member_file::MemberFile;
 use crate::stream::LogStream;
+use crate::stream_dir::StreamDir;
 
 /// Nothing announces that a process has died, so this bounds the time to a take-over.
 const REBALANCE_INTERVAL: Duration = Duration::from_millis(100);
@@ -30,6 +31,8 @@ pub(crate) struct LogMembership {
     initial: Leases,
     granted: mpsc::UnboundedReceiver<Result<Box<dyn Lease>>>,
     _rebalancing: AbortOnDropHandle<()>,
+    /// Not the task's, which goes only later. A command that follows at once would still find a member.
+    _member: Arc<Mutex<Member>>,
 }
 
 impl LogMembership {
@@ -44,8 +47,15 @@ impl LogMembership {
         let (initial, member) = joining.await?;
         // At most one lease per partition can be waiting, so the channel needs no bound.
         let (grant, granted) = mpsc::unbounded_channel();
-        let rebalancing = AbortOnDropHandle::new(tokio::spawn(member.keep_rebalancing(grant)));
-        Ok(Self { initial, granted, _rebalancing: rebalancing })
+        let member = Arc::new(Mutex::new(member));
+        let rebalancing =
+            tokio::spawn(Member::keep_rebalancing(Arc::downgrade(&member), dir, grant));
+        Ok(Self {
+            initial,
+            granted,
+            _rebalancing: AbortOnDropHandle::new(rebalancing),
+            _member: member,
+        })
     }
 }
 
@@ -69,27 +79,32 @@ struct Member {
 }
 
 impl Member {
-    async fn keep_rebalancing(self, grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>) {
-        let dir = Arc::clone(&self.group.stream);
-        let member = Arc::new(Mutex::new(self));
+    async fn keep_rebalancing(
+        member: Weak<Mutex<Self>>,
+        dir: Arc<StreamDir>,
+        grant: mpsc::UnboundedSender<Result<Box<dyn Lease>>>,
+    ) {
         let (mut was_failing, mut shared_at) = (false, Instant::now());
         loop {
-            if !member.lock().holds_all() {
+            if !member.upgrade().is_some_and(|member| member.lock().holds_all()) {
                 shared_at = Instant::now();
             }
             let is_lone = shared_at.elapsed() > LONE_AFTER;
             tokio::time::sleep(if is_lone { LONE_INTERVAL } else { REBALANCE_INTERVAL }).await;
-            let shared = Arc::clone(&member);
-            let outcome = dir.run(move |_| shared.lock().rebalance()).await;
+            let shared = Weak::clone(&member);
+            let rebalance = move |_: &_| {
+                shared.upgrade().map_or(Ok(Leases::new()), |member| member.lock().rebalance())
+            };
+            let outcome = dir.run(rebalance).await;
             let is_failing = outcome.is_err();
             match outcome {
                 Ok(leases) => leases.into_iter().for_each(|lease| drop(grant.send(Ok(lease)))),
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {
                     let _ = grant.send(Err(error));
-                    return member
-                        .lock()
-                        .live_locks()
+                    let locks = member.upgrade().map(|member| member.lock().live_locks());
+                    return locks
                         .iter()
+                        .flatten()
                         .for_each(|lock| lock.advance_to(LeaseState::Lost));
                 }
                 // The partitions that are held stay held, so work goes on while this is retried.

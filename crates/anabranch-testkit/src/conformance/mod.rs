@@ -7,6 +7,7 @@ pub mod churn;
 pub mod exactly_once;
 pub mod failures;
 pub mod groups;
+pub mod joins;
 pub mod keyed_state;
 pub mod leases;
 pub mod operating;
@@ -15,6 +16,7 @@ pub mod reading;
 pub mod resuming;
 pub mod steps;
 pub mod streams;
+pub mod views;
 
 /// Defines one test per case, each with these attributes and a [`Rig`](crate::Rig) of its own.
 #[macro_export]
@@ -100,6 +102,13 @@ macro_rules! conformance_suite {
             steps {
                 windows_under_new_keys_are_exact_through_a_hand_over_and_a_kill,
                 an_operator_deals_with_all_steps_as_one_group,
+            }
+            joins {
+                a_join_is_exact_through_a_hand_over_and_a_kill,
+                an_operator_deals_with_all_inputs_as_one_group,
+            }
+            views {
+                a_view_follows_a_step_through_hand_overs_resets_and_its_deletion,
             }
             operating {
                 a_deleted_group_leaves_nothing_to_its_name,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::{ErrorKind, Result};
 
 use super::group_lock::GroupLock;
-use crate::stream::{OtherSteps, SharedStream, StoredPlan, companion};
+use crate::stream::{OtherSteps, SharedStream, StepStream, StoredPlan, companion};
 
 /// The commits go last, so that a deletion that is cut off can be run again.
 pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Result<()> {
@@ -18,7 +18,7 @@ pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Res
     let (lock, others) = GroupLock::begin_with_steps(plan).await?;
     let deleting = async {
         others.remove_later_steps().await?;
-        delete_inputs(&others).await?;
+        delete_inputs(&others.inputs).await?;
         others.remove_plan().await?;
         delete_one_step(stream, group).await
     };
@@ -28,17 +28,18 @@ pub(crate) async fn delete_group(stream: &Arc<SharedStream>, group: &str) -> Res
     lock.end(outcome).await
 }
 
-/// Before `stream` is deleted: removes the groups that its pipelines have on their other inputs.
-pub(crate) async fn delete_inputs_of_all_groups(stream: &Arc<SharedStream>) -> Result<()> {
-    for group in stream.visible_groups().await? {
-        delete_inputs(&OtherSteps::find(StoredPlan { source: stream, group: &group }).await?)
-            .await?;
+/// The inputs that the pipelines on a stream have on other streams, as far as they can be found.
+pub(crate) async fn inputs_of_all_groups(stream: &Arc<SharedStream>) -> Vec<StepStream> {
+    let mut inputs = Vec::new();
+    for group in &stream.visible_groups().await.unwrap_or_default() {
+        let others = OtherSteps::find(StoredPlan { source: stream, group }).await;
+        inputs.extend(others.map(|others| others.inputs).unwrap_or_default());
     }
-    Ok(())
+    inputs
 }
 
-async fn delete_inputs(others: &OtherSteps<'_>) -> Result<()> {
-    for input in &others.inputs {
+pub(crate) async fn delete_inputs(inputs: &[StepStream]) -> Result<()> {
+    for input in inputs {
         let lock = GroupLock::begin(&input.stream, &input.group).await?;
         lock.end(delete_one_step(&input.stream, &input.group).await).await?;
     }

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use anabranch_core::{Result, Start};
 
-pub(crate) use self::delete_group::{delete_group, delete_inputs_of_all_groups};
+pub(crate) use self::delete_group::{delete_group, delete_inputs, inputs_of_all_groups};
 pub use self::describe::{GroupPartition, PartitionInfo, StreamInfo};
 pub(crate) use self::group_lock::GroupLock;
 pub use self::reset::{PartitionReset, Reset};

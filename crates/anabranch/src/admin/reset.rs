@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use anabranch_core::backend::{Lease, Note};
-use anabranch_core::{Commit, Error, ErrorKind, Result, Start};
+use anabranch_core::{Commit, Error, Result, Start};
 
+use super::delete_group::delete_inputs;
 use super::group_lock::GroupLock;
 use crate::state::SnapshotPointer;
 use crate::stream::{Companion, OtherSteps, Phase, SharedStream, StepStream, StoredPlan};
@@ -118,8 +119,9 @@ impl Reset {
     pub async fn preview(&self) -> Result<Vec<PartitionReset>> {
         let plan = self.stored_plan();
         plan.check_exists().await?;
-        let others = OtherSteps::find(plan).await?;
-        self.check(&others).await?;
+        let mut others = OtherSteps::find(plan).await?;
+        others.take_unused_inputs();
+        self.check(&others)?;
         let mut moves = self.plan_step(&plan.first_step()).await?;
         for input in &others.inputs {
             moves.extend(self.plan_step(input).await?);
@@ -140,13 +142,14 @@ impl Reset {
     /// [`preview`](Self::preview).
     pub async fn apply(self) -> Result<Vec<PartitionReset>> {
         self.preview().await?;
-        let (lock, others) = GroupLock::begin_with_steps(self.stored_plan()).await?;
+        let (lock, mut others) = GroupLock::begin_with_steps(self.stored_plan()).await?;
         let writing = async {
             let first = self.stored_plan().first_step();
             let mut moves = self.plan_step(&first).await?;
             if self.partition.is_some() {
                 return write_step(&first, &lock, &moves).await.map(|()| moves);
             }
+            delete_inputs(&others.take_unused_inputs()).await?;
             others.remove_later_steps().await?;
             write_step(&first, &lock, &moves).await?;
             for input in &others.inputs {
@@ -165,19 +168,11 @@ impl Reset {
         StoredPlan { source: &self.stream, group: &self.group }
     }
 
-    async fn check(&self, others: &OtherSteps<'_>) -> Result<()> {
+    fn check(&self, others: &OtherSteps<'_>) -> Result<()> {
         let has_inputs = !others.inputs.is_empty();
-        let phase = match self.stored_plan().phase().await {
-            // A whole reset writes that note anew.
-            Err(damage) if damage.kind() == ErrorKind::Damaged && self.partition.is_none() => {
-                Phase::OneStep
-            }
-            phase => phase?,
-        };
-        let has_steps = has_inputs || matches!(phase, Phase::HasSteps | Phase::BeingRemoved);
-        let obstacle = if phase == Phase::IsInput {
+        let obstacle = if others.phase == Some(Phase::IsInput) {
             "reads an input of another group's pipeline; reset that group, whose name begins this one's"
-        } else if has_steps && self.partition.is_some() {
+        } else if (has_inputs || others.has_steps()) && self.partition.is_some() {
             "has a repartition, whose later steps mix all partitions; reset it whole"
         } else if has_inputs && matches!(self.to, Start::Offset(_)) {
             "has several inputs, whose offsets have nothing in common; reset it to first, next or a time"

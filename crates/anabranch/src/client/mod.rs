@@ -19,8 +19,8 @@ pub use self::backup::{Backup, BackupBuilder, BackupProgress};
 pub use self::credentials::Credentials;
 use self::credentials::Login;
 use self::url::Location;
-use crate::admin::delete_inputs_of_all_groups;
-use crate::stream::{SharedClient, companion};
+use crate::admin::{delete_inputs, inputs_of_all_groups};
+use crate::stream::{Companion, SharedClient, StepStream, companion};
 use crate::{Metrics, Monitor, StreamBuilder};
 
 /// A handle to a place that keeps streams. Clones are cheap, and share it.
@@ -102,17 +102,28 @@ impl Client {
     ///
     /// [`NotFound`](crate::ErrorKind::NotFound) if there is no such stream.
     pub async fn delete_stream(&self, name: &str) -> Result<()> {
-        // A member or damage must not keep the stream. A new group of the same name reports what is left.
-        if let Ok(stream) = self.stream(name).open().await {
-            let _ = delete_inputs_of_all_groups(&stream.shared).await;
-        }
+        let inputs = self.inputs_of(name).await.unwrap_or_default();
         let deleted = self.0.backend.delete(name).await;
         if deleted.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound) {
             return deleted;
         }
+        for input in inputs.chunks(1) {
+            // One that still has a member stays, and a new group of the same name reports it.
+            let _ = delete_inputs(input).await;
+        }
         // Also if it is gone already, to finish a deletion that was cut off.
         companion::delete(&*self.0.backend, companion::list(&*self.0.backend, name).await?).await?;
         deleted
+    }
+
+    /// It opens only a stream that has a plan, since a broker is slow to refuse one that is half deleted.
+    async fn inputs_of(&self, name: &str) -> Result<Vec<StepStream>> {
+        let (companions, of_plans) =
+            (companion::list(&*self.0.backend, name).await?, Companion::Plan.name(name, ""));
+        if !companions.iter().any(|companion| companion.starts_with(&of_plans)) {
+            return Ok(Vec::new());
+        }
+        Ok(inputs_of_all_groups(&self.stream(name).open().await?.shared).await)
     }
 
     /// Begins to watch all streams and groups from outside.

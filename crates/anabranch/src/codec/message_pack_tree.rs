@@ -45,12 +45,7 @@ impl Serialize for AsJson<'_> {
             Value::Binary(bytes) | Value::Ext(_, bytes) => out.collect_seq(bytes),
             Value::Array(items) => out.collect_seq(items.iter().map(AsJson)),
             Value::Map(fields) => {
-                let name = |key: &Value| {
-                    key.as_str().map_or_else(
-                        || serde_json::to_string(&AsJson(key)).unwrap_or_default(),
-                        String::from,
-                    )
-                };
+                let name = |key: &Value| key.as_str().map_or_else(|| key.to_string(), String::from);
                 out.collect_map(fields.iter().map(|(key, value)| (name(key), AsJson(value))))
             }
         }
@@ -77,8 +72,9 @@ mod tests {
         message_pack::encode(&value, &mut bytes).unwrap();
         assert_eq!(
             to_json(&bytes).unwrap(),
-            r#"[{"[1,\"a\"]":"NaN"},18446744073709551615,-3,[104,105],0.1,null]"#
+            r#"[{"[1, \"a\"]":"NaN"},18446744073709551615,-3,[104,105],0.1,null]"#
         );
+        assert!(to_json(&[&[0x81; 40][..], &[0xc0; 41]].concat()).unwrap().len() < 1000);
         assert!(to_json(&[0x91; 10_000]).is_err());
     }
 }

@@ -26,7 +26,7 @@ pub(crate) use self::hook::Hook;
 pub(crate) use self::links::NextStep;
 pub(crate) use self::mark::{HeldMark, Mark, Outcome, Recount};
 pub(crate) use self::member::{MemberContext, PlanContext};
-pub(crate) use self::options::{Options, StateOptions};
+pub(crate) use self::options::{DEFAULT_IDLE_AFTER, Options, StateOptions};
 pub(crate) use self::partition::PartitionContext;
 pub(crate) use self::progress::Progress;
 pub(crate) use self::rate_limit::RateLimit;

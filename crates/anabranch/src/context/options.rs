@@ -15,6 +15,8 @@ use crate::stream::{Role, SharedStream, StopConditions};
 use crate::time::DEFAULT_MAX_AHEAD;
 use crate::{Pattern, Retry};
 
+pub(crate) const DEFAULT_IDLE_AFTER: Duration = Duration::from_secs(5);
+
 type Rekey = dyn Fn(&Batch) -> Batch + Send + Sync;
 
 pub(crate) struct Options {
@@ -124,7 +126,7 @@ impl Options {
                 is_given: false,
                 is_stage: false,
                 max_ahead: DEFAULT_MAX_AHEAD,
-                idle_after: Duration::from_secs(5),
+                idle_after: DEFAULT_IDLE_AFTER,
                 follows_others: false,
                 closes_at_end: false,
                 orders_by_clock: false,

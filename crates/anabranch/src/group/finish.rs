@@ -4,6 +4,7 @@
 //! at the end; the clock has followed the latest one; and with `close_at_end`, all is closed.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
 use anabranch_core::backend::Note;
@@ -22,7 +23,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) async fn finish_step(member: &Member) -> Result<()> {
     let (context, options) = (&member.context, &member.context.options);
     let (stream, group) = (&options.stream, &options.group);
-    let may_close = wait_for_upstream(member).await?;
+    // The earlier steps must have finished their input, and not just stopped.
+    let feeders = join_all(member.feeders.iter().map(|feeder| feeder.wait()));
+    let may_close =
+        unless_blocking(member, feeders).await?.into_iter().all(|&has_finished| has_finished);
     if options.is_later_step() {
         let ends = until_available(|| stream.ends_of_reading()).await;
         (0..)
@@ -38,7 +42,7 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
     let commits = &commits.await.map_err(|error| options.name_group(error))?;
     if let Some(clocks) = &context.clocks {
         // An input that left earlier would hold time back for the others.
-        clocks.wait_for_other_inputs().await;
+        unless_blocking(member, clocks.wait_for_other_inputs()).await?;
         let latest = until_available(|| clocks.read_latest()).await;
         let latest = latest.map_err(|error| options.name_group(error))?;
         let has_followed = |partition: u32| async move {
@@ -47,7 +51,7 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
                 || stream.resume_offset(group, partition).await? > commits[partition as usize])
         };
         wait_for_all(member, has_followed).await?;
-        clocks.wait_for_other_inputs().await;
+        unless_blocking(member, clocks.wait_for_other_inputs()).await?;
     }
     if may_close && options.time.closes_at_end && options.has_keyed_state() {
         context.must_close.set(true);
@@ -61,14 +65,12 @@ pub(super) async fn finish_step(member: &Member) -> Result<()> {
     Ok(())
 }
 
-/// Says whether the earlier steps have finished their input, and not just stopped.
-async fn wait_for_upstream(member: &Member) -> Result<bool> {
-    let mut blocked_since = None;
+/// Waits for other steps, which may in turn be waiting for a partition that is parked here.
+async fn unless_blocking<T>(member: &Member, other_steps: impl Future<Output = T>) -> Result<T> {
+    let (mut other_steps, mut blocked_since) = (pin!(other_steps), None);
     loop {
         tokio::select! {
-            ended = join_all(member.feeders.iter().map(|feeder| feeder.wait())) => {
-                return Ok(ended.into_iter().all(|&has_finished| has_finished));
-            }
+            outcome = &mut other_steps => return Ok(outcome),
             () = sleep(10 * POLL_INTERVAL) => check_not_blocking(member, &mut blocked_since)?,
         }
     }

@@ -68,7 +68,11 @@ impl<'a> Checkpointer<'a> {
         let is_due = self.has_changes(store, mark, watermark) || self.is_note_due();
         let is_urgent =
             store.is_snapshot_put_off || (is_due && self.is_awaited(store.stored, mark));
-        if is_urgent { Some(Instant::now()) } else { is_due.then_some(self.due_at) }
+        if is_urgent {
+            Some(self.due_at.min(Instant::now()))
+        } else {
+            is_due.then_some(self.due_at)
+        }
     }
 
     /// Stores the state as it is at `mark`, which lets the commit move there. `next` leads to the sink.
@@ -89,7 +93,11 @@ impl<'a> Checkpointer<'a> {
         let has_changes = self.has_changes(store, mark, watermark);
         self.prepare(has_changes, store.stored, mark, watermark).await?;
         if has_changes {
-            store.checkpoint(self.position(store, mark, watermark), began_at).await?;
+            // After a panic, the next would roll a snapshot in turns back before it was whole.
+            let may_put_off_snapshot = !self.task.has_rolled_back();
+            store
+                .checkpoint(self.position(store, mark, watermark), began_at, may_put_off_snapshot)
+                .await?;
             self.note_stored(store.stored);
         }
         Ok(())
@@ -125,6 +133,19 @@ impl<'a> Checkpointer<'a> {
         if is_stored {
             self.note_stored(store.stored);
         }
+        Ok(())
+    }
+
+    /// For a loop that changes many keys: lets other tokio tasks run, and writes what a checkpoint has
+    /// saved of those keys, which would otherwise pile up.
+    pub(super) async fn give_way<A: Send + 'static, T: Send>(
+        &mut self,
+        store: &mut StateStore<A, T>,
+    ) -> Result<()> {
+        if store.has_full_turn() && store.take_turn().await? {
+            self.note_stored(store.stored);
+        }
+        tokio::task::yield_now().await;
         Ok(())
     }
 

@@ -142,7 +142,8 @@ impl<L: Clone, R: Clone, U> KeepingJoin<L, R, U> {
             let before = self.next_expiry(state);
             change(state)?;
             let after = self.next_expiry(state);
-            if after != before {
+            // One that is overdue may have lost its timer to a panic.
+            if after != before || after.is_some_and(|expiry| expiry < times.event) {
                 times.event_timer = after.map_or(TimerChange::Cancel, TimerChange::Set);
             }
             stored.take_if(|state| state.left.is_empty() && state.right.is_empty());

@@ -13,7 +13,7 @@ use super::source::Source;
 use super::stateful::{Stateful, TimeRules};
 use super::step_end::{EndedStep, JoinInput};
 use super::timed::Timed;
-use crate::context::Options;
+use crate::context::{DEFAULT_IDLE_AFTER, Options};
 use crate::group::PlanStep;
 use crate::operators::{AsOfJoin, KeepingJoin, Pair};
 use crate::runtime::ValueCodec;
@@ -31,7 +31,8 @@ impl<T: Send + 'static> Stream<T> {
     /// have stages, event time, state and steps of its own, and runs in the other side's members.
     ///
     /// It takes its start, retries, dead letters, buffers, commits and time limits from the other side,
-    /// unless it is given its own. Both streams must be opened with one client.
+    /// unless it is given its own. The longer [`idle_after`](Pipeline::idle_after) holds for both. Both
+    /// streams must be opened with one client.
     pub fn input(&self) -> Pipeline<Source<T>> {
         let mut input = self.group("");
         input.options.links.role = Some(Role::Input(self.name().into()));
@@ -306,6 +307,9 @@ fn join_steps(
     let (ours, theirs) = (&left.last.options, &right.last.options);
     let mut options = ours.for_next_step(name.into(), Role::Join, event_type);
     options.time.max_ahead = ours.time.max_ahead.max(theirs.time.max_ahead);
+    if theirs.time.idle_after != DEFAULT_IDLE_AFTER {
+        options.time.idle_after = ours.time.idle_after.max(theirs.time.idle_after);
+    }
     if ours.time.is_given != theirs.time.is_given {
         options.misuse = Some(Error::invalid(
             "only one side has event_time, so the other's times would be those at which its events were \

@@ -78,6 +78,10 @@ impl TaskContext {
         self.poison.iter().find(|poison| poison.position == position).map(|poison| &poison.error)
     }
 
+    pub(crate) fn has_rolled_back(&self) -> bool {
+        !self.poison.is_empty()
+    }
+
     /// What a later step's record says of its event.
     #[inline]
     pub(crate) fn head_of(&self, event: &Origin) -> Option<Head> {

@@ -61,7 +61,7 @@ impl Kind {
         matches!(self, Self::FixedWindows | Self::Sessions)
     }
 
-    pub(super) fn is_join(self) -> bool {
+    pub(crate) fn is_join(self) -> bool {
         matches!(self, Self::JoinAsOf | Self::JoinAll | Self::JoinWithin(..))
     }
 }

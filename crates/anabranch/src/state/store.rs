@@ -120,7 +120,7 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         };
         match store.changelog.base_for(values.schema) {
             Some(_) => store.changelog.update_pointer().await?,
-            None => store.checkpoint(position, Instant::now()).await?,
+            None => store.checkpoint(position, Instant::now(), false).await?,
         }
         store.report_size();
         Ok(Some(store))
@@ -132,9 +132,10 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         &mut self,
         position: CheckpointPosition,
         began_at: Instant,
+        may_put_off_snapshot: bool,
     ) -> Result<()> {
         loop {
-            self.begin(position, true).await.map_err(cannot_store)?;
+            self.begin(position, may_put_off_snapshot).await.map_err(cannot_store)?;
             while self.is_writing() {
                 if self.take_turn().await? {
                     self.pauses.record(began_at.elapsed());
@@ -153,6 +154,11 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
 
     pub(crate) fn is_writing(&self) -> bool {
         self.writing.is_some()
+    }
+
+    /// Whether changes have made the checkpoint that is under way save a turn's worth.
+    pub(crate) fn has_full_turn(&mut self) -> bool {
+        self.is_writing() && self.saved_bytes() >= TURN_BYTES
     }
 
     /// Says whether the checkpoint is stored now. One that outgrows its stream is given up instead, and
@@ -206,7 +212,11 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
     }
 
     /// Saves the first changes, to tell from their size whether a snapshot is due in their place.
-    async fn begin(&mut self, position: CheckpointPosition, is_in_one_go: bool) -> Result<()> {
+    async fn begin(
+        &mut self,
+        position: CheckpointPosition,
+        may_put_off_snapshot: bool,
+    ) -> Result<()> {
         self.changelog.check_snapshot().await?;
         self.changelog.begin_checkpoint();
         let least_bytes = self.needed_snapshot.take();
@@ -215,7 +225,7 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         let is_due = !self.changelog.has_room_for_changes(size.checkpoint, size.state);
         self.is_snapshot_put_off = base.is_some()
             && is_due
-            && is_in_one_go
+            && may_put_off_snapshot
             && size.state > TURN_BYTES as u64
             && self.changelog.has_room_for(&[size.checkpoint, size.state]);
         let is_snapshot = base.is_none() || (is_due && !self.is_snapshot_put_off);
@@ -248,7 +258,7 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         let per_key = (self.table.encoder.out.len() / looked_at.max(1)) as u64;
         Ok(Estimate {
             checkpoint: saved + per_key * keys.saturating_sub(looked_at) as u64,
-            state: state + per_key * self.table.new_keys() as u64,
+            state: state + (ENTRY_OVERHEAD_BYTES * self.table.new_keys()) as u64,
             is_exact: false,
         })
     }
@@ -295,9 +305,10 @@ impl<A, T> Drop for StateStore<A, T> {
     }
 }
 
-/// How many bytes a checkpoint will take, and how many a snapshot would.
 struct Estimate {
+    /// How many bytes the checkpoint will take, if its other keys are like the first.
     checkpoint: u64,
+    /// How many a snapshot would take. It errs low, since state never moves back from a larger stream.
     state: u64,
     /// All is saved already.
     is_exact: bool,

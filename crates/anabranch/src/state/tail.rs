@@ -51,11 +51,11 @@ impl ChangelogTail {
             self.following = None;
             return Ok(None);
         };
-        // After a reset the state begins again in the smallest stream, and no record leads there.
-        let known = self
-            .following
-            .take()
-            .filter(|old| old.pointer == pointer || old.reader.position.tier == pointer.tier);
+        // A snapshot that lies ahead may be one after a reset, to which the records need not lead.
+        let known = self.following.take().filter(|old| {
+            let read = old.reader.position;
+            old.pointer == pointer || (read.tier == pointer.tier && read.offset >= pointer.offset)
+        });
         let mut following = match known {
             Some(following) => Following { pointer, ..following },
             None => Following {

@@ -12,6 +12,8 @@ pub(crate) struct OtherSteps<'a> {
     /// The streams that the later steps read. `None` if there is no trace of any step.
     internal: Option<Vec<String>>,
     pub(crate) inputs: Vec<StepStream>,
+    /// `None` if the note is damaged.
+    pub(crate) phase: Option<Phase>,
 }
 
 impl StoredPlan<'_> {
@@ -29,12 +31,13 @@ impl StoredPlan<'_> {
 impl<'a> OtherSteps<'a> {
     /// It bears with damage, since a removal is what mends that.
     pub(crate) async fn find(plan: StoredPlan<'a>) -> Result<Self> {
-        let (source, mut found) =
-            (plan.source.name(), Self { plan, internal: None, inputs: Vec::new() });
-        let has_steps = match plan.phase().await {
-            Err(damage) if damage.kind() == ErrorKind::Damaged => false,
-            phase => matches!(phase?, Phase::HasSteps | Phase::BeingRemoved),
+        let phase = match plan.phase().await {
+            Err(damage) if damage.kind() == ErrorKind::Damaged => None,
+            phase => Some(phase?),
         };
+        let (source, mut found) =
+            (plan.source.name(), Self { plan, internal: None, inputs: Vec::new(), phase });
+        let has_steps = found.has_steps();
         match plan.records_from(0).await {
             Ok(records) if !records.is_empty() => found.add(&records.concat()).await?,
             Ok(_) if !has_steps => {}
@@ -50,17 +53,39 @@ impl<'a> OtherSteps<'a> {
         Ok(found)
     }
 
+    /// Whether there are later steps, or what a removal has left of them.
+    pub(crate) fn has_steps(&self) -> bool {
+        matches!(self.phase, Some(Phase::HasSteps | Phase::BeingRemoved))
+    }
+
     async fn add(&mut self, steps: &[StoredStep]) -> Result<()> {
         let internal = self.internal.insert(Vec::new());
         for (_, step) in
             steps.iter().enumerate().filter(|&(index, step)| !steps[..index].contains(step))
         {
             match step.is_input() {
-                true => self.inputs.extend(self.plan.open(step).await?),
+                true => {
+                    let Some(input) = self.plan.open_stream(step).await? else { continue };
+                    // A deletion that was cut off may have taken its note and left some commits.
+                    if input.plan().phase().await? == Phase::IsInput
+                        || input.plan().has_commits().await?
+                    {
+                        self.inputs.push(input);
+                    }
+                }
                 false => internal.push(step.place(self.plan.source.name(), self.plan.group).0),
             }
         }
         Ok(())
+    }
+
+    /// Takes the inputs out if the group has run without them since its last reset.
+    pub(crate) fn take_unused_inputs(&mut self) -> Vec<StepStream> {
+        if self.phase == Some(Phase::OneStep) {
+            std::mem::take(&mut self.inputs)
+        } else {
+            Vec::new()
+        }
     }
 
     /// A member that is stopping leaves the first step first.
@@ -100,6 +125,9 @@ impl<'a> OtherSteps<'a> {
     }
 
     pub(crate) async fn finish_reset(&self) -> Result<()> {
+        for input in &self.inputs {
+            input.plan().mark_as_input().await?;
+        }
         let first_record = match self.inputs[..] {
             [] => self.remove_plan().await.map(|()| 0)?,
             _ => {

@@ -97,7 +97,7 @@ impl StoredPlan<'_> {
                     return Err(self.refusal(&stored, &listed));
                 }
                 for (step, senders) in wanted {
-                    self.create(step, *senders, note.phase).await?;
+                    self.create(step, *senders, note).await?;
                 }
                 self.set_note(PlanNote { phase: Phase::HasSteps, ..note }).await?;
             }
@@ -121,13 +121,13 @@ impl StoredPlan<'_> {
     }
 
     /// `None` if its stream is gone, or if that is an input and has lost its group.
-    pub(super) async fn open(self, step: &StoredStep) -> Result<Option<StepStream>> {
+    async fn open(self, step: &StoredStep) -> Result<Option<StepStream>> {
         let Some(opened) = self.open_stream(step).await? else { return Ok(None) };
         let is_whole = opened.is_internal || opened.plan().phase().await? == Phase::IsInput;
         Ok(is_whole.then_some(opened))
     }
 
-    async fn open_stream(self, step: &StoredStep) -> Result<Option<StepStream>> {
+    pub(super) async fn open_stream(self, step: &StoredStep) -> Result<Option<StepStream>> {
         let (stream, group) = step.place(self.source.name(), self.group);
         let stream = match step.is_input() {
             true => self.source.open_beside(&stream).await?,
@@ -137,15 +137,15 @@ impl StoredPlan<'_> {
         Ok(stream.map(|stream| StepStream { name, stream, group, is_internal }))
     }
 
-    async fn create(self, step: &StoredStep, senders: u32, phase: Phase) -> Result<()> {
+    async fn create(self, step: &StoredStep, senders: u32, note: PlanNote) -> Result<()> {
         let (source, group) = (self.source.name(), self.group);
         let (left_over, remedy) = if step.is_input() {
             let input = self.open_stream(step).await?.ok_or_else(|| self.missing(step))?;
-            if phase == Phase::WasReset || !input.plan().has_commits().await? {
-                return input
-                    .plan()
-                    .set_note(PlanNote { phase: Phase::IsInput, first_record: 0 })
-                    .await;
+            let was_moved = note.phase == Phase::WasReset
+                && note.first_record > 0
+                && input.plan().phase().await? == Phase::IsInput;
+            if was_moved || !input.plan().has_commits().await? {
+                return input.plan().mark_as_input().await;
             }
             let (stream, group) = (input.stream.name(), &input.group);
             (format!("group {group:?} of stream {stream:?}"), format!("{stream} {group}"))
@@ -214,6 +214,10 @@ impl StoredPlan<'_> {
     pub(super) async fn note(self) -> Result<PlanNote> {
         let note = self.source.backend.note(self.group, 0, Note::Plan).await?;
         PlanNote::decode(note.unwrap_or(0)).ok_or_else(|| newer(&format!("group {:?}", self.group)))
+    }
+
+    pub(super) async fn mark_as_input(self) -> Result<()> {
+        self.set_note(PlanNote { phase: Phase::IsInput, first_record: 0 }).await
     }
 
     pub(super) async fn set_note(self, note: PlanNote) -> Result<()> {

@@ -162,6 +162,9 @@ impl<A: Send + 'static, V: Send + Sync + 'static> Updater<A, V> {
             has_state |=
                 self.read(tail, partition as usize).await.map_err(stream.locate(partition))?;
         }
+        if open.has_state && !has_state {
+            self.target.source.check_group(&self.target.group).await?;
+        }
         self.open = Some(OpenSteps { has_state, ..open });
         let mut contents = self.contents.write();
         contents.looked_at = (began_at, behind);

@@ -4,15 +4,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anabranch::{
-    Concurrency, ErrorKind, Event, Handle, Pipeline, Relay, Repartitioned, Window, Windowed,
-};
+use anabranch::{Concurrency, Event, Handle, Pipeline, Relay, Repartitioned, Window, Windowed};
 use anabranch_testkit::*;
 use fastrand::Rng;
 use tokio::runtime::Builder;
 use tokio::time::sleep;
 
 use crate::trips::{Row, Streams, Trip};
+use crate::unlucky_members::UnluckyMembers;
 use crate::{at, seconds_of};
 
 const SEEDS: u64 = 30;
@@ -266,29 +265,16 @@ async fn run(seed: u64) -> usize {
     };
 
     let closes = !is_live && dice.bool();
-    let (mut members, mut deposed) = (vec![join(seed, closes).await], Vec::new());
+    let mut members = UnluckyMembers::with(join(seed, closes).await);
     for round in &rounds {
         if is_live {
             streams.send_all(round.clone()).await;
         }
-        sleep(Duration::from_millis(dice.u64(..2500))).await;
-        let chosen = dice.usize(..members.len());
-        match dice.u8(..8) {
-            0..3 => members.swap_remove(chosen).0.faults.kill(),
-            3 => {
-                // It may meet a rival's claim with no time left to go back.
-                let stopped = members.swap_remove(chosen).1.shutdown().await;
-                let kind = stopped.as_ref().err().map(anabranch::Error::kind);
-                assert!(matches!(kind, None | Some(ErrorKind::Unavailable)), "{stopped:?}");
-            }
-            4 => deposed.push_mut(members.swap_remove(chosen)).0.faults.depose(),
-            _ => {}
-        }
-        if members.is_empty() || (members.len() < 3 && dice.bool()) {
-            members.push(join(dice.u64(..), closes).await);
+        if members.harm_one(&mut dice).await {
+            members.add(join(dice.u64(..), closes).await);
         }
     }
-    members.iter().chain(&deposed).for_each(|(process, _)| process.faults.kill());
+    members.kill_all();
     for (_, member) in [join(dice.u64(..), true).await, join(dice.u64(..), true).await] {
         bounded(member.wait()).await.unwrap();
     }

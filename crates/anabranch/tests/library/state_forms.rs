@@ -7,7 +7,7 @@ use std::fs;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use anabranch::{Client, ErrorKind, Result, Stream, Window};
+use anabranch::{Client, ErrorKind, Interval, Pipeline, Result, Source, Stream, Window};
 use anabranch_testkit::*;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -264,4 +264,46 @@ async fn steps_of_version_4_open_with_their_held_events_and_windows() {
     let scratch = tempfile::tempdir().unwrap();
     let stream = open_fixture("state-v4", scratch.path()).await;
     assert_eq!(run_three_steps(&stream, &[100_000]).await.unwrap(), [10 + 1500 + 2000 + 2_000_000]);
+}
+
+#[tokio::test]
+async fn a_view_reads_state_of_version_1() {
+    let scratch = tempfile::tempdir().unwrap();
+    let view =
+        open_fixture("state-v1", scratch.path()).await.view::<(Peer, Session)>("g").await.unwrap();
+    assert_eq!(
+        Vec::from_iter(view.entries().unwrap().into_iter().map(|entry| entry.1)),
+        [(peer(), Session::Anonymous)]
+    );
+}
+
+/// Sends `times`, in seconds, and joins the even ones with the odd ones of the next minute. It returns
+/// `1000 * even + odd`, with 0 for a side that is missing.
+async fn run_join(stream: &Stream<u64>, times: &[u64]) -> Result<Vec<u64>> {
+    let (producer, seen) = (stream.producer().await?, Seen::default());
+    for time in times {
+        producer.send("a", time).await?.confirmed().await?;
+    }
+    let side = |start: Pipeline<Source<u64>>, remainder| {
+        start.event_time(|time| at(**time as i64)).filter(move |time| **time % 2 == remainder)
+    };
+    let minute = Interval::between_after(SECOND, 60 * SECOND);
+    let joined = side(stream.group("g"), 0).outer_join_within(
+        "j",
+        side(stream.input(), 1),
+        |_| 0,
+        |_| 0,
+        minute,
+    );
+    let numbered = joined.map(|pair| 1000 * pair.left.unwrap_or(0) + pair.right.unwrap_or(0));
+    numbered.for_each(seen.handler()).run_to_end().await.map(|()| seen.sorted())
+}
+
+/// The fixture has had the times 10, 11, 12 and 15. So it keeps a matched and an unmatched left event, and
+/// holds a right one.
+#[tokio::test]
+async fn a_join_of_version_5_opens_with_its_input_and_its_events() {
+    let scratch = tempfile::tempdir().unwrap();
+    let stream = open_fixture("state-v5", scratch.path()).await;
+    assert_eq!(run_join(&stream, &[71, 900]).await.unwrap(), [10_015, 12_015, 12_071]);
 }

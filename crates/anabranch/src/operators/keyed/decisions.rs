@@ -89,7 +89,9 @@ where
     }
 
     pub(super) fn clock_timers_at(&self) -> Option<Instant> {
-        let due_at = self.store.extras.clock_timers.first_due()?;
+        // Their decision would have to wait for the rest of a checkpoint, and all events with it.
+        let due_at =
+            self.store.extras.clock_timers.first_due().filter(|_| !self.store.is_writing())?;
         let wait = due_at.saturating_sub_unsigned(self.task.source.stream.now().0).max(0);
         Some(
             self.fire_at
@@ -98,11 +100,7 @@ where
     }
 
     async fn fire_clock_timers(&mut self) -> TaskResult {
-        // The decision would have to wait for the rest of that checkpoint, and all events with it.
-        if !self.store.is_writing()
-            && !self.task.partition.is_paused()
-            && self.has_replayed_all().await
-        {
+        if !self.task.partition.is_paused() && self.has_replayed_all().await {
             self.checkpointer.decided.fired_through = self.task.source.stream.now().0 as i64;
             self.store_decision().await?;
             self.send_all_due().await?;

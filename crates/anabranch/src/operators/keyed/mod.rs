@@ -128,8 +128,16 @@ where
         let function = &self.stage.function;
         let late = self
             .change(key, id, offset, |cells, out| function.apply(cells, event, &mut times, out))?;
-        self.task.progress.note_success();
+        self.note_success();
         Ok((late.map_or(Ok(Outcome::Handled), |late| self.take_late(late, id))?, key, times))
+    }
+
+    /// Ends a row of dead letters. A join takes every event in, so there only a result that is sent does.
+    #[inline]
+    fn note_success(&self) {
+        if !self.stage.schema.kind.is_join() {
+            self.task.progress.note_success();
+        }
     }
 
     /// Runs users' code on a key's cells, and gathers its outputs.
@@ -181,7 +189,7 @@ where
         let ending = self.store.table.ending_by(self.ended_by(self.state_time()));
         for (turn, ending) in ending.chunks(ITEMS_PER_TURN).enumerate() {
             if turn > 0 {
-                tokio::task::yield_now().await;
+                self.checkpointer.give_way(&mut self.store).await?;
             }
             let keys = ending.iter().map(|&(_, key)| self.store.table.key(key));
             let keys = Batch::of_keys(self.task.partition.index, position, heard_at, keys);

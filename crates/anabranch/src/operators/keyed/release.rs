@@ -37,7 +37,7 @@ where
                 return self.take_late(event, position);
             }
             self.store.extras.held.insert(event);
-            self.task.progress.note_success();
+            self.note_success();
             return Ok(Outcome::Handled);
         }
         // In the first step this event moves the watermark, and the timers that it passes go before it.
@@ -111,7 +111,7 @@ where
             self.task.partition.is_checkpoint_wanted.store(true, Ordering::Relaxed);
         }
         if turn.is_multiple_of(ITEMS_PER_TURN) {
-            tokio::task::yield_now().await;
+            self.checkpointer.give_way(&mut self.store).await?;
         }
         Ok(())
     }
