@@ -16,12 +16,14 @@ macro_rules! pages {
 pages! {
     readme: "README.md",
     event_types: "docs/event-types.md",
+    joins: "docs/joins.md",
     metrics: "docs/metrics.md",
     pipelines: "docs/pipelines.md",
     rabbitmq: "docs/rabbitmq.md",
     state: "docs/state.md",
     steps: "docs/steps.md",
     time: "docs/time.md",
+    views: "docs/views.md",
 }
 
 #[cfg(test)]

@@ -51,7 +51,7 @@ pub(crate) fn join(trips: &Stream<Trip>, counted: &Counted) -> Consumer {
     let lefts = trips.group("bench").event_time(time_of);
     let joined = lefts.left_join_within(STEPS[0], sample, |trip| trip.id, |trip| trip.id, soon);
     let stations =
-        joined.map(|pair| pair.into_inner().left.to).repartition(STEPS[1], |to| to.to_string());
+        joined.map(|pair| pair.into_inner().left).repartition(STEPS[1], |trip| trip.to.clone());
     counted.in_windows(stations.window(MINUTES))
 }
 

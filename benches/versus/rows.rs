@@ -19,7 +19,6 @@ pub(crate) struct Row {
 
 const EMBEDDED: Scale = Scale { events: 4_000_000, body_bytes: 100, rounds: 9 };
 const SLOWER: Scale = Scale { events: 1_000_000, rounds: 5, ..EMBEDDED };
-const JSON: Scale = Scale { rounds: 5, ..EMBEDDED };
 const WITH_WAITS: Scale = Scale { events: 400_000, ..SLOWER };
 const WITH_WORK: Scale = Scale { events: 50_000, ..SLOWER };
 const TINY_BODIES: Scale = Scale { body_bytes: 10, rounds: 5, ..EMBEDDED };
@@ -41,9 +40,14 @@ pub(crate) const ROWS: [Row; 22] = [
         .aims_at(0.9)
         .allocating(),
     row("window_fold", typed::window_fold, typed::consume_typed, EMBEDDED).aims_at(0.5),
-    row("repartition_window", repartition::repartition_and_window, repartition::window_alone, JSON)
-        .aims_at(0.4)
-        .allocating(),
+    row(
+        "repartition_window",
+        repartition::repartition_and_window,
+        repartition::window_alone,
+        EMBEDDED,
+    )
+    .aims_at(0.4)
+    .allocating(),
     row("restore", state::restore, state::decode_one_file, WITH_STATE).aims_at(0.5),
     row("rabbitmq_publish", rabbitmq::publish, peer_rabbitmq::publish, SLOWER).aims_at(4.0),
     row("rabbitmq_publish_packed", rabbitmq::publish_packed, peer_rabbitmq::publish, SLOWER)

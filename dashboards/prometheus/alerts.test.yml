@@ -235,6 +235,11 @@ tests:
       - { series: 'anabranch_slowest_input_partition{stream="s",group="backlog",step="by-user",partition="0",instance="a"}', values: 2x8 -1x11 }
       - { series: 'anabranch_watermark_seconds{stream="s",group="backlog",step="by-user",partition="0",instance="b"}', values: _x9 1000x11 }
       - { series: 'anabranch_slowest_input_partition{stream="s",group="backlog",step="by-user",partition="0",instance="b"}', values: _x9 2x11 }
+      # A join waits for its right input, which has no owner.
+      - { series: 'anabranch_lag_seconds{stream="s",group="join",step="j.right",partition="4",instance="monitor"}', values: 900+60x20 }
+      - { series: 'anabranch_watermark_seconds{stream="s",group="join",step="j",partition="0"}', values: 1000x20 }
+      - { series: 'anabranch_slowest_input_partition{stream="s",group="join",step="j",partition="0",side="left"}', values: -1x20 }
+      - { series: 'anabranch_slowest_input_partition{stream="s",group="join",step="j",partition="0",side="right"}', values: 4x20 }
       # One event was dated far ahead.
       - { series: 'anabranch_watermark_seconds{stream="s",group="one-step",partition="4"}', values: 9000x20 }
       - { series: 'anabranch_processed_events_total{stream="s",group="one-step",partition="4",outcome="late"}', values: 0+99x20 }
@@ -249,6 +254,8 @@ tests:
             exp_annotations: { summary: "The watermark of group waiting of s stands still in step by-user. Partition 0 of the step before holds it back." }
           - exp_labels: { severity: warning, stream: s, group: backlog, step: by-user }
             exp_annotations: { summary: "The watermark of group backlog of s stands still in step by-user. Partition 2 of the step before holds it back." }
+          - exp_labels: { severity: warning, stream: s, group: join, step: j, side: right }
+            exp_annotations: { summary: "The watermark of group join of s stands still in step j. Partition 4 of its right side holds it back." }
           - exp_labels: { severity: warning, stream: s, group: one-step, partition: "4" }
             exp_annotations: { summary: "The watermark of group one-step of s stands still on partition 4, whose new events have no later times." }
 
@@ -287,6 +294,23 @@ tests:
       - { series: 'anabranch_processed_events_total{stream="s",group="filtered",partition="0",outcome="filtered"}', values: 0+99x40 }
     promql_expr_test:
       - { expr: 'count_over_time(ALERTS{alertname="AnabranchWatermarkStalled",alertstate="firing"}[40m])', eval_time: 40m }
+
+  - name: a join's input that waits for the other is not stuck
+    interval: 1m
+    input_series:
+      - { series: 'anabranch_lag_seconds{stream="s",group="join",step="j.right",partition="0"}', values: 9000x20 }
+      - { series: 'anabranch_committed_offset{stream="s",group="join",step="j.right",partition="0"}', values: 5x20 }
+      - { series: 'anabranch_partition_active{stream="s",group="join",step="j.right",partition="0"}', values: 1x20 }
+      - { series: 'anabranch_watermark_seconds{stream="s",group="join",step="j.right",partition="0"}', values: 900000x20 }
+      # It moves for ten minutes, and then stands still.
+      - { series: 'anabranch_watermark_seconds{stream="s",group="join",step="j",partition="0"}', values: 1000+100x10 2000x9 }
+    alert_rule_test:
+      - { eval_time: 14m, alertname: AnabranchPartitionStuck }
+      - eval_time: 20m
+        alertname: AnabranchPartitionStuck
+        exp_alerts:
+          - exp_labels: { severity: critical, stream: s, group: join, step: j.right, partition: "0" }
+            exp_annotations: { summary: "Group join holds partition 0 of s in step j.right, and commits nothing." }
 
   - name: a disk that is low or filling alerts once, however many processes report it
     interval: 1m

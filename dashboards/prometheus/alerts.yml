@@ -17,17 +17,20 @@ groups:
           summary: Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.stream }}{{ with $labels.step }} in step {{ . }}{{ end }}, and its lag grows.
 
       # In a backfill, a source partition that is far ahead is paused while the others move the later steps'
-      # watermark. One that is stuck stops that watermark once it is the slowest. The last clause has no `step`,
-      # so it excuses only the first step.
+      # watermark. One that is stuck stops that watermark once it is the slowest. So the last clauses excuse
+      # only the steps that read a source: the first, and a join's inputs.
       - alert: AnabranchPartitionStuck
         expr: |
           max by (stream, group, step, partition) (anabranch_lag_seconds) > 5 * 60
           and max by (stream, group, step, partition) (changes(anabranch_committed_offset[5m])) == 0
           and max by (stream, group, step, partition) (anabranch_partition_active) == 1
           unless max by (stream, group, step, partition) (anabranch_partition_parked) == 1
-          unless on (stream, group, step)
-            max by (stream, group) (anabranch_watermark_seconds{step!=""})
-            > max by (stream, group) (anabranch_watermark_seconds{step!=""} offset 5m > 0)
+          unless on (stream, group, step) (
+            anabranch_partition_active{step=~"|.*[.]right"}
+            and on (stream, group)
+              max by (stream, group) (anabranch_watermark_seconds{step!~"|.*[.]right"})
+              > max by (stream, group) (anabranch_watermark_seconds{step!~"|.*[.]right"} offset 5m > 0)
+          )
         for: 2m
         labels:
           severity: critical
@@ -91,21 +94,21 @@ groups:
       - alert: AnabranchWatermarkStalled
         expr: |
           # A later step alerts once, and the value is the partition that holds it back. Its watermark may be 0.
-          max by (stream, group, step) (
-            max by (stream, group, step, partition) (anabranch_slowest_input_partition) >= 0
-            and
+          max by (stream, group, step, side) (
+            max by (stream, group, step, partition, side) (anabranch_slowest_input_partition) >= 0
+            and ignoring (side)
               max by (stream, group, step, partition) (anabranch_watermark_seconds)
               == max by (stream, group, step, partition) (anabranch_watermark_seconds offset 5m)
             # Input is this partition's or the source's. A backlog in a step further on is not input.
-            and (
+            and ignoring (side) (
               max by (stream, group, step, partition) (increase(anabranch_processed_events_total[5m]) > 0)
               or max by (stream, group, step, partition) (anabranch_watermark_seconds) and on (stream, group) (
-                increase(anabranch_processed_events_total{step=""}[5m]) > 0
-                or anabranch_lag_seconds{step=""} > 1 * 60
+                increase(anabranch_processed_events_total{step=~"|.*[.]right"}[5m]) > 0
+                or anabranch_lag_seconds{step=~"|.*[.]right"} > 1 * 60
               )
             )
             # A partition that does not read its own input is stuck or parked, and no other is to blame.
-            unless (
+            unless ignoring (side) (
               max by (stream, group, step, partition) (anabranch_lag_seconds) > 5 * 60
               and max by (stream, group, step, partition) (changes(anabranch_committed_offset[5m])) == 0
             )
@@ -124,7 +127,7 @@ groups:
           summary: >-
             The watermark of group {{ $labels.group }} of {{ $labels.stream }} stands still
             {{ if $labels.step -}}
-            in step {{ $labels.step }}. Partition {{ $value }} of the step before holds it back.
+            in step {{ $labels.step }}. Partition {{ $value }} of {{ with $labels.side }}its {{ . }} side{{ else }}the step before{{ end }} holds it back.
             {{- else -}}
             on partition {{ $labels.partition }}, whose new events have no later times.
             {{- end }}

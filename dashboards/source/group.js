@@ -221,14 +221,14 @@ const eventTime = [
       {
         title: "What holds the watermark back",
         description:
-          "For each partition of a later step, the partition of the step before whose clock is least. Empty for a group with one step.",
+          "For each partition of a later step, the partition of the step before whose clock is least. A join also names the side. Empty for a group with one step.",
       },
-      { step: "Step", partition: "Partition" },
+      { step: "Step", partition: "Partition", side: "Side" },
       [
         {
           title: "Slowest input partition",
           unit: "none",
-          expr: `${perPartition("slowest_input_partition")} >= 0`,
+          expr: `max by (${BY_PARTITION}, side) (anabranch_slowest_input_partition{${GROUP}}) >= 0`,
         },
       ],
     ),
@@ -238,12 +238,12 @@ const eventTime = [
       {
         title: "Held events",
         unit: "short",
-        description: "Events that in_time_order holds until the watermark passes them.",
+        description: "Events that in_time_order or a join holds until the watermark passes them.",
       },
       { [PARTITION]: perPartition("held_events") },
     ),
     graph(
-      { title: "Timers", unit: "short", description: "Timers that process has set." },
+      { title: "Timers", unit: "short", description: "Timers that process or a join has set." },
       { [PARTITION]: perPartition("timers") },
     ),
     graph(
@@ -253,6 +253,14 @@ const eventTime = [
         description: "Events that came too late to be part of the results.",
       },
       { [PARTITION]: rate("processed_events", `${GROUP}, outcome="late"`, BY_PARTITION) },
+    ),
+    graph(
+      {
+        title: "Views behind by",
+        unit: "s",
+        description: "The age of the oldest event that a view of the group's state may not show yet.",
+      },
+      { "{{instance}} {{step}}": `max by (instance, step) (anabranch_view_lag_seconds{${GROUP}})` },
     ),
   ],
 ];

@@ -287,3 +287,19 @@ async fn damage_to_heads_commits_and_dead_letters_is_named() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_note_of_its_steps_is_damaged_can_be_deleted_with_them() {
+    let whole = Disk::with(|stream| stream.durability(Synced)).await;
+    publish(&whole.open().await, 0..3).await;
+    let run = async |disk: &Disk| {
+        disk.open().await.group("g").repartition("all", |_| "").table().run_to_end().await
+    };
+    run(&whole).await.unwrap();
+    let disk = whole.fork();
+    disk.fs.edit(&disk.file("notes/g~0~plan"), |bytes| bytes.fill(7));
+    assert_fails(run(&disk).await, ErrorKind::Damaged, &["g~0~plan"]);
+    disk.open().await.delete_group("g").await.unwrap();
+    assert_eq!(disk.rig.process().backend.list().await.unwrap(), [disk.rig.name()]);
+    run(&disk).await.unwrap();
+}

@@ -56,7 +56,7 @@ impl StreamData for Wrapped<Arc<dyn OpenStream>> {
     }
 
     fn remembered_producers(&self) -> Option<u32> {
-        self.inner.remembered_producers()
+        self.injector.faults.remembered_producers.lock().or(self.inner.remembered_producers())
     }
 
     async fn route(&self, key: &[u8]) -> Result<u32> {

@@ -26,8 +26,8 @@ pub(super) struct Report {
     active: Gauge,
     parked: Gauge,
     watermark: Gauge,
-    slowest_input: Gauge,
-    slowest_side: Gauge,
+    /// One for each step that feeds this one.
+    slowest_inputs: Vec<Gauge>,
     seen: Mutex<Seen>,
 }
 
@@ -48,17 +48,22 @@ impl Report {
     pub(super) fn open(member: &Arc<Member>, partition: &Arc<PartitionContext>) -> Self {
         let labels = &partition.labels;
         let options = &partition.options;
-        let gauge_if = |applies, metric| if applies { labels.gauge(metric) } else { Gauge::noop() };
+        let sides = match options.links.senders.len() {
+            _ if !options.uses_time() => vec![],
+            0 => vec![],
+            1 => vec![labels.clone()],
+            _ => vec![labels.with("side", "left"), labels.with("side", "right")],
+        };
         let report = Self {
-            watermark: gauge_if(options.uses_time(), catalog::WATERMARK_SECONDS),
-            slowest_input: gauge_if(
-                options.uses_time() && options.is_later_step(),
-                catalog::SLOWEST_INPUT_PARTITION,
-            ),
-            slowest_side: gauge_if(
-                options.uses_time() && options.links.senders.len() > 1,
-                catalog::SLOWEST_INPUT_SIDE,
-            ),
+            watermark: if options.uses_time() {
+                labels.gauge(catalog::WATERMARK_SECONDS)
+            } else {
+                Gauge::noop()
+            },
+            slowest_inputs: sides
+                .iter()
+                .map(|side| side.gauge(catalog::SLOWEST_INPUT_PARTITION))
+                .collect(),
             member: Arc::clone(member),
             partition: Arc::clone(partition),
             in_flight: labels.gauge(catalog::IN_FLIGHT_EVENTS),
@@ -122,8 +127,10 @@ impl Report {
             Some(partition.watermark.load(Ordering::Relaxed)).filter(|time| TIMES.contains(time));
         self.watermark.set(watermark.unwrap_or(0) as f64 / 1000.0);
         let slowest = *partition.slowest_input.lock();
-        self.slowest_input.set(slowest.map_or(-1, |sender| i32::from(sender.partition)));
-        self.slowest_side.set(slowest.map_or(-1, |sender| i32::from(sender.is_right)));
+        for (gauge, is_right) in self.slowest_inputs.iter().zip([false, true]) {
+            let of_side = slowest.filter(|sender| sender.is_right == is_right);
+            gauge.set(of_side.map_or(-1, |sender| i32::from(sender.partition)));
+        }
 
         let position = progress.resume_at();
         let has_moved = std::mem::replace(&mut seen.position, position) != position;
@@ -208,8 +215,7 @@ impl Drop for Report {
         for gauge in [&self.in_flight, &self.parked, &self.active, &self.watermark] {
             gauge.set(0);
         }
-        self.slowest_input.set(-1);
-        self.slowest_side.set(-1);
+        self.slowest_inputs.iter().for_each(|gauge| gauge.set(-1));
         self.member.statuses.send_modify(|all| drop(all.remove(&self.partition.index)));
     }
 }

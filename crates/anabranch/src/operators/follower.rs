@@ -64,7 +64,7 @@ impl<'a> Follower<'a> {
     /// The time that `watermark` may move to now, if it may. The task has finished all below `resume_at`.
     pub(super) async fn look(&mut self, watermark: Watermark, resume_at: u64) -> Option<i64> {
         let (member, now) = (&*self.source.partition.member, Instant::now());
-        let (clocks, idle_after) = (member.clocks.as_ref()?, member.options.time.idle_after);
+        let clocks = member.clocks.as_ref()?;
         let is_awaited = member.plan.is_any_waiting() || member.is_input_finished.is_on();
         let is_quick =
             is_awaited || member.options.has_end() || now < self.advanced_at + LOOK_INTERVAL;
@@ -80,37 +80,50 @@ impl<'a> Follower<'a> {
 
         let time = if member.end_of(self.source.partition.index) == Some(resume_at) {
             // It has finished its part of the run, so it vouches for all that the run sees.
-            if latest.time <= watermark.time || self.must_read_on(clocks, resume_at).await? {
-                return None;
-            }
-            latest.time
+            let may_follow =
+                latest.time > watermark.time && !self.must_read_on(clocks, resume_at).await?;
+            may_follow.then_some(latest.time)?
         } else {
-            let wall = member.steady_now();
-            let old =
-                clocks.all().filter(|clock| clock.age(wall) >= idle_after).map(|clock| clock.time);
-            self.old_enough = old.fold(self.old_enough, i64::max);
-            if latest.time > self.young.back().map_or(self.old_enough, |&(_, time)| time) {
-                self.young.push_back((
-                    deadline::after(idle_after.saturating_sub(latest.age(wall))),
-                    latest.time,
-                ));
-            }
-            while let Some((_, time)) = self.young.pop_front_if(|(old_at, _)| *old_at <= now) {
-                self.old_enough = self.old_enough.max(time);
-            }
-            let silence = wall.since(watermark.heard_at).max(now - self.heard_at);
-            if silence < idle_after || self.old_enough <= watermark.time {
-                return None;
-            }
-            if self.sighting.is_none() {
-                self.sighting = Some((self.old_enough, self.source.end_unless_ending().await?));
-            }
-            self.sighting.take_if(|(_, end)| resume_at >= *end)?.0
+            self.note_ages(clocks, latest, now);
+            self.vouch_if_idle(watermark, resume_at, now).await?
         };
         (time > watermark.time).then(|| {
             (self.advanced_at, self.look_at) = (now, now + QUICK_LOOK_INTERVAL);
             time
         })
+    }
+
+    /// Moves `old_enough` up to the latest clock whose events are `idle_after` old.
+    fn note_ages(&mut self, clocks: &SourceClocks, latest: Clock, now: Instant) {
+        let member = &self.source.partition.member;
+        let (wall, idle_after) = (member.steady_now(), member.options.time.idle_after);
+        let old = clocks.all().filter(|clock| clock.age(wall) >= idle_after);
+        self.old_enough = old.map(|clock| clock.time).fold(self.old_enough, i64::max);
+        if latest.time > self.young.back().map_or(self.old_enough, |&(_, time)| time) {
+            let old_at = deadline::after(idle_after.saturating_sub(latest.age(wall)));
+            self.young.push_back((old_at, latest.time));
+        }
+        while let Some((_, time)) = self.young.pop_front_if(|(old_at, _)| *old_at <= now) {
+            self.old_enough = self.old_enough.max(time);
+        }
+    }
+
+    /// The clock that is old enough, once the partition has been silent and is caught up.
+    async fn vouch_if_idle(
+        &mut self,
+        watermark: Watermark,
+        resume_at: u64,
+        now: Instant,
+    ) -> Option<i64> {
+        let member = &self.source.partition.member;
+        let silence = member.steady_now().since(watermark.heard_at).max(now - self.heard_at);
+        if silence < member.options.time.idle_after || self.old_enough <= watermark.time {
+            return None;
+        }
+        if self.sighting.is_none() {
+            self.sighting = Some((self.old_enough, self.source.end_unless_ending().await?));
+        }
+        self.sighting.take_if(|(_, end)| resume_at >= *end).map(|(time, _)| time)
     }
 
     /// Whether events past the end of the run come first: another member's clock may be from after

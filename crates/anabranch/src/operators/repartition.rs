@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::future::ready;
 use std::time::Duration;
 
-use anabranch_core::{Error, ErrorKind};
+use anabranch_core::{Error, ErrorKind, StreamLayout};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ use crate::codec::{StreamCodec, message_pack};
 use crate::context::{Mark, Outcome};
 use crate::event::{Origin, describe_key};
 use crate::failure::{Fault, TaskResult, guard, guard_drop};
-use crate::output::{EventOutputs, OutputCopy};
+use crate::output::{EventOutputs, OutgoingClock, OutputCopy};
 use crate::producer::encoding_error;
 use crate::runtime::{End, Operator, TaskContext, ValueCodec};
 use crate::state::{load_event, save_event};
@@ -51,13 +51,14 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Sink<T> for RepartitionSi
                 .state
                 .as_ref()
                 .is_some_and(|state| state.schema.order_grace.is_some()),
+            layout: options.outputs.streams[0].backend.layout(),
             pending: EventOutputs::new(),
             key: Vec::new(),
             value: Vec::new(),
             has_checked_key: false,
             needs_sample: false,
             clock: i64::MIN,
-            sent_clock: i64::MIN,
+            sent_clock: OutgoingClock { time: i64::MIN, may_join_outputs: false },
             next_clock_at: Instant::now(),
             end: End,
         }
@@ -68,6 +69,8 @@ struct RepartitionOperator<'a, T> {
     sink: &'a RepartitionSink<T>,
     task: &'a TaskContext,
     is_ordered: bool,
+    /// Of the next step's stream.
+    layout: &'a StreamLayout,
     pending: EventOutputs,
     key: Vec<u8>,
     value: Vec<u8>,
@@ -75,7 +78,7 @@ struct RepartitionOperator<'a, T> {
     needs_sample: bool,
     /// No later output is earlier, unless it is late.
     clock: i64,
-    sent_clock: i64,
+    sent_clock: OutgoingClock,
     next_clock_at: Instant,
     end: End,
 }
@@ -124,7 +127,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
 
         let (stream, records) =
             (&task.partition.options.outputs.streams[0], &mut self.pending.records);
-        let (limit, start) = (stream.backend.layout().max_event_bytes, records.records().len());
+        let (limit, start) = (self.layout.max_event_bytes, records.records().len());
         let pushed =
             records.push_within(limit, Some(&self.key), event.headers().encoded(), None, |body| {
                 body.extend_from_slice(&head);
@@ -132,7 +135,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
                 Ok(())
             });
         pushed.map_err(|error| failed(Failure::reject(encoding_error(error, limit))))?;
-        let partition = Some(stream.partitioner.partition_of(&self.key, stream.partitions())?);
+        let partition = Some(stream.partitioner.partition_of(&self.key, self.layout.partitions)?);
         let record = start..records.records().len();
         self.pending.copies.push(OutputCopy { target: 0, partition, record, sequence });
         self.pending.position = origin.position();
@@ -179,19 +182,17 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> RepartitionOperator<'_, T
     }
 
     fn has_clock_to_send(&self) -> bool {
-        self.clock > self.sent_clock
+        self.clock > self.sent_clock.time
             && self.task.partition.options.sends_clocks()
             && !self.task.source.is_redrive()
     }
 
-    fn send_clock(&mut self) {
-        if self.has_clock_to_send() {
-            self.task.writer.write_clock(self.clock);
-            let next = self.task.partition.options.outputs.next_step.unwrap_or_default();
-            let interval = CLOCK_INTERVAL_PER_PARTITION * next.senders;
-            self.sent_clock = self.clock;
-            self.next_clock_at = deadline::after(interval.max(SHORTEST_CLOCK_INTERVAL));
-        }
+    fn send_clock(&mut self, may_join_outputs: bool) {
+        self.sent_clock = OutgoingClock { time: self.clock, may_join_outputs };
+        self.task.writer.write_clock(self.sent_clock);
+        let next = self.task.partition.options.outputs.next_step.unwrap_or_default();
+        let interval = CLOCK_INTERVAL_PER_PARTITION * next.senders;
+        self.next_clock_at = deadline::after(interval.max(SHORTEST_CLOCK_INTERVAL));
     }
 }
 
@@ -244,13 +245,19 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Operator<T> for Repartiti
             self.check_key()?;
         }
         if self.next_timer().is_some_and(|due_at| due_at <= Instant::now()) {
-            self.send_clock();
+            // In a backlog, appends of their own would be half of all. State leaves no sequence free.
+            let task = self.task;
+            self.send_clock(
+                task.outbox.may_linger.is_on() && !task.partition.options.has_keyed_state(),
+            );
         }
         Ok(())
     }
 
     async fn on_snapshot(&mut self, _: bool) -> TaskResult {
-        self.send_clock();
+        if self.has_clock_to_send() || self.sent_clock.may_join_outputs {
+            self.send_clock(false);
+        }
         Ok(())
     }
 }

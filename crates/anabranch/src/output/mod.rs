@@ -13,7 +13,9 @@ mod writers;
 
 pub(crate) use self::outbox::WriterFactory;
 pub(crate) use self::outbox::{Outbox, StoreOutputs};
-pub(crate) use self::output_writer::{Destination, EventOutputs, OutputCopy, OutputWriter};
+pub(crate) use self::output_writer::{
+    Destination, EventOutputs, OutgoingClock, OutputCopy, OutputWriter,
+};
 pub(crate) use self::partition_writer::PartitionWriter;
 pub use self::pattern::Pattern;
 pub(crate) use self::replay_guard::ReplayGuard;

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::backend::Reader;
-use anabranch_core::{BatchBuilder, Error, Result};
+use anabranch_core::{BatchBuilder, BodyWriter, Error, Result};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::output_writer::{Destination, EventOutputs, OutputWriter};
+use super::output_writer::{Destination, EventOutputs, OutgoingClock, OutputWriter};
 use super::replay_guard::ReplayGuard;
+use super::sequences::last_of_event;
 use super::writers::Writers;
 use crate::codec::step_record::ClockRecord;
 use crate::context::{Flag, HeldMark, Mark, Progress, TaskSource, stored_bytes};
@@ -59,7 +60,7 @@ struct Round {
     dead_letters: Vec<BatchBuilder>,
     bytes: usize,
     /// For the next step, once the batches are stored.
-    clock: Option<i64>,
+    clock: Option<OutgoingClock>,
     /// What is finished once the round is stored.
     mark: HeldMark,
 }
@@ -167,7 +168,8 @@ impl Outbox {
 
     /// Dead letters go first, so that a stored output shows that none is missing before it.
     async fn store(&self, round: Round, replay: &ReplayGuard) -> Result<()> {
-        let Round { outputs, dead_letters, clock, .. } = round;
+        let Round { mut outputs, dead_letters, clock, .. } = round;
+        let clocks = clock.map(|clock| self.place_clock(clock, &mut outputs)).unwrap_or_default();
         let store = |(to, batches)| self.store_in(to, batches);
         if !dead_letters.is_empty() {
             store((Destination::DeadLetters, dead_letters)).await?;
@@ -187,7 +189,6 @@ impl Outbox {
             check.forget_copy_end_before(sequences.max()).await?;
         }
         try_join_all(appends.into_iter().map(store)).await?;
-        let clocks = clock.map(|clock| self.clock_records(clock)).unwrap_or_default();
         try_join_all(clocks.into_iter().map(store)).await.map(drop)
     }
 
@@ -216,19 +217,34 @@ impl Outbox {
         Ok(())
     }
 
-    fn clock_records(&self, clock: i64) -> Vec<(Destination, Vec<BatchBuilder>)> {
+    /// Adds a clock record to each partition's outputs, or else returns it for an append of its own.
+    fn place_clock(
+        &self,
+        clock: OutgoingClock,
+        outputs: &mut [Vec<Vec<BatchBuilder>>],
+    ) -> Vec<(Destination, Vec<BatchBuilder>)> {
         let context = &self.writers.source.partition;
-        let record = ClockRecord { sender: context.as_sender(), clock };
-        let (body, sequence) = (record.encode(), record.sequence());
-        let for_partition = |partition| {
-            let mut batch = BatchBuilder::new(Vec::new());
-            let pushed = batch.push(None, &[], Some(sequence?), |out| {
+        let record = ClockRecord { sender: context.as_sender(), clock: clock.time };
+        let (body, mut apart) = (record.encode(), Vec::new());
+        let push = |batch: &mut BatchBuilder, sequence: Option<u64>| {
+            let write = |out: &mut BodyWriter<'_>| {
                 out.extend_from_slice(&body);
                 Ok(())
-            });
-            pushed.ok().map(|()| (Destination::Clock { partition }, vec![batch]))
+            };
+            sequence.is_some() && batch.push(None, &[], sequence, write).is_ok()
         };
-        (0..context.options.outputs.streams[0].partitions()).filter_map(for_partition).collect()
+        for partition in 0..context.options.outputs.streams[0].partitions() {
+            let last =
+                outputs.first_mut().and_then(|all| all.get_mut(partition as usize)?.last_mut());
+            let has_joined = last
+                .filter(|_| clock.may_join_outputs)
+                .is_some_and(|last| push(last, last.last_sequence().and_then(last_of_event)));
+            let mut own = BatchBuilder::new(Vec::new());
+            if !has_joined && push(&mut own, record.sequence()) {
+                apart.push((Destination::Clock { partition }, vec![own]));
+            }
+        }
+        apart
     }
 }
 
@@ -241,8 +257,9 @@ impl OutputWriter for Outbox {
         self.add(std::iter::once((Destination::DeadLetters, record, None)));
     }
 
-    fn write_clock(&self, clock: i64) {
+    fn write_clock(&self, mut clock: OutgoingClock) {
         let mut round = self.gathering.lock();
+        clock.may_join_outputs &= round.clock.is_none_or(|earlier| earlier.may_join_outputs);
         round.clock = Some(clock);
         self.is_busy.set(true);
     }

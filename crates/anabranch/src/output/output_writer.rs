@@ -14,13 +14,21 @@ pub(crate) trait OutputWriter: Send + Sync {
     fn write_dead_letter(&self, position: u64, record: &[u8]);
 
     /// Hands a clock on to every partition of the next step, behind all outputs so far.
-    fn write_clock(&self, clock: i64);
+    fn write_clock(&self, clock: OutgoingClock);
 
     /// An event has come too late for its window or for time order.
     fn note_late(&self, _event: &Origin) {}
 
     /// The outputs that follow depend on the wall clock or on where the run has ended.
     fn note_stored_advance(&self) {}
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct OutgoingClock {
+    pub(crate) time: i64,
+    /// It may go as the last output of an event, which spares an append. A replay can then drop it as a
+    /// duplicate, so the next checkpoint has to send it again under the clocks' own producer name.
+    pub(crate) may_join_outputs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

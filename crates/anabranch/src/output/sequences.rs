@@ -16,6 +16,11 @@ fn sequence_of(position: u64, output: u64) -> Option<u64> {
     (output >> OUTPUT_BITS == 0).then_some(event << OUTPUT_BITS | output)
 }
 
+/// The last sequence of the event that `sequence` is of, if that is a later one. Only with no state.
+pub(super) fn last_of_event(sequence: u64) -> Option<u64> {
+    Some(sequence | ((1 << OUTPUT_BITS) - 1)).filter(|&last| last > sequence)
+}
+
 /// One above the position that a sequence was made from.
 pub(crate) fn events_up_to(sequence: u64) -> u64 {
     sequence >> OUTPUT_BITS

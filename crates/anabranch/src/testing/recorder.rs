@@ -12,7 +12,9 @@ use super::late_event::LateEvent;
 use crate::codec::step_record::HEAD_BYTES;
 use crate::context::{Options, TaskSource};
 use crate::event::Origin;
-use crate::output::{Destination, EventOutputs, Outbox, OutputWriter, WriterFactory};
+use crate::output::{
+    Destination, EventOutputs, Outbox, OutgoingClock, OutputWriter, WriterFactory,
+};
 
 /// A partition and an offset.
 type EventAddress = (u32, u64);
@@ -146,7 +148,7 @@ impl OutputWriter for RecordingWriter {
         self.outbox.iter().for_each(|outbox| outbox.write_dead_letter(position, record));
     }
 
-    fn write_clock(&self, clock: i64) {
+    fn write_clock(&self, clock: OutgoingClock) {
         self.outbox.iter().for_each(|outbox| outbox.write_clock(clock));
     }
 

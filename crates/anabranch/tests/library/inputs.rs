@@ -205,12 +205,10 @@ async fn the_metrics_name_the_side_and_the_partition_that_hold_time_back() {
     let lefts = both.left.trips.group("g").idle_after(3600 * SECOND).event_time(time_of);
     let _member =
         lefts.join("j", both.rights(), destination, destination).discard_outputs().spawn();
-    let slowest = || {
-        ["side", "partition"].map(|what| {
-            process.metric(&format!("anabranch_slowest_input_{what}"), &["partition=\"0\""])
-        })
-    };
-    eventually("the slowest input", async || slowest() == [Some(1.0); 2]).await;
+    let slowest =
+        |side| process.metric("anabranch_slowest_input_partition", &["partition=\"0\"", side]);
+    let sides = || ["side=\"left\"", "side=\"right\""].map(slowest);
+    eventually("the slowest input", async || sides() == [Some(-1.0), Some(1.0)]).await;
     let of_input = ["stream=\"trips\"", "group=\"g\"", "step=\"j.right\"", "partition=\"1\""];
     eventually("its watermark", async || {
         process.metric("anabranch_watermark_seconds", &of_input) == Some(4.0)
@@ -275,4 +273,26 @@ async fn an_input_that_parks_after_its_end_does_not_hold_a_run_up_for_ever() {
     let lefts = both.left.trips.group("g").rate_limit(10, SECOND).event_time(time_of);
     let run = lefts.join("j", counts, destination, |_| None::<u8>).discard_outputs().run_to_end();
     assert_fails(bounded(run).await, ErrorKind::Handler, &["step \"j.right\"", "it has no key"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_producer_names_of_both_sides_must_fit_in_what_a_broker_remembers() {
+    // Each of the 2 and 3 partitions needs one for its values and one for its clock, and one for redrives.
+    for (has_dead_letters, names) in [(false, 10), (true, 15)] {
+        let (both, process) = filled_inputs().await;
+        let run = || {
+            let lefts = both.left.trips.group("g");
+            let lefts =
+                if has_dead_letters { lefts.dead_letters() } else { lefts }.event_time(time_of);
+            lefts.join("j", both.rights(), destination, destination).discard_outputs().run_to_end()
+        };
+        process.faults.limit_producer_names(names - 1);
+        assert_fails(
+            run().await,
+            ErrorKind::InvalidInput,
+            &[&format!("5 partitions need {names} producer names")],
+        );
+        process.faults.limit_producer_names(names);
+        run().await.unwrap();
+    }
 }

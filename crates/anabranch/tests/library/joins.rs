@@ -106,7 +106,11 @@ async fn a_backlog_of_one_input_waits_in_its_stream_and_not_in_the_join() {
         producer.event(&trip).header("padding", &padding).send().await.unwrap();
     }
     producer.close().await.unwrap();
-    let member = both.left_within(interval(-1, 1)).spawn();
+    // On a paused clock, it would otherwise read all between two clock records.
+    let lefts = both.left.trips.group("g").rate_limit(1000, SECOND).event_time(time_of);
+    let joined =
+        lefts.left_join_within("j", both.rights(), destination, destination, interval(-1, 1));
+    let member = joined.map(row_of).publish(&both.left.rows).spawn();
     let mut most_held = 0.0_f64;
     while both
         .left

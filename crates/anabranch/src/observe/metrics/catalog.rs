@@ -79,10 +79,6 @@ pub(crate) const SLOWEST_INPUT_PARTITION: Metric = metric(
     "anabranch_slowest_input_partition",
     "The partition of the step before that holds the watermark back.",
 );
-pub(crate) const SLOWEST_INPUT_SIDE: Metric = metric(
-    "anabranch_slowest_input_side",
-    "In a join or a merge, the side that this partition is on: 0 for the left, 1 for the right.",
-);
 pub(crate) const HELD_EVENTS: Metric =
     metric("anabranch_held_events", "Events that wait for their turn in time order.");
 pub(crate) const TIMERS: Metric = metric("anabranch_timers", "Timers that are set.");
