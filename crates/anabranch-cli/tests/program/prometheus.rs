@@ -119,8 +119,11 @@ async fn start_groups(client: &Client, busy: &str, quiet: &str) -> Vec<Handle> {
         quiet.group("stuck").for_each(|_| std::future::pending()).spawn(),
         quiet.group("parked").try_map(rejecting(&[2])).for_each(async |_| Ok(())).spawn(),
     ];
+    members[0].ready().await.unwrap();
+    let view = busy.view::<u64>("billing").step("by-parity").await.unwrap();
     let producer = busy.producer().await.unwrap();
     tokio::spawn(async move {
+        let _view = view;
         let mut ticks = tokio::time::interval(Duration::from_millis(10));
         for value in 0..20_000_u64 {
             ticks.tick().await;

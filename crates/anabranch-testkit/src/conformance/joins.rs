@@ -29,7 +29,7 @@ fn joining(lefts: &Stream<u64>, rights: &Stream<u64>, results: &Stream<u64>) -> 
 }
 
 pub async fn a_join_is_exact_through_a_hand_over_and_a_kill(rig: &Rig) {
-    let (rights, results) = (rig.sibling(), rig.sibling());
+    let (rights, results) = (rig.sibling(), rig.sibling().sibling());
     let (left, right, stored_results) =
         (rig.create(3).await, rights.create(2).await, results.create(1).await);
     let build = async |process: &Process| {

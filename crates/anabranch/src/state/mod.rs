@@ -6,6 +6,7 @@ mod chain;
 mod changelog;
 mod changelog_partition;
 mod changelog_reader;
+mod decode;
 mod entries;
 mod extras;
 mod format;

@@ -1,15 +1,14 @@
-//! A partition's state while a task runs: decoding it, and writing its checkpoints in turns.
+//! A partition's state while a task runs: what each checkpoint holds, and writing it in turns.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
-use anabranch_core::{BoxError, Error, Result};
+use anabranch_core::{Error, Result};
 use metrics::{Gauge, Histogram};
 use tokio::time::Instant;
 
-use super::cells::{Cell, EntryEncoder, decode_value};
 use super::changelog::Changelog;
-use super::entries::{ENTRY_OVERHEAD_BYTES, Entry, EntryBuffer};
+use super::decode::decode_state;
+use super::entries::ENTRY_OVERHEAD_BYTES;
 use super::extras::Extras;
 use super::format::{CheckpointPosition, CheckpointSummary, RecordAddress};
 use super::restore::Restored;
@@ -17,7 +16,6 @@ use super::table::Table;
 use super::values::StateCodec;
 use crate::context::PartitionContext;
 use crate::observe::metrics::catalog;
-use crate::time::describe_window;
 
 /// One turn of a checkpoint saves about this much, and writes it with one append.
 const TURN_BYTES: usize = 1 << 20;
@@ -67,37 +65,12 @@ impl<A: Send + 'static, T: Send> StateStore<A, T> {
         mut extras: Extras<T>,
         partition: &PartitionContext,
     ) -> Result<Option<Self>> {
-        let Restored { changelog, last, mut parts, began_at, mut position } = restored;
+        let Restored { changelog, last, parts, began_at, mut position } = restored;
         position.grace = position.grace.or(values.schema.shape.and(keep_for));
-        let keys =
-            last.map_or(0, |last| last.keys as usize).min(parts.bytes() / ENTRY_OVERHEAD_BYTES);
-        let mut table = Table::new(keys, keep_for.is_some(), EntryEncoder::new(values));
-        let stored_schema = last.map_or(values.schema, |last| last.schema);
-        let (mut entries, failed) =
-            (EntryBuffer::default(), |error: Error| error.context("cannot restore its state"));
-        while parts.read_next(&mut entries).await.map_err(failed)? {
-            if partition.controls.must_stop.is_on() {
-                return Ok(None);
-            }
-            decode_entries(
-                (&mut table, &mut extras),
-                partition.index,
-                &mut entries,
-                &values.decoder(stored_schema),
-            )
-            .map_err(failed)?;
-            partition.has_restore_moved.store(true, Ordering::Relaxed);
-            tokio::task::yield_now().await;
-        }
-        entries.finish().map_err(|cut| failed(cut.into()))?;
-        // Older formats do not record the windows' settings, but the open windows show them.
-        if let (None, Some(shape)) = (stored_schema.shape, values.schema.shape)
-            && let Some(unfit) =
-                table.all_cells().find(|cell| !shape.can_have(cell.start, cell.end))
-        {
-            let unfit = describe_window((unfit.start, unfit.end));
-            return Err(failed(values.schema.refuse(&unfit)));
-        }
+        let decoding =
+            decode_state(parts, last, values, keep_for.is_some(), &mut extras, partition);
+        let decoded = decoding.await.map_err(|error| error.context("cannot restore its state"))?;
+        let Some(table) = decoded else { return Ok(None) };
 
         let labels = &partition.labels;
         labels.gauge(catalog::RESTORE_SECONDS).set(began_at.elapsed());
@@ -316,24 +289,4 @@ struct Estimate {
 
 fn cannot_store(error: Error) -> Error {
     error.context("cannot store a checkpoint")
-}
-
-fn decode_entries<A: 'static, T>(
-    (table, extras): (&mut Table<A>, &mut Extras<T>),
-    partition: u32,
-    entries: &mut EntryBuffer,
-    decode: &impl Fn(&[u8]) -> Result<A, BoxError>,
-) -> Result<()> {
-    while let Some((entry, bytes)) = entries.next() {
-        match entry {
-            Entry::Extra(name, value) => extras.restore(partition, name, value, bytes as u32)?,
-            Entry::Key(key, stored) => table.restore(key, |cells| {
-                for (start, end, value) in stored {
-                    cells.push(Cell { start, end, value: decode_value(key, value, decode)? });
-                }
-                Ok(bytes)
-            })?,
-        }
-    }
-    Ok(())
 }

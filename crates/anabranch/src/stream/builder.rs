@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Stream;
+use super::companion;
 use super::shared::{ForeignMessages, SharedClient, SharedStream};
 use crate::Codec;
 use crate::codec::{Bincode, Json, StreamCodec};
@@ -215,12 +216,31 @@ impl<T> StreamBuilder<T> {
     /// [`NotFound`](ErrorKind::NotFound), or [`Mismatch`](ErrorKind::Mismatch) as for
     /// [`create`](Self::create).
     pub async fn open(self) -> Result<Stream<T>> {
-        let opened = self.wanted.client.backend.open(&self.wanted.name).await?;
+        let opened = match self.wanted.client.backend.open(&self.wanted.name).await {
+            Err(missing) if missing.kind() == ErrorKind::NotFound => {
+                return Err(self.wanted.name_others(missing).await);
+            }
+            opened => opened?,
+        };
         Ok(Stream { shared: self.wanted.accept(opened)?, codec: self.codec })
     }
 }
 
 impl Wanted {
+    /// Adds some of the streams that do exist, if the user may list them.
+    async fn name_others(&self, missing: Error) -> Error {
+        const MOST_NAMES: usize = 10;
+        let mut names = self.client.backend.list().await.unwrap_or_default();
+        names.retain(|name| companion::source_of(name).is_none());
+        let more = match names.len() {
+            0 => return missing,
+            ..=MOST_NAMES => String::new(),
+            count => format!(" and {} more", count - MOST_NAMES),
+        };
+        names.truncate(MOST_NAMES);
+        Error::new(ErrorKind::NotFound, format!("{missing}; there are {names:?}{more}"))
+    }
+
     async fn create(&self) -> Result<Arc<dyn OpenStream>> {
         NameKind::Stream.check(&self.name)?;
         self.partitioner.iter().try_for_each(Partitioner::check_name)?;

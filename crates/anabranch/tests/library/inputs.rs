@@ -296,3 +296,11 @@ async fn the_producer_names_of_both_sides_must_fit_in_what_a_broker_remembers() 
         run().await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_missing_input_is_named_beside_the_streams_that_exist() {
+    let (both, process) = filled_inputs().await;
+    both.as_of().run_to_end().await.unwrap();
+    let words = r#"stream "other" does not exist; there are ["late", "others", "rows", "trips"]"#;
+    assert_fails(process.client.stream("other").open().await, ErrorKind::NotFound, &[words]);
+}
