@@ -234,7 +234,7 @@ impl Wanted {
         names.retain(|name| companion::source_of(name).is_none());
         let more = match names.len() {
             0 => return missing,
-            ..=MOST_NAMES => String::new(),
+            1..=MOST_NAMES => String::new(),
             count => format!(" and {} more", count - MOST_NAMES),
         };
         names.truncate(MOST_NAMES);
