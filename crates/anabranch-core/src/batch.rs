@@ -166,8 +166,13 @@ impl Batch {
     }
 
     /// Why the message at `index` is no event, if it is not.
-    #[inline]
+    #[inline(always)]
     pub fn flaw(&self, index: usize) -> Option<&'static str> {
+        if self.0.flaws.is_empty() { None } else { self.find_flaw(index) }
+    }
+
+    #[cold]
+    fn find_flaw(&self, index: usize) -> Option<&'static str> {
         let (flaws, offset) = (&self.0.flaws, || self.spans()[index].offset);
         let found = flaws.binary_search_by(|flaw| flaw.offset.cmp(&offset())).ok()?;
         Some(flaws[found].reason)

@@ -6,6 +6,8 @@ use std::time::SystemTime;
 
 use anabranch_core::{Batch, Headers, Span};
 
+use crate::event_ref::EventRef;
+
 /// A value with the key, headers and place of the stored event that it came from.
 ///
 /// It dereferences to the value. It shares the buffer that it was fetched in, a few hundred KiB, so
@@ -49,6 +51,11 @@ impl Origin {
     #[inline]
     pub(crate) fn new(batch: &Batch, index: usize) -> Self {
         Self { batch: batch.clone(), index: index as u32, attempt: 1, time: Self::NO_TIME }
+    }
+
+    #[inline]
+    pub(crate) fn borrow(&self) -> EventRef<'_> {
+        EventRef { batch: &self.batch, index: self.index(), attempt: self.attempt }
     }
 
     #[inline]

@@ -17,9 +17,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::finite_floats::FiniteFloats;
-use crate::Event;
 use crate::event::Origin;
 use crate::failure::guard;
+use crate::{Event, EventRef};
 
 /// Turns values into event bodies and back.
 ///
@@ -173,8 +173,8 @@ impl<T: 'static> StreamCodec<T> {
     #[inline(always)]
     pub(crate) fn decode(&self, origin: Origin) -> Result<Event<T>> {
         let (batch, index) = (&origin.batch, origin.index());
-        if let Some(reason) = batch.flaw(index).filter(|&flaw| flaw != KEY_BY_CANNOT_DECODE) {
-            return Err(unreadable(origin.offset(), reason));
+        if batch.flaw(index) != Some(KEY_BY_CANNOT_DECODE) {
+            check_readable(origin.borrow())?;
         }
         let body = Body { bytes: batch.body(index), buffer: batch.data() };
         if let Some(bytes) = self.as_raw(body) {
@@ -197,7 +197,9 @@ impl<T: 'static> StreamCodec<T> {
     fn as_raw(&self, body: Body<'_>) -> Option<T> {
         let mut value = None;
         let slot = (&mut value as &mut dyn Any).downcast_mut::<Option<Bytes>>();
-        *slot.filter(|_| self.is_raw)? = Some(body.to_bytes());
+        // Not in one assignment, whose right side would be worked out first, and for every type.
+        let slot = slot.filter(|_| self.is_raw)?;
+        *slot = Some(body.to_bytes());
         value
     }
 }
@@ -206,6 +208,15 @@ impl<T: 'static> StreamCodec<T> {
 /// the codec's own error.
 pub(crate) const KEY_BY_CANNOT_DECODE: &str = "key_by cannot decode it";
 pub(crate) const KEY_BY_PANICKED: &str = "key_by panicked on it";
+
+/// Fails if the stored message is no event, or `key_by` has left it with no key.
+#[inline(always)]
+pub(crate) fn check_readable(event: EventRef<'_>) -> Result<()> {
+    match event.batch.flaw(event.index) {
+        Some(reason) => Err(unreadable(event.offset(), reason)),
+        None => Ok(()),
+    }
+}
 
 #[cold]
 fn unreadable(offset: u64, reason: &str) -> Error {

@@ -1,6 +1,7 @@
 //! The operators that a pipeline's stages and sinks become when a task starts.
 
 mod batch;
+mod borrowed;
 mod checkpointer;
 mod clock_only;
 mod event_time;
@@ -20,6 +21,7 @@ mod step_source;
 mod window;
 
 pub(crate) use self::batch::{BatchSink, Rerun, RetryClones};
+pub(crate) use self::borrowed::{ForEachRef, RefFilters};
 pub(crate) use self::clock_only::ClockOnlyOperator;
 pub(crate) use self::event_time::EventTimeOperator;
 pub(crate) use self::for_each::{Finish, ForEach, ForEachOutput};

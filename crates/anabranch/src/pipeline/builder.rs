@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::source::Source;
+use super::source::{Decoding, Source};
 use crate::Stream;
 use crate::context::Options;
 use crate::group::PlanStep;
+use crate::operators::RefFilters;
 
 /// What one member of a consumer group does with events: options and stages, in any order, and
 /// then a sink. Only [state and windows](Self::stateful) have to follow all options.
@@ -63,7 +64,8 @@ impl<T: Send + 'static> Stream<T> {
     pub fn group(&self, name: impl Into<String>) -> Pipeline<Source<T>> {
         let options =
             Options::new(Arc::clone(&self.shared), name.into(), std::any::type_name::<T>());
-        Pipeline { earlier: Vec::new(), options, stages: Source(self.codec.clone()) }
+        let stages = Source(Decoding { codec: self.codec.clone(), filters: RefFilters::default() });
+        Pipeline { earlier: Vec::new(), options, stages }
     }
 }
 

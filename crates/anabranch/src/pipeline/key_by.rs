@@ -25,7 +25,7 @@ impl<T: Send + 'static> Pipeline<Source<T>> {
         mut self,
         key: impl Fn(&Event<T>) -> K + Send + Sync + 'static,
     ) -> Self {
-        let codec = self.stages.0.clone();
+        let codec = self.stages.0.codec.clone();
         let rekey = move |batch: &Batch| {
             batch.keyed_by(|index, out| {
                 let Ok(event) = codec.decode(Origin::new(batch, index)) else {

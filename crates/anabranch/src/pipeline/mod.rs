@@ -1,5 +1,6 @@
 //! The builders that users call. Stages compose by generics, and a sink makes them a `Step`.
 
+mod borrowed;
 mod builder;
 mod join;
 mod join_key;

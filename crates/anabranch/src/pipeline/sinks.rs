@@ -94,7 +94,7 @@ impl<S: Stages> Pipeline<S> {
         Relay(self.finish(|options, _| PublishSink::new(options, router)))
     }
 
-    fn finish<K: Sink<S::Item>>(
+    pub(super) fn finish<K: Sink<S::Item>>(
         self,
         new_sink: impl FnOnce(&mut Options, Arc<S>) -> K,
     ) -> Consumer {

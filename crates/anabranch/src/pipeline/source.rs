@@ -1,11 +1,14 @@
 //! The first stage, which decodes.
 
 use std::fmt;
+use std::future::ready;
+
+use futures_util::future::Either;
 
 use crate::codec::StreamCodec;
 use crate::context::Outcome;
-use crate::failure::{Fault, TaskResult, unless_failed};
-use crate::operators::{Stateless, Transform};
+use crate::failure::{Fault, TaskResult};
+use crate::operators::{RefFilters, Stateless, Transform};
 use crate::runtime::{Operator, Scope, TaskContext, ValueCodec};
 use crate::{Event, Stages};
 
@@ -18,7 +21,12 @@ use crate::{Event, Stages};
 ///     orders.group("billing").key_by(|order| order.0.clone())
 /// }
 /// ```
-pub struct Source<T>(pub(crate) StreamCodec<T>);
+pub struct Source<T>(pub(crate) Decoding<T>);
+
+pub(crate) struct Decoding<T> {
+    pub(crate) codec: StreamCodec<T>,
+    pub(crate) filters: RefFilters,
+}
 
 impl<T: Send + 'static> Stages for Source<T> {
     type Item = T;
@@ -33,7 +41,7 @@ impl<T: Send + 'static> Stages for Source<T> {
     }
 
     fn codec(&self) -> Option<ValueCodec<T>> {
-        Some(ValueCodec(Some(self.0.clone())))
+        Some(ValueCodec(Some(self.0.codec.clone())))
     }
 }
 
@@ -47,9 +55,15 @@ impl<T: Send + 'static> Transform<()> for Source<T> {
         _: &TaskContext,
         next: &mut N,
     ) -> impl Future<Output = TaskResult<Outcome>> + Send {
-        unless_failed(
-            self.0.decode(event.origin).map(|event| next.on_event(event)).map_err(Fault::event),
-        )
+        let decoded = match self.0.filters.keep(event.origin.borrow()) {
+            Ok(true) => self.0.codec.decode(event.origin).map_err(|error| Err(Fault::event(error))),
+            Ok(false) => Err(Ok(Outcome::Filtered)),
+            Err(fault) => Err(Err(fault)),
+        };
+        match decoded {
+            Ok(event) => Either::Left(next.on_event(event)),
+            Err(ended) => Either::Right(ready(ended)),
+        }
     }
 }
 

@@ -126,7 +126,7 @@ impl<S: Stages> Pipeline<S> {
         self.wrap(|upstream| Chain { upstream, stage })
     }
 
-    fn wrap<W>(self, wrap: impl FnOnce(S) -> W) -> Pipeline<W> {
+    pub(super) fn wrap<W>(self, wrap: impl FnOnce(S) -> W) -> Pipeline<W> {
         Pipeline { earlier: self.earlier, options: self.options, stages: wrap(self.stages) }
     }
 }

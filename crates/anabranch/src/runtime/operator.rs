@@ -7,11 +7,12 @@ use tokio::time::Instant;
 
 use crate::context::{Mark, Outcome};
 use crate::event::{Event, Origin};
+use crate::event_ref::EventRef;
 use crate::failure::TaskResult;
 use crate::time::Watermark;
 
-/// One link in a task's chain. It owns the next link, and every hook but `on_event` passes the call
-/// on unless the operator overrides it.
+/// One link in a task's chain. It owns the next link, and every hook but the two that take
+/// an event passes the call on unless the operator overrides it.
 ///
 /// For each event the task calls `on_event`, any number of times if an earlier stage made several
 /// values of it, and then `on_mark`. If the attempt fails in between, it calls `discard`.
@@ -27,6 +28,13 @@ pub trait Operator<T: 'static>: Send {
 
     /// Takes one value of the current event.
     fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send;
+
+    /// The first operator may be offered an event this way, which spares the count on its batch. It is
+    /// never passed on. `None` asks for the event in `on_event` instead.
+    #[inline(always)]
+    fn on_borrowed(&mut self, _event: EventRef<'_>) -> Option<TaskResult<Outcome>> {
+        None
+    }
 
     /// The current event has succeeded, or has been dealt with. An operator that holds events has to
     /// hold the marks behind them too, since a mark that passes the sink can be committed.

@@ -13,6 +13,7 @@ use super::recover::recover;
 use super::task_context::TaskContext;
 use crate::context::{Mark, RateLimit};
 use crate::event::Origin;
+use crate::event_ref::EventRef;
 use crate::failure::TaskResult;
 use crate::stream::Fetch;
 use crate::time::{ClockSampler, deadline};
@@ -88,7 +89,10 @@ impl<N: Operator<()>> Run<'_, N> {
             }
             task.progress.set_started(self.mark.events + 1);
             let attempted = match refusal {
-                None => self.chain.on_event(Origin::new(batch, index).with(())).await,
+                None => match self.chain.on_borrowed(EventRef { batch, index, attempt: 1 }) {
+                    Some(attempted) => attempted,
+                    None => self.chain.on_event(Origin::new(batch, index).with(())).await,
+                },
                 Some(refusal) => refusal.pass_over(task, &mut self.chain).await,
             };
             let outcome = match attempted {
