@@ -102,11 +102,7 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>, const HOLDS: bool>
     fn take_current(&mut self) -> bool {
         let mut current = self.current.take();
         if self.has_stage_times {
-            let mut times = self.task.stage_times.lock();
-            if let Some(first) = times.first_entry().filter(|first| *first.key() < self.resume_at) {
-                let (position, (latest, stored_at)) = first.remove_entry();
-                current = Some((position, latest, stored_at));
-            }
+            current = self.task.stage_times.take_before(self.resume_at).or(current);
         }
         let Some((position, latest, stored_at)) = current else { return false };
         // A redrive before a replay must not change the clocks that the replayed events are sent with.
@@ -221,7 +217,7 @@ impl<T: Send + 'static, N: Operator<Stamped<T>>, const HOLDS: bool> Operator<T>
     async fn discard(&mut self, origin: &Origin) -> TaskResult<bool> {
         self.pending.clear();
         self.current = None;
-        self.task.stage_times.lock().remove(&origin.position());
+        self.task.stage_times.discard(origin.position());
         if HOLDS { Ok(false) } else { self.next.discard(origin).await }
     }
 

@@ -202,9 +202,8 @@ impl<T: Send + 'static> Transform<T> for SetTime<T> {
     ) -> impl Future<Output = TaskResult<Outcome>> + Send {
         unless_failed(self.0.time_of(&event).map(|time| {
             if task.partition.options.state.is_some() {
-                let (span, mut times) = (event.origin.span(), task.stage_times.lock());
-                let (latest, _) = times.entry(span.offset).or_insert((time, span.timestamp));
-                *latest = time.max(*latest);
+                let span = event.origin.span();
+                task.stage_times.note((span.offset, time, span.timestamp));
             }
             event.origin.time = time;
             next.on_event(event)

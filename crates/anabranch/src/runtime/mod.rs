@@ -13,6 +13,7 @@ mod output_failures;
 mod pacer;
 mod recover;
 mod set_aside;
+mod stage_times;
 mod stages;
 mod task;
 mod task_context;

@@ -1,6 +1,5 @@
 //! What the operators of one task share.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anabranch_core::{Error, Result, Timestamp};
@@ -8,6 +7,7 @@ use futures_util::future::Either;
 use parking_lot::Mutex;
 
 use super::clock_queue::ClockQueue;
+use super::stage_times::StageTimes;
 use crate::Failure;
 use crate::codec::step_record::{Head, SourceEvent};
 use crate::context::{PartitionContext, Progress, TaskSource};
@@ -27,9 +27,7 @@ pub struct TaskContext {
     pub(crate) writer: Arc<dyn OutputWriter>,
     pub(crate) replay: ReplayGuard,
     pub(crate) clock_records: ClockQueue,
-    /// If stages follow `event_time`: the latest time of each event that no mark has passed yet, and
-    /// when it was stored, by position. It moves the clock even if those stages filter the event out.
-    pub(crate) stage_times: Mutex<BTreeMap<u64, (i64, Timestamp)>>,
+    pub(crate) stage_times: StageTimes,
     pub(crate) step_state: Arc<Mutex<StepState>>,
     /// What has made tasks roll back to this task's checkpoint.
     pub(super) poison: Vec<PoisonEvent>,
@@ -59,7 +57,7 @@ impl TaskContext {
         let step_state = StepState { input_clocks, key_sample: Vec::new() };
         Ok(Arc::new(Self {
             clock_records: ClockQueue::new(),
-            stage_times: Mutex::default(),
+            stage_times: StageTimes::new(),
             step_state: Arc::new(Mutex::new(step_state)),
             partition: Arc::clone(&source.partition),
             writer: writer_factory.open(&source, start, Arc::clone(&outbox)),

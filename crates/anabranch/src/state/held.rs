@@ -6,6 +6,7 @@ use anabranch_core::{BoxError, Error, ErrorKind, Result};
 use bytes::{Buf, BufMut};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::entries::put_extra;
 use super::format::Unreadable;
@@ -35,14 +36,16 @@ pub(crate) struct ReleaseOrder {
 
 impl ReleaseOrder {
     /// The name of its extra.
-    pub(crate) fn encode(self) -> Vec<u8> {
-        let mut name = vec![HELD_TAG];
+    pub(crate) fn encode(self) -> SmallVec<[u8; 40]> {
+        let mut fields = [HELD_TAG; 33];
+        let mut name = &mut fields[1..];
         name.put_i64_le(self.time);
         name.put_u16_le(self.source_partition);
         name.put_u64_le(self.source_offset);
         name.put_u16_le(self.sender);
         name.put_u64_le(self.offset);
         name.put_u32_le(self.value);
+        let mut name = SmallVec::from_slice(&fields);
         if !self.is_left || self.source_stream > 0 {
             name.extend([u8::from(self.is_left), self.source_stream]);
         }
