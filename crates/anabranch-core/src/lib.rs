@@ -13,11 +13,13 @@ mod name;
 mod options;
 mod outgoing;
 mod partitioner;
+mod poll_timer;
 mod pool;
 mod position;
 mod random;
 pub mod record;
 mod rfc3339;
+mod stamp;
 mod timestamp;
 mod units;
 
@@ -32,9 +34,11 @@ pub use options::{
 };
 pub use outgoing::{BatchBuilder, BodyWriter, OutgoingBatch, PushError};
 pub use partitioner::{Partitioner, PartitionerId, partition_of_sequence};
+pub use poll_timer::PollTimer;
 pub use pool::BufferPool;
 pub use position::{Bounds, Commit, Start};
 pub use random::random_u64;
 pub use rfc3339::{format_rfc3339, parse_rfc3339};
+pub use stamp::StampWatch;
 pub use timestamp::Timestamp;
 pub use units::{Age, ByteSize, parse_time};

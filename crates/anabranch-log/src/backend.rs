@@ -62,8 +62,8 @@ impl Backend for Log {
     }
 
     async fn free_bytes(&self) -> Result<Option<u64>> {
-        let streams_dir = self.streams_dir.clone();
-        self.env.run(move |env| env.free_bytes(&streams_dir)).await
+        let (env, streams_dir) = (Arc::clone(&self.env), self.streams_dir.clone());
+        self.env.poll(move || env.free_bytes(&streams_dir)).await.unwrap_or(Ok(None))
     }
 
     fn now(&self) -> Timestamp {

@@ -4,15 +4,21 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anabranch_core::{BufferPool, Error, ErrorKind, Result, random_u64};
+use anabranch_core::{BufferPool, Error, ErrorKind, PollTimer, Result, random_u64};
 
 use crate::clock::Clock;
 use crate::file::{NamedFile, failed, failed_change, is_write_refusal};
 use crate::fs::{FileSystem, OpenMode, ReadOnlyFs, draft_name};
+use crate::inline_budget::InlineBudget;
 use crate::job::Job;
 use crate::work_queue::WorkQueue;
 
 const SPARE_READ_BUFFER_BYTES: usize = 16 << 20;
+
+/// How many calls may wait for the disk at once, unless there are more cores. It is the depth of a
+/// SATA disk's queue, and enough for the file system to commit many syncs together.
+pub(crate) const DISK_QUEUE_DEPTH: usize = 32;
+
 const DELETED_PREFIX: &str = ".deleted-";
 
 pub(crate) struct Env {
@@ -24,6 +30,11 @@ pub(crate) struct Env {
     pub(crate) is_read_only: bool,
     pub(crate) read_buffers: BufferPool,
     pub(crate) buffered_appends: WorkQueue,
+    pub(crate) inline_appends: InlineBudget,
+    pub(crate) poll_timer: PollTimer,
+    polls: WorkQueue,
+    /// All other file work.
+    jobs: WorkQueue,
 }
 
 impl Env {
@@ -44,6 +55,10 @@ impl Env {
             is_read_only,
             read_buffers,
             buffered_appends,
+            inline_appends: InlineBudget::new(),
+            poll_timer: PollTimer::start(),
+            polls: WorkQueue::new(1),
+            jobs: WorkQueue::new(DISK_QUEUE_DEPTH.max(cores)),
         })
     }
 
@@ -57,7 +72,19 @@ impl Env {
         work: impl FnOnce(&Arc<Self>) -> Result<T> + Send + 'static,
     ) -> Job<T> {
         let env = Arc::clone(self);
-        Job::start(self.fs.blocks(), move || work(&env))
+        match self.fs.blocks() {
+            true => Job::in_queue(&self.jobs, move || work(&env)),
+            false => Job::on_the_spot(work(&env)),
+        }
+    }
+
+    /// For a short look that every stream or member repeats. They share one thread, which is woken once
+    /// for many of them and waits for no sync. `None` if the look was cut off.
+    pub(crate) async fn poll<T: Send + 'static>(
+        &self,
+        look: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        if self.fs.blocks() { self.polls.add(look).await.ok() } else { Some(look()) }
     }
 
     /// A file that may not be written is opened for reading, and only a write to it fails.

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anabranch_core::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 
 use crate::format::Fault;
-use crate::fs::File;
+use crate::fs::{ClosableFile, File, FileSystem, OpenMode};
 
 pub(crate) struct NamedFile {
     path: PathBuf,
@@ -32,6 +33,13 @@ impl NamedFile {
 
     pub(crate) fn read_only(path: PathBuf, handle: Box<dyn File>, refusal: io::Error) -> Self {
         Self { path, handle, write_refusal: Some(refusal) }
+    }
+
+    /// The same file, and what closes it for the time being.
+    pub(crate) fn closable(self, fs: &Arc<dyn FileSystem>) -> (Self, Arc<ClosableFile>) {
+        let mode = if self.is_read_only() { OpenMode::Read } else { OpenMode::Existing };
+        let closable = Arc::new(ClosableFile::new(fs, self.path.clone(), mode, self.handle));
+        (Self { handle: Box::new(Arc::clone(&closable)), ..self }, closable)
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

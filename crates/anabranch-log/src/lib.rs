@@ -15,6 +15,7 @@ mod file;
 mod format;
 pub mod fs;
 mod group;
+mod inline_budget;
 mod job;
 mod lock_check;
 mod log;

@@ -1,7 +1,5 @@
 //! The backend's operations on a stream, each passed on to a partition or a group.
 
-use std::time::Duration;
-
 use anabranch_core::backend::{
     Membership, Note, NotesLock, Reader, StreamAdmin, StreamData, StreamGroups, Writer,
 };
@@ -27,8 +25,6 @@ impl LogStream {
         self.dir().run(move |dir| work(dir, &group)).await
     }
 }
-
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 #[async_trait]
 impl StreamData for LogStream {
@@ -88,18 +84,17 @@ impl StreamGroups for LogStream {
         self.in_group(group, move |dir, group| notes::read(dir, group, partition, note)).await
     }
 
+    fn notes_stamp(&self) -> Option<u64> {
+        notes::stamp(self.dir())
+    }
+
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()> {
         self.in_group(group, move |dir, group| notes::write(dir, group, partition, note, value))
             .await
     }
 
     async fn lock_notes(&self, _group: &str) -> Result<NotesLock> {
-        loop {
-            match self.dir().run(|dir| notes::try_lock(dir)).await? {
-                Some(file) => return Ok(Box::new(file)),
-                None => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
-            }
-        }
+        Ok(Box::new(self.dir().run_when_unlocked(notes::try_lock).await?))
     }
 
     async fn delete_group(&self, group: &str) -> Result<()> {

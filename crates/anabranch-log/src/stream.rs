@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Once, Weak};
 use std::time::Duration;
 
-use anabranch_core::{Age, Error, NewLimits, Result, StreamLayout};
+use anabranch_core::{Age, Error, NewLimits, PollTimer, Result, StampWatch, StreamLayout};
 use tokio::sync::OnceCell;
 
 use crate::format::manifest::Manifest;
@@ -13,6 +13,9 @@ use crate::stream_dir::StreamDir;
 
 /// There is no daemon, so every producer, member and monitor applies a stream's limits this often.
 const RETENTION_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A partition that is not used for so many of those rounds closes its files.
+const ROUNDS_UNTIL_IDLE: u64 = 10;
 
 /// Events that are still there this long after they expired show that no process applies the limits.
 const OVERDUE_AFTER: Duration = Duration::from_secs(5);
@@ -83,7 +86,7 @@ impl LogStream {
 
     /// Starts retention only if a limit was lowered, so that raising an old copy's removes nothing.
     pub(crate) async fn change_limits(&self, limits: NewLimits) -> Result<()> {
-        let before = self.dir().run(move |dir| dir.change_limits(limits)).await?;
+        let before = self.dir().run_when_unlocked(move |dir| dir.try_change_limits(limits)).await?;
         if self.dir().settings().has_lower_limit_than(&before) {
             self.start_retention();
             for number in 0..self.layout().partitions {
@@ -95,7 +98,7 @@ impl LogStream {
 
     pub(crate) fn start_retention(&self) {
         if !self.dir().applies_retention.swap(true, Ordering::AcqRel) {
-            tokio::spawn(keep_applying_retention(self.downgrade()));
+            tokio::spawn(keep_tidying(self.downgrade(), self.dir().env.poll_timer));
         }
     }
 
@@ -141,6 +144,23 @@ impl LogStream {
         Ok(Arc::clone(partition))
     }
 
+    fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.0.partitions.iter().filter_map(|partition| partition.opened.get())
+    }
+
+    /// On another thread, since closing a segment that has been removed frees its space.
+    async fn close_idle_files(&self) {
+        let idle = Vec::from_iter(
+            self.open_partitions().filter(|partition| partition.has_idle_files()).cloned(),
+        );
+        if !idle.is_empty() {
+            self.dir()
+                .env
+                .poll(move || idle.iter().for_each(|partition| partition.close_files()))
+                .await;
+        }
+    }
+
     async fn apply_retention(&self, partition: &Arc<Partition>, time_limit: Duration) {
         if self.dir().settings().has_retention()
             && !partition.is_read_only()
@@ -151,13 +171,26 @@ impl LogStream {
     }
 }
 
-async fn keep_applying_retention(stream: WeakStream) {
-    loop {
-        tokio::time::sleep(RETENTION_INTERVAL).await;
+/// Follows changes of the limits, applies them, and closes idle files.
+async fn keep_tidying(stream: WeakStream, timer: PollTimer) {
+    let (mut manifest, mut is_readable) = (StampWatch::default(), false);
+    for round in 1_u64.. {
+        timer.sleep(RETENTION_INTERVAL).await;
         let Some(stream) = stream.upgrade() else { return };
-        // Whoever opens the stream next is told of a damaged manifest.
-        let settings = stream.dir().run(|dir| dir.reload_settings()).await;
-        if !settings.is_ok_and(|settings| settings.has_retention()) {
+        if round.is_multiple_of(ROUNDS_UNTIL_IDLE) {
+            stream.close_idle_files().await;
+        }
+        if manifest.may_have_changed(stream.dir().manifest_stamp()) || !is_readable {
+            // Whoever opens the stream next is told of a damaged manifest.
+            let dir = Arc::clone(stream.dir());
+            is_readable =
+                stream.dir().env.poll(move || dir.reload_settings().is_ok()).await == Some(true);
+        }
+        if !is_readable {
+            // The stream may have been deleted, which idle readers would be slow to find out.
+            stream.open_partitions().for_each(|partition| partition.wake_readers());
+        }
+        if !is_readable || !stream.dir().settings().has_retention() {
             continue;
         }
         for number in 0..stream.layout().partitions {

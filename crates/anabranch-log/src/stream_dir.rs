@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use anabranch_core::{Error, ErrorKind, NewLimits, Result, is_stream_or_companion_name};
 use parking_lot::Mutex;
@@ -21,10 +22,13 @@ pub(crate) struct StreamDir {
     /// Where the manifest is.
     manifest_dir: PathBuf,
     pub(crate) id: u64,
+    pub(crate) partitions: u32,
     settings: Mutex<Settings>,
     /// Whether this process removes what is past the limits. One that only looks does not.
     pub(crate) applies_retention: AtomicBool,
 }
+
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) const STREAMS_DIR: &str = "streams";
 pub(crate) const MANIFEST_FILE: &str = "manifest";
@@ -63,6 +67,7 @@ impl StreamDir {
             path,
             manifest_dir,
             id: manifest.id,
+            partitions: manifest.partitions,
             settings,
             applies_retention,
         }
@@ -79,16 +84,23 @@ impl StreamDir {
         Ok(settings)
     }
 
-    /// Returns the settings that it has replaced.
-    pub(crate) fn change_limits(&self, limits: NewLimits) -> Result<Settings> {
+    /// It changes when the manifest is replaced or the stream is deleted. It never blocks.
+    pub(crate) fn manifest_stamp(&self) -> Option<u64> {
+        self.env.fs.stamp_cached(&self.manifest_dir).ok()
+    }
+
+    /// Returns the settings that it has replaced, or `None` if another process is changing them.
+    pub(crate) fn try_change_limits(&self, limits: NewLimits) -> Result<Option<Settings>> {
         let lock_file = self.env.open_or_create(&self.path.join(MANIFEST_LOCK_FILE))?;
-        lock_file.lock()?;
+        if !lock_file.try_lock()? {
+            return Ok(None);
+        }
         let mut manifest = self.manifest()?;
         let before = manifest.settings;
         manifest.settings = Settings::resolve(limits.applied_to(before.into()))?;
         // The draft is in the data directory, so it cannot land in a later stream of this name.
         self.env.replace(&self.path, &self.manifest_dir.join(MANIFEST_FILE), &manifest.encode())?;
-        self.reload_settings().map(|_| before)
+        self.reload_settings().map(|_| Some(before))
     }
 
     pub(crate) fn manifest(&self) -> Result<Manifest> {
@@ -104,6 +116,28 @@ impl StreamDir {
     ) -> Job<T> {
         let dir = Arc::clone(self);
         self.env.run(move |_| work(&dir).map_err(|error| dir.explain(error)))
+    }
+
+    /// Repeats `attempt` until it has got its lock. No thread waits meanwhile, since the holder may be suspended.
+    pub(crate) async fn run_when_unlocked<T: Send + 'static>(
+        self: &Arc<Self>,
+        attempt: impl Fn(&Self) -> Result<Option<T>> + Copy + Send + 'static,
+    ) -> Result<T> {
+        loop {
+            match self.run(move |dir| attempt(dir)).await? {
+                Some(done) => return Ok(done),
+                None => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
+            }
+        }
+    }
+
+    /// As [`run`](Self::run), for [`Env::poll`].
+    pub(crate) async fn poll<T: Send + 'static>(
+        self: &Arc<Self>,
+        look: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Option<Result<T>> {
+        let dir = Arc::clone(self);
+        self.env.poll(move || look().map_err(|error| dir.explain(error))).await
     }
 
     pub(crate) fn explain(&self, error: Error) -> Error {

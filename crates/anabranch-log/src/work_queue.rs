@@ -1,7 +1,7 @@
-//! A queue of CPU-bound file work, which a few threads run back to back.
+//! A queue of file work, which a bounded number of threads run back to back.
 //!
-//! A blocking task per item would cost two wake-ups each, which take longer than a small append.
-//! More threads than there are spare cores would slow the senders down.
+//! A blocking task per item would cost two wake-ups each, which take longer than a small append, and
+//! tokio would start up to 512 threads for them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -73,13 +73,13 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// A worker that panics or is cancelled drops the waiting work, so that no caller waits
+    /// If the last worker panics or is cancelled, it drops the waiting work, so that no caller waits
     /// forever.
     fn drop(&mut self) {
         if !self.has_exited {
             let mut queue = self.queue.lock();
             queue.workers -= 1;
-            let abandoned = std::mem::take(&mut queue.waiting);
+            let abandoned = (queue.workers == 0).then(|| std::mem::take(&mut queue.waiting));
             drop(queue);
             drop(abandoned);
         }

@@ -28,6 +28,12 @@ pub trait StreamGroups: Send + Sync + 'static {
     /// What was last noted for a group on a partition.
     async fn note(&self, group: &str, partition: u32, note: Note) -> Result<Option<u64>>;
 
+    /// A number that changes when any note of the stream does, and is much cheaper to read than one.
+    /// It may miss a change that comes right after another. `None` if the backend cannot tell.
+    fn notes_stamp(&self) -> Option<u64> {
+        None
+    }
+
     /// Stores a value up to [`Note::MAX`], as durably as a commit. It needs no lease.
     async fn set_note(&self, group: &str, partition: u32, note: Note, value: u64) -> Result<()>;
 

@@ -17,9 +17,12 @@ use std::ops::Range;
 use anabranch_core::{Compression, OutgoingBatch, Span, Timestamp, record};
 use bytes::{Buf, BufMut};
 
-use super::{Fault, compression, get_count, get_name, put_name};
+use super::{Fault, MAX_NAME_BYTES, compression, get_count, get_name, put_name};
 
 pub(crate) const HEADER_BYTES: usize = 34;
+
+/// The most that comes before the records: the header, a sequence, and a name with its length.
+pub(crate) const MAX_PREFIX_BYTES: usize = HEADER_BYTES + 8 + 1 + MAX_NAME_BYTES;
 
 /// The most that a chunk, or its uncompressed records, may take. It bounds what a reader allocates.
 pub(crate) const MAX_BYTES: usize = 4 << 20;

@@ -2,18 +2,36 @@
 
 use std::fs::File;
 use std::io::{self, IoSliceMut};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fcntl_setfl, openat2};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 pub(super) fn exists(path: &Path) -> io::Result<bool> {
+    find(path).map(|found| found.is_some())
+}
+
+/// When a directory's entries last changed, or 0 if it is not there.
+pub(super) fn stamp(dir: &Path) -> io::Result<u64> {
+    let Some(dir) = find(dir)? else { return Ok(0) };
+    let status = dir.metadata()?;
+    Ok(status.ctime().wrapping_mul(1_000_000_000).wrapping_add(status.ctime_nsec()) as u64)
+}
+
+fn find(path: &Path) -> io::Result<Option<File>> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
-        Ok(_) => Ok(true),
-        Err(Errno::NOENT) => Ok(false),
+        Ok(found) => Ok(Some(found.into())),
+        Err(Errno::NOENT) => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// For [`read_at`]. It fails unless this user owns the file, as [`prepare`] does.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOATIME | OFlags::CLOEXEC;
+    Ok(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED)?.into())
 }
 
 /// Turns off the file's access time, whose update could wait for the file system's journal. Only
@@ -45,6 +63,21 @@ mod tests {
             }
             outcome => Some(outcome.unwrap()),
         }
+    }
+
+    #[test]
+    fn a_directorys_stamp_changes_with_its_entries_and_is_0_once_it_is_gone() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, file) = (dir.path().to_owned(), dir.path().join("file"));
+        let Some(first) = unless_unsupported(stamp(&path)) else { return };
+        assert_eq!((stamp(&path).unwrap(), first == 0), (first, false));
+        // The kernel's clock for files is coarse.
+        let has_changed = (0..100_000).any(|_| {
+            File::create(&file).and_then(|_| std::fs::remove_file(&file)).unwrap();
+            stamp(&path).unwrap() != first
+        });
+        drop(dir);
+        assert!(has_changed && !matches!(stamp(&path), Ok(1..)));
     }
 
     #[test]

@@ -51,6 +51,17 @@ impl FileSystem for DiskFs {
         cached::exists(path)
     }
 
+    #[cfg(target_os = "linux")]
+    fn read_cached(&self, path: &Path, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let file = cached::open(path)?;
+        fill(buffer, position, |rest, position| cached::read_at(&file, rest, position))
+    }
+
+    #[cfg(target_os = "linux")]
+    fn stamp_cached(&self, dir: &Path) -> io::Result<u64> {
+        cached::stamp(dir)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         fs::rename(from, to)
     }

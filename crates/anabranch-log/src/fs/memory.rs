@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
+use anabranch_core::random_u64;
 use parking_lot::{Condvar, Mutex, RwLock};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{File, FileSystem, OnChange, OpenMode, Watch};
 
@@ -26,6 +28,7 @@ enum Node {
 
 #[derive(Default)]
 struct Inode {
+    number: u64,
     contents: RwLock<Vec<u8>>,
     locked: Mutex<bool>,
     unlocked: Condvar,
@@ -83,7 +86,9 @@ impl FileSystem for MemoryFs {
         let mut tree = self.tree.lock();
         if mode == OpenMode::Create {
             tree.require_dir(path.parent())?;
-            tree.0.entry(path.into()).or_insert_with(|| Node::File(Arc::default()));
+            tree.0.entry(path.into()).or_insert_with(|| {
+                Node::File(Arc::new(Inode { number: random_u64(), ..Inode::default() }))
+            });
         }
         let (inode, max_bytes) = (tree.inode(path)?, self.max_file_bytes);
         Ok(Box::new(MemoryFile { inode, max_bytes, holds_lock: AtomicBool::new(false) }))
@@ -112,6 +117,16 @@ impl FileSystem for MemoryFs {
 
     fn exists_cached(&self, path: &Path) -> io::Result<bool> {
         self.exists(path)
+    }
+
+    fn stamp_cached(&self, dir: &Path) -> io::Result<u64> {
+        // A file that is replaced has another inode.
+        let (tree, mut stamp) = (self.tree.lock(), 0);
+        for path in tree.subtree(dir).filter(|path| path.parent() == Some(dir)) {
+            let number = tree.inode(path).map_or(0, |inode| inode.number);
+            stamp = xxh3_64_with_seed(path.as_os_str().as_encoded_bytes(), stamp ^ number);
+        }
+        Ok(stamp)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod cached;
+mod closable;
 mod disk;
 mod memory;
 mod notifier;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anabranch_core::random_u64;
+pub(crate) use closable::ClosableFile;
 pub(crate) use disk::DiskFs;
 pub use memory::MemoryFs;
 pub(crate) use read_only::ReadOnlyFs;
@@ -57,6 +59,17 @@ pub trait FileSystem: Send + Sync + 'static {
     /// As [`exists`](Self::exists), but it fails rather than wait for a device, so any thread may
     /// call it. Some systems can never promise that.
     fn exists_cached(&self, _path: &Path) -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// As [`File::read_cached_at`], for a file that is not open.
+    fn read_cached(&self, _path: &Path, _buffer: &mut [u8], _position: u64) -> io::Result<usize> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// A number that changes with a directory's entries, on the terms of [`exists_cached`](Self::exists_cached).
+    /// It may miss a change that comes within a few milliseconds of the one before. It is 0 if there is no directory.
+    fn stamp_cached(&self, _dir: &Path) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

@@ -33,6 +33,10 @@ impl FileSystem for ReadOnlyFs {
         self.0.exists_cached(path)
     }
 
+    fn read_cached(&self, path: &Path, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.0.read_cached(path, buffer, position)
+    }
+
     fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
         refuse()
     }

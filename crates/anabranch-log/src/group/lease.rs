@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{GroupDir, LEASES_DIR};
+use super::GroupDir;
 use crate::file::NamedFile;
 use crate::format::commit::Record;
 use crate::format::member;
@@ -31,8 +31,7 @@ impl LeaseLock {
     /// Takes the partition if nobody holds it. Lease files are never removed: that would let two
     /// members lock two files of one name.
     pub(super) fn try_take(group: &Arc<GroupDir>, partition: u32) -> Result<Option<Arc<Self>>> {
-        let path = group.path.join(LEASES_DIR).join(partition.to_string());
-        let file = group.stream.env.open_or_create(&path)?;
+        let file = group.stream.env.open_or_create(&group.lease_path(partition))?;
         if !file.try_lock()? {
             return Ok(None);
         }

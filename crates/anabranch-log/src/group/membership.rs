@@ -9,20 +9,22 @@ use anabranch_core::{Error, ErrorKind, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::GroupDir;
 use super::lease::{LeaseLock, LogLease};
 use super::member_file::MemberFile;
+use super::newcomers::{self, Newcomers};
 use crate::stream::LogStream;
 use crate::stream_dir::StreamDir;
 
 /// Nothing announces that a process has died, so this bounds the time to a take-over.
 const REBALANCE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A member that has had every partition for a while has nothing to take over, and looks less often.
-const LONE_INTERVAL: Duration = Duration::from_millis(300);
+/// A member that has had every partition for a while has nothing to take over. If newcomers can notify
+/// it, it looks only often enough for its heartbeat.
+const LONE_INTERVAL: Duration = Duration::from_secs(2);
 const LONE_AFTER: Duration = Duration::from_secs(10);
 
 type Leases = Vec<Box<dyn Lease>>;
@@ -41,8 +43,13 @@ impl LogMembership {
         let joining = dir.run(move |dir| {
             let group = Arc::new(GroupDir::open_or_create(dir, &name, stream.layout().partitions)?);
             let file = MemberFile::create(Arc::clone(&group))?;
-            let mut member = Member { stream, group, file, locks: BTreeMap::new() };
-            Ok((member.rebalance()?, member))
+            let mut member =
+                Member { stream, group, file, locks: BTreeMap::new(), newcomers: None };
+            let initial = member.rebalance()?;
+            if !member.holds_all() {
+                newcomers::announce(&member.group);
+            }
+            Ok((initial, member))
         });
         let (initial, member) = joining.await?;
         // At most one lease per partition can be waiting, so the channel needs no bound.
@@ -76,6 +83,8 @@ struct Member {
     group: Arc<GroupDir>,
     file: MemberFile,
     locks: BTreeMap<u32, Weak<LeaseLock>>,
+    /// Made when the member has first been alone for a while.
+    newcomers: Option<Newcomers>,
 }
 
 impl Member {
@@ -90,12 +99,24 @@ impl Member {
                 shared_at = Instant::now();
             }
             let is_lone = shared_at.elapsed() > LONE_AFTER;
-            tokio::time::sleep(if is_lone { LONE_INTERVAL } else { REBALANCE_INTERVAL }).await;
+            let notified =
+                member.upgrade().and_then(|member| member.lock().newcomers.as_ref()?.notified());
+            match notified.filter(|_| is_lone) {
+                Some(newcomer) => {
+                    drop(timeout_at(dir.env.poll_timer.after(LONE_INTERVAL), newcomer).await);
+                }
+                None => tokio::time::sleep(REBALANCE_INTERVAL).await,
+            }
             let shared = Weak::clone(&member);
-            let rebalance = move |_: &_| {
-                shared.upgrade().map_or(Ok(Leases::new()), |member| member.lock().rebalance())
+            let rebalance = move || {
+                let Some(member) = shared.upgrade() else { return Ok(Leases::new()) };
+                let member = &mut *member.lock();
+                if is_lone {
+                    member.newcomers.get_or_insert_with(|| Newcomers::watch(&member.group));
+                }
+                member.rebalance()
             };
-            let outcome = dir.run(rebalance).await;
+            let outcome = dir.poll(rebalance).await.unwrap_or(Ok(Leases::new()));
             let is_failing = outcome.is_err();
             match outcome {
                 Ok(leases) => leases.into_iter().for_each(|lease| drop(grant.send(Ok(lease)))),

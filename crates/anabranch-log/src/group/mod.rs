@@ -6,6 +6,7 @@ mod commits;
 mod lease;
 mod member_file;
 mod membership;
+mod newcomers;
 pub(crate) mod notes;
 mod snapshot;
 
@@ -43,6 +44,10 @@ impl GroupDir {
         env.create_dir_if_absent(&path.join(MEMBERS_DIR))?;
         env.create_dir_if_absent(&path.join(LEASES_DIR))?;
         Ok(Self { stream: Arc::clone(stream), path })
+    }
+
+    fn lease_path(&self, partition: u32) -> PathBuf {
+        self.path.join(LEASES_DIR).join(partition.to_string())
     }
 
     /// Opens the commits file anew for each use. The kernel reports a failed write only once per

@@ -37,6 +37,11 @@ pub(crate) fn is_known_unwritten(
     paths(stream, group, partition, note).iter().all(is_absent) && stream.is_known_to_exist()
 }
 
+/// Writing or removing a note changes its directory. It never blocks.
+pub(crate) fn stamp(stream: &StreamDir) -> Option<u64> {
+    stream.env.fs.stamp_cached(&stream.path.join(NOTES_DIR)).ok()
+}
+
 pub(crate) fn read(
     stream: &StreamDir,
     group: &str,

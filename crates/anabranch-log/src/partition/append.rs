@@ -1,5 +1,6 @@
 //! Appending under the lock: deduplicate, write, sync if the stream says so, publish.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_core::{ByteSize, Error, ErrorKind, OutgoingBatch, Result};
@@ -12,25 +13,65 @@ use crate::format::head::Tail;
 /// How many offsets are reserved with one sync, and so may skip after a reboot.
 const OFFSET_BLOCK: u64 = 1 << 20;
 
+/// The batches of one call to a writer.
+pub(super) struct Append {
+    pub(super) producer: Option<Arc<str>>,
+    pub(super) batches: Vec<OutgoingBatch>,
+}
+
+impl Append {
+    pub(super) fn bytes(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.records().len() as u64).sum()
+    }
+
+    fn events(&self) -> u64 {
+        self.batches.iter().map(|batch| u64::from(batch.count())).sum()
+    }
+
+    pub(super) fn check_sizes(&self) -> Result<()> {
+        // Half the limit, which leaves plenty for the chunk's own fields.
+        let limit = chunk::MAX_BYTES / 2;
+        match self.batches.iter().map(|batch| batch.records().len()).find(|&size| size > limit) {
+            Some(size) => {
+                let message = format!("a batch of {size} bytes is over the limit of {limit}");
+                Err(Error::new(ErrorKind::TooLarge, message))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 impl Locked {
-    pub(super) fn append(
-        &mut self,
-        producer: Option<&str>,
-        batches: Vec<OutgoingBatch>,
-    ) -> Result<()> {
+    /// Whether `append` needs nothing but writes to the page cache: no sync, no new or removed segment, no index entry,
+    /// and no reading of sequences.
+    pub(super) fn is_quick(&self, append: &Append) -> bool {
+        let (settings, tail) = (self.partition().stream.settings(), self.head.tail);
+        let bytes = append.bytes() + append.batches.len() as u64 * chunk::MAX_PREFIX_BYTES as u64;
+        settings.is_buffered()
+            && self.head.next_offset + append.events() <= self.head.reserved
+            && tail.segment_bytes + bytes <= settings.segment_bytes
+            && settings.max_bytes.is_none_or(|limit| self.head.retained_bytes() + bytes <= limit)
+            && self
+                .lock
+                .cache
+                .segment
+                .as_ref()
+                .is_some_and(|segment| !segment.indexes_any_of(tail.position, bytes))
+            && (append.producer.is_none() || self.lock.cache.sequences_at(&tail).is_some())
+    }
+
+    /// They share one sync, and succeed or fail together.
+    pub(super) fn append(&mut self, mut appends: Vec<Append>) -> Result<()> {
         self.partition().stream.check_not_deleted()?;
-        let batches = match producer {
-            Some(producer) => self.drop_duplicates(producer, batches)?,
-            None => batches,
-        };
-        if batches.is_empty() {
+        self.drop_duplicates(&mut appends)?;
+        if appends.iter().all(|append| append.batches.is_empty()) {
             return Ok(());
         }
-        self.check_room(&batches)?;
-        self.reserve_offsets(batches.iter().map(|batch| u64::from(batch.count())).sum())?;
+        self.check_room(appends.iter().map(Append::bytes).sum())?;
+        self.reserve_offsets(appends.iter().map(Append::events).sum())?;
 
         let before = self.head;
-        if let Err(error) = self.write(producer, &batches) {
+        if let Err(error) = self.write(&appends) {
             self.head = before;
             self.clear_cache();
             // If the write cannot be undone now, the lock's next holder adopts its whole chunks.
@@ -47,33 +88,28 @@ impl Locked {
         Ok(())
     }
 
-    fn drop_duplicates(
-        &mut self,
-        producer: &str,
-        batches: Vec<OutgoingBatch>,
-    ) -> Result<Vec<OutgoingBatch>> {
-        let mut last = self.last_sequence(producer)?;
-        let keep_new = |batch: OutgoingBatch| {
-            let batch = match last {
-                Some(last) => batch.after_sequence(last)?,
-                None => batch,
+    fn drop_duplicates(&mut self, appends: &mut [Append]) -> Result<()> {
+        // Two writers may have one name.
+        let mut pending = HashMap::new();
+        for Append { producer, batches } in appends {
+            let Some(producer) = producer.as_deref() else { continue };
+            let last = pending.entry(producer).or_insert(self.last_sequence(producer)?);
+            let keep_new = |batch: OutgoingBatch| {
+                let batch = match *last {
+                    Some(last) => batch.after_sequence(last)?,
+                    None => batch,
+                };
+                *last = batch.sequences().last().copied().or(*last);
+                Some(batch)
             };
-            last = batch.sequences().last().copied().or(last);
-            Some(batch)
-        };
-        Ok(batches.into_iter().filter_map(keep_new).collect())
+            *batches = std::mem::take(batches).into_iter().filter_map(keep_new).collect();
+        }
+        Ok(())
     }
 
-    fn check_room(&self, batches: &[OutgoingBatch]) -> Result<()> {
-        let sizes = batches.iter().map(|batch| batch.records().len());
-        // Half the limit, which leaves plenty for the chunk's own fields.
-        if let Some(size) = sizes.clone().find(|&size| size > chunk::MAX_BYTES / 2) {
-            let message =
-                format!("a batch of {size} bytes is over the limit of {}", chunk::MAX_BYTES / 2);
-            return Err(Error::new(ErrorKind::TooLarge, message));
-        }
+    fn check_room(&self, bytes: u64) -> Result<()> {
         let env = self.partition().env();
-        let needed = env.min_free_bytes.saturating_add(sizes.sum::<usize>() as u64);
+        let needed = env.min_free_bytes.saturating_add(bytes);
         match env.free_bytes(&self.partition().path)? {
             Some(free) if free < needed => Err(Error::new(
                 ErrorKind::DiskFull,
@@ -99,12 +135,15 @@ impl Locked {
         self.checkpoint()
     }
 
-    fn write(&mut self, producer: Option<&str>, batches: &[OutgoingBatch]) -> Result<()> {
+    fn write(&mut self, appends: &[Append]) -> Result<()> {
         let partition = Arc::clone(&self.lock.partition);
         let settings = partition.stream.settings();
         // Never earlier than the last, so that times stay sorted when the clock steps back.
         let timestamp = partition.env().clock.now().max(self.head.tail.last_timestamp);
-        for batch in batches {
+        let batches = appends.iter().flat_map(|append| {
+            append.batches.iter().map(|batch| (append.producer.as_deref(), batch))
+        });
+        for (producer, batch) in batches {
             let chunk = chunk::encode(
                 batch,
                 producer,

@@ -45,6 +45,11 @@ impl Cursor {
         Self { wanted: from, boundary: None, evicts: false }
     }
 
+    /// The next fetch finds its place again through the index.
+    pub(super) fn close_segment(&mut self) {
+        self.boundary = None;
+    }
+
     pub(super) fn step(&mut self, partition: &Partition) -> Result<Step> {
         loop {
             let Some(head) = partition.live_head()? else { return Ok(Step::NeedsLock) };

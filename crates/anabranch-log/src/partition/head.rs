@@ -11,7 +11,7 @@ use crate::format::head::Head;
 impl Partition {
     /// The head as readers see it.
     pub(crate) async fn head(self: &Arc<Self>) -> Result<Head> {
-        if self.stream.is_known_to_exist()
+        if self.may_trust_cached_head()
             && let Ok(Some(head)) = self.live_head_from(Source::Cache)
         {
             return Ok(head);

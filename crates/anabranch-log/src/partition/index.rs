@@ -22,6 +22,11 @@ impl Segment {
         self.write_entries(env, first, &vec![entry(position, chunk); count])
     }
 
+    /// Whether chunks of so many bytes at `position` would get an entry.
+    pub(super) fn indexes_any_of(&self, position: u64, bytes: u64) -> bool {
+        self.entries_below(position + bytes) > self.entries_below(position)
+    }
+
     /// The last indexed chunk below `end` for which `is_early_enough` holds.
     pub(super) fn look_up(
         &self,

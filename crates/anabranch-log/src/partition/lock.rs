@@ -31,6 +31,7 @@ pub(super) struct Locked {
 impl Partition {
     pub(super) fn try_lock(self: &Arc<Self>) -> Result<Option<Lock>> {
         let Ok(cache) = Arc::clone(&self.writer_cache).try_lock_owned() else { return Ok(None) };
+        self.note_use();
         Ok(self.head_file.try_lock()?.then(|| Lock { partition: Arc::clone(self), cache }))
     }
 
@@ -38,6 +39,11 @@ impl Partition {
     pub(super) async fn lock(self: &Arc<Self>) -> Result<Lock> {
         let cache = Arc::clone(&self.writer_cache).lock_owned().await;
         let partition = Arc::clone(self);
+        self.note_use();
+        if !self.head_descriptor.is_open() {
+            // Any call opens it again, which may wait for the disk.
+            self.run(|partition| partition.head_file.size()).await?;
+        }
         if self.head_file.try_lock()? {
             return Ok(Lock { partition, cache });
         }
@@ -75,13 +81,17 @@ impl Lock {
 
     /// [`run`](Self::run), on a thread that may block.
     pub(super) fn run_here<T>(self, work: impl FnOnce(&mut Locked) -> Result<T>) -> Result<T> {
-        let mut locked = self.catch_up()?;
-        // After a failure nothing in memory is trusted: the next holder starts from the files.
-        work(&mut locked).inspect_err(|_| locked.clear_cache())
+        self.catch_up()?.finish(work)
     }
 }
 
 impl Locked {
+    /// Does `work`, and unlocks.
+    pub(super) fn finish<T>(mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        // After a failure nothing in memory is trusted: the next holder starts from the files.
+        work(&mut self).inspect_err(|_| self.clear_cache())
+    }
+
     pub(super) fn partition(&self) -> &Partition {
         &self.lock.partition
     }
@@ -134,7 +144,7 @@ impl Locked {
 
     fn write_live(&self) -> Result<()> {
         self.write_slot(head::LIVE_POSITION)?;
-        self.partition().head_changed.send_replace(());
+        self.partition().head_changed.send_replace(Some(self.head.revision));
         Ok(())
     }
 
@@ -144,4 +154,9 @@ impl Locked {
         self.head.check().map_err(|fault| file.faulty("the head", fault))?;
         file.write_at(&[&self.head.encode()], position)
     }
+}
+
+pub(super) fn timed_out() -> Error {
+    let message = "other writers held the partition up for the whole delivery time limit";
+    Error::new(ErrorKind::TimedOut, message)
 }

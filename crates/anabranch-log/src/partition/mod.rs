@@ -4,7 +4,9 @@ mod append;
 mod backup;
 mod cursor;
 mod fetch;
+mod group_commit;
 mod head;
+mod idle;
 mod index;
 mod lock;
 mod open;
@@ -31,6 +33,7 @@ use anabranch_core::Result;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::backup::{LockedCopy, PartitionCopy, PartitionSnapshot};
+use self::group_commit::WaitingAppends;
 pub(crate) use self::reader::LogReader;
 pub(crate) use self::writer::LogWriter;
 use self::writer_cache::WriterCache;
@@ -38,7 +41,7 @@ use crate::env::Env;
 use crate::file::{NamedFile, Source};
 use crate::format::head::{Head, LIVE_POSITION};
 use crate::format::{Fault, RECORD_READ_BYTES};
-use crate::fs::Watch;
+use crate::fs::{ClosableFile, Watch};
 use crate::job::Job;
 use crate::stream_dir::StreamDir;
 
@@ -51,9 +54,14 @@ pub(crate) struct Partition {
     path: PathBuf,
     /// Its lock is the partition's write lock between processes.
     head_file: NamedFile,
+    head_descriptor: Arc<ClosableFile>,
+    /// Whether it has been locked or read since the last look for idle files.
+    is_used: AtomicBool,
+    waiting_appends: WaitingAppends,
     /// The write lock within this process, since a file handle does not exclude itself.
     writer_cache: Arc<Mutex<WriterCache>>,
-    head_changed: watch::Sender<()>,
+    /// It holds the revision that this process has last written.
+    head_changed: watch::Sender<Option<u64>>,
     /// Passes other processes' writes on to `head_changed`, once a reader has had to wait.
     file_watch: OnceLock<Option<Watch>>,
     sync_is_scheduled: AtomicBool,

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use anabranch_core::Result;
 use tokio::sync::{Mutex, watch};
 
+use super::group_commit::WaitingAppends;
 use super::lock::Locked;
 use super::segment::Segment;
 use super::{HEAD_FILE, Partition};
@@ -31,13 +32,18 @@ impl Partition {
     /// Opens a partition, and recovers what a killed writer left behind.
     pub(crate) fn open(stream: &Arc<StreamDir>, number: u32) -> Result<Arc<Self>> {
         let path = stream.partition_path(number);
+        let (head_file, head_descriptor) =
+            stream.env.open(&path.join(HEAD_FILE))?.closable(&stream.env.fs);
         let partition = Arc::new(Self {
             stream: Arc::clone(stream),
             number,
-            head_file: stream.env.open(&path.join(HEAD_FILE))?,
+            head_file,
+            head_descriptor,
+            is_used: AtomicBool::new(true),
+            waiting_appends: WaitingAppends::default(),
             path,
             writer_cache: Arc::default(),
-            head_changed: watch::Sender::new(()),
+            head_changed: watch::Sender::new(None),
             file_watch: OnceLock::new(),
             sync_is_scheduled: AtomicBool::new(false),
             sync_mutex: Mutex::default(),

@@ -26,7 +26,7 @@ impl Lock {
     /// The head as readers see it, or as they would after recovery.
     pub(super) fn peek_head(&self) -> Result<Head> {
         let partition = &self.partition;
-        let (mut head, live) = self.stored_heads()?;
+        let (mut head, live) = self.stored_heads(Source::Disk)?;
         if live.is_some() && head.boot_id == partition.env().boot_id {
             return Ok(head);
         }

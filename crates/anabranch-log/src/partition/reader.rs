@@ -13,23 +13,28 @@ use tokio::time::{Instant, timeout_at};
 use super::Partition;
 use super::cursor::{Cursor, Step};
 use crate::file::{Source, unless_damaged};
-use crate::format::head::Head;
+use crate::format::RECORD_READ_BYTES;
+use crate::format::head::{Head, LIVE_POSITION};
+use crate::fs::File;
 use crate::job::Job;
 
 /// How often a waiting reader polls the head, in case a notification went missing.
 const POLL_WITH_NOTIFICATIONS: Duration = Duration::from_secs(1);
+/// Once it is idle, unless a poll has ever found an event before a notification did.
+const POLL_WHEN_IDLE: Duration = Duration::from_secs(30);
 const POLL_WITHOUT_NOTIFICATIONS: Duration = Duration::from_millis(50);
 
 pub(crate) struct LogReader {
     partition: Arc<Partition>,
     cursor: Arc<Mutex<Cursor>>,
-    head_changed: watch::Receiver<()>,
+    head_changed: watch::Receiver<Option<u64>>,
     /// Kept here rather than in `next`'s future, so that cancelling that loses nothing.
     under_way: Option<Job<Step>>,
-    /// When a step last reached the head, unless that has changed since.
-    caught_up_at: Option<Instant>,
+    /// When to look at the head again, if the last step has reached it.
+    poll_at: Option<Instant>,
     /// Nothing has happened for a while, perhaps because the stream was deleted.
     may_be_deleted: bool,
+    has_missed_notification: bool,
 }
 
 impl LogReader {
@@ -39,8 +44,9 @@ impl LogReader {
             partition,
             cursor: Arc::new(Mutex::new(Cursor::new(from))),
             under_way: None,
-            caught_up_at: None,
+            poll_at: None,
             may_be_deleted: false,
+            has_missed_notification: false,
         }
     }
 
@@ -52,7 +58,7 @@ impl LogReader {
             none => {
                 self.head_changed.mark_unchanged();
                 let may_be_deleted = std::mem::take(&mut self.may_be_deleted);
-                if (!may_be_deleted || self.partition.stream.is_known_to_exist())
+                if (!may_be_deleted || self.partition.may_trust_cached_head())
                     && let Some(step) = self.cursor.lock().step_in_cache(&self.partition)
                 {
                     return Ok(step);
@@ -68,13 +74,26 @@ impl LogReader {
         step
     }
 
-    async fn wait_for_change(&mut self, since: Instant) -> Result<()> {
-        let poll = match self.partition.file_watch.get() {
+    /// The partition has closed its files for want of events.
+    fn is_idle(&self) -> bool {
+        !self.partition.head_descriptor.is_open()
+    }
+
+    fn next_poll(&self) -> Instant {
+        // Elsewhere than on Linux, a write is reported only when its file is closed.
+        let is_notified = cfg!(target_os = "linux") && !self.has_missed_notification;
+        self.partition.env().poll_timer.after(match self.partition.file_watch.get() {
+            Some(Some(_)) if is_notified && self.is_idle() => POLL_WHEN_IDLE,
             Some(Some(_)) => POLL_WITH_NOTIFICATIONS,
-            Some(None) => POLL_WITHOUT_NOTIFICATIONS,
-            None => return self.partition.run(|partition| partition.watch_head_file()).await,
-        };
-        self.may_be_deleted = timeout_at(since + poll, self.head_changed.changed()).await.is_err();
+            _ => POLL_WITHOUT_NOTIFICATIONS,
+        })
+    }
+
+    async fn wait_for_change(&mut self, poll_at: Instant) -> Result<()> {
+        if self.partition.file_watch.get().is_none() {
+            return self.partition.run(|partition| partition.watch_head_file()).await;
+        }
+        self.may_be_deleted = timeout_at(poll_at, self.head_changed.changed()).await.is_err();
         Ok(())
     }
 }
@@ -83,16 +102,24 @@ impl LogReader {
 impl Reader for LogReader {
     async fn next(&mut self) -> Result<Fetched> {
         loop {
-            if let Some(since) = self.caught_up_at {
-                self.wait_for_change(since).await?;
-                self.caught_up_at = None;
+            if let Some(poll_at) = self.poll_at {
+                self.wait_for_change(poll_at).await?;
+                self.poll_at = None;
             }
+            let is_poll = self.may_be_deleted;
             match self.step().await? {
                 Step::Fetched { fetched, has_more } => {
-                    self.caught_up_at = (!has_more).then(Instant::now);
+                    self.has_missed_notification |= is_poll;
+                    self.poll_at = (!has_more).then(|| self.next_poll());
+                    self.partition.note_use();
                     return Ok(fetched);
                 }
-                Step::CaughtUp => self.caught_up_at = Some(Instant::now()),
+                Step::CaughtUp => {
+                    if self.is_idle() {
+                        self.cursor.lock().close_segment();
+                    }
+                    self.poll_at = Some(self.next_poll());
+                }
                 Step::NeedsLock => drop(self.partition.head_under_lock().await?),
             }
         }
@@ -134,12 +161,29 @@ impl Partition {
 
     fn watch_head_file(&self) -> Result<()> {
         self.file_watch.get_or_init(|| {
-            let head_changed = self.head_changed.clone();
-            let on_change = Arc::new(move || head_changed.send_replace(()));
+            let (head_changed, file) =
+                (self.head_changed.clone(), Arc::clone(&self.head_descriptor));
+            let on_change = Arc::new(move || {
+                // This process's own writes have woken the readers already.
+                let written = *head_changed.borrow();
+                if written.is_none() || cached_revision(&file) != written {
+                    head_changed.send_replace(None);
+                }
+            });
             self.env().fs.watch(self.head_file.path(), on_change)
         });
         // A write may have come before the watch was in place, so all readers look once more.
-        self.head_changed.send_replace(());
+        self.wake_readers();
         Ok(())
     }
+
+    pub(crate) fn wake_readers(&self) {
+        self.head_changed.send_replace(None);
+    }
+}
+
+fn cached_revision(head_file: &impl File) -> Option<u64> {
+    let mut record = [0; RECORD_READ_BYTES];
+    head_file.read_cached_at(&mut record, LIVE_POSITION).ok()?;
+    Some(Head::decode(&record).ok()?.revision)
 }

@@ -12,7 +12,7 @@ use super::Partition;
 use super::lock::{Lock, Locked};
 use super::segment::Segment;
 use super::walk::{Chunk, ChunkWalk};
-use crate::file::unless_damaged;
+use crate::file::{Source, unless_damaged};
 use crate::format::head::{self, Head, Tail};
 use crate::format::segment::PreviousEnd;
 
@@ -23,11 +23,27 @@ impl Lock {
         Ok(locked)
     }
 
+    /// The head, if the kernel's caches show that it agrees with the files and with the writer's
+    /// cache, so that there is nothing to catch up with. It never blocks.
+    pub(super) fn settled_head(&self) -> Option<Head> {
+        let (partition, (head, live)) = (&self.partition, self.stored_heads(Source::Cache).ok()?);
+        let segment = self.cache.segment.as_ref()?;
+        let next_segment = partition.segment_path(head.tail.segment + 1);
+        let agrees = live?.revision == head.revision
+            && head.boot_id == partition.env().boot_id
+            && (self.cache.epoch, segment.header.number) == (head.epoch, head.tail.segment)
+            && segment.file.size().ok()? == head.tail.position
+            && !partition.env().fs.exists_cached(&next_segment).ok()?;
+        agrees.then_some(head)
+    }
+
     /// The newest head, which may not agree with the files yet, and the live one if it is whole.
-    pub(super) fn stored_heads(&self) -> Result<(Head, Option<Head>)> {
+    pub(super) fn stored_heads(&self, source: Source) -> Result<(Head, Option<Head>)> {
         let file = &self.partition.head_file;
-        let (checkpoint, live) = Head::decode_file(&file.read_vec(0, head::FILE_BYTES)?)
-            .map_err(|fault| file.faulty("the head", fault))?;
+        let mut bytes = [0; head::FILE_BYTES];
+        let count = file.read_at(&mut bytes, 0, source)?;
+        let (checkpoint, live) =
+            Head::decode_file(&bytes[..count]).map_err(|fault| file.faulty("the head", fault))?;
         let head = checkpoint.into_iter().chain(live).max_by_key(|head| head.revision);
         Ok((head.ok_or_else(|| file.damaged("it has no whole copy of the head"))?, live))
     }
@@ -35,7 +51,7 @@ impl Lock {
     /// Takes the newest head in order to change it, and gives the live one if it is whole.
     pub(super) fn read_head(self) -> Result<(Locked, Option<Head>)> {
         self.partition.head_file.check_writable()?;
-        let (head, live) = self.stored_heads()?;
+        let (head, live) = self.stored_heads(Source::Disk)?;
         let mut locked = Locked { lock: self, head };
         if locked.lock.cache.epoch != head.epoch {
             locked.clear_cache();

@@ -44,6 +44,20 @@ impl Locked {
 }
 
 impl Partition {
+    /// Each task of a repartition asks every partition, so the usual answer needs no other thread.
+    pub(super) async fn last_sequence(
+        self: &Arc<Self>,
+        producer: Arc<str>,
+    ) -> Result<(Option<u64>, Head)> {
+        let lock = self.lock().await?;
+        if let Some(head) = lock.settled_head()
+            && let Some(known) = lock.cache.sequences_at(&head.tail)
+        {
+            return Ok((known.last.get(&*producer).copied(), head));
+        }
+        lock.run(move |locked| Ok((locked.last_sequence(&producer)?, locked.head))).await
+    }
+
     /// The times between which the producer's last sequence was stored. The range is a single
     /// instant, unless its chunk is gone. `None` if there is no sequence, or damage is in the way.
     pub(super) async fn last_sequence_time(

@@ -9,10 +9,14 @@ use anabranch_core::{ErrorKind, Result};
 use super::Partition;
 use super::lock::Locked;
 use super::segment::Segment;
+use crate::env::DISK_QUEUE_DEPTH;
 use crate::format::head::{self, Head};
 
 /// How long a `buffered` stream lets appends gather before it syncs them. The promise is a second.
 const SYNC_DELAY: Duration = Duration::from_millis(800);
+
+/// A wide stream's syncs wait for each other, so they start earlier by this much for each partition.
+const HEAD_START_PER_PARTITION: Duration = Duration::from_micros(500);
 
 impl Partition {
     /// Makes sure that a sync starts soon.
@@ -22,7 +26,8 @@ impl Partition {
         }
         let partition = Arc::clone(self);
         tokio::spawn(async move {
-            tokio::time::sleep(SYNC_DELAY).await;
+            let waiting = partition.stream.partitions.saturating_sub(DISK_QUEUE_DEPTH as u32);
+            tokio::time::sleep(SYNC_DELAY.saturating_sub(HEAD_START_PER_PARTITION * waiting)).await;
             partition.sync_is_scheduled.store(false, Ordering::Release);
             match partition.sync().await {
                 Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {

@@ -10,10 +10,15 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
-use super::lock::Locked;
+use super::append::Append;
+use super::lock::{Locked, timed_out};
 use crate::format::MAX_NAME_BYTES;
 use crate::format::head::Head;
 use crate::job::cut_off;
+
+/// A `buffered` append up to this size is written on the caller's thread, which takes less time than
+/// waking another. A busy producer's appends are larger, and leave its thread free to go on sending.
+const SMALL_APPEND_BYTES: u64 = 4 << 10;
 
 pub(crate) struct LogWriter {
     partition: Arc<Partition>,
@@ -44,25 +49,50 @@ impl LogWriter {
 }
 
 /// An append that has not begun. It gives the head's count of losses.
-trait Append: FnOnce(&mut Locked) -> Result<u64> + Send + 'static {}
+trait Work: FnOnce(&mut Locked) -> Result<u64> + Send + 'static {}
 
-impl<F: FnOnce(&mut Locked) -> Result<u64> + Send + 'static> Append for F {}
+impl<F: FnOnce(&mut Locked) -> Result<u64> + Send + 'static> Work for F {}
 
 impl Partition {
     async fn append_when_locked(
         self: &Arc<Self>,
-        append: impl Append,
+        append: impl Work,
         deadline: Instant,
     ) -> Result<u64> {
-        let lock = timeout_at(deadline, self.lock()).await.map_err(|_| lock_timed_out())??;
-        lock.run(append).await
+        let lock = timeout_at(deadline, self.lock()).await.map_err(|_| timed_out())??;
+        // All threads may be busy. One takes the append to run it, or this task takes it back.
+        let pending = Arc::new(Mutex::new(Some(append)));
+        let offered = Arc::downgrade(&pending);
+        let mut running = self.run(move |_| {
+            let append = offered.upgrade().and_then(|pending| pending.lock().take());
+            lock.run_here(append.ok_or_else(timed_out)?)
+        });
+        match timeout_at(deadline, &mut running).await {
+            Ok(outcome) => outcome,
+            Err(_) if pending.lock().take().is_some() => Err(timed_out()),
+            Err(_) => running.await,
+        }
+    }
+
+    /// The lock, if `append` can be stored at once with no wait for the disk.
+    fn lock_for_quick(
+        self: &Arc<Self>,
+        append: &Append,
+        now: std::time::Instant,
+    ) -> Option<Locked> {
+        let may_try = append.bytes() <= SMALL_APPEND_BYTES
+            && self.head_descriptor.is_open()
+            && self.env().inline_appends.allows(now);
+        let lock = may_try.then(|| self.try_lock().ok()).flatten()??;
+        let head = lock.settled_head()?;
+        Some(Locked { lock, head }).filter(|locked| locked.is_quick(append))
     }
 
     /// The queue only tries the lock, whose holder may be suspended. If that fails, this task
     /// waits.
     async fn append_through_queue(
         self: &Arc<Self>,
-        append: impl Append,
+        append: impl Work,
         deadline: Instant,
     ) -> Result<u64> {
         // The worker takes the append to run it, or this task takes it back. Only one of them can.
@@ -76,18 +106,13 @@ impl Partition {
         let answer = timeout_at(deadline, &mut answered).await;
         let not_begun = pending.lock().take();
         let answer = match (not_begun, answer) {
-            (Some(_), Err(_)) => return Err(lock_timed_out()),
+            (Some(_), Err(_)) => return Err(timed_out()),
             (Some(append), Ok(_)) => return self.append_when_locked(append, deadline).await,
             (None, Ok(answer)) => answer,
             (None, Err(_)) => answered.await,
         };
         answer.map_err(cut_off)?.unwrap_or_else(|| Err(cut_off("the append gave no answer")))
     }
-}
-
-fn lock_timed_out() -> Error {
-    let message = "other writers held the partition up for the whole delivery time limit";
-    Error::new(ErrorKind::TimedOut, message)
 }
 
 /// Fails for good once confirmed events were lost. Going on would leave a gap in the producer's
@@ -103,29 +128,42 @@ fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
 #[async_trait]
 impl Writer for LogWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
-        let (producer, losses_seen) = (self.producer.clone(), self.losses_seen);
-        let append = move |locked: &mut Locked| {
-            check_nothing_lost(&locked.head, losses_seen)?;
-            locked.append(producer.as_deref(), batches).map(|()| locked.head.losses)
-        };
-        let is_buffered = self.partition.stream.settings().is_buffered();
+        let (partition, losses_seen) = (&self.partition, self.losses_seen);
+        let append = Append { producer: self.producer.clone(), batches };
+        append.check_sizes()?;
+        let is_buffered = partition.stream.settings().is_buffered();
+        if !is_buffered && losses_seen.is_none() {
+            return partition.append_in_group(append, deadline).await;
+        }
         // A first append usually syncs a block of offsets, which would hold up the whole queue.
-        let is_quick = is_buffered && losses_seen.is_some();
-        let losses = match is_quick && self.partition.env().fs.blocks() {
-            true => self.partition.append_through_queue(append, deadline).await?,
-            false => self.partition.append_when_locked(append, deadline).await?,
+        let may_queue = is_buffered && losses_seen.is_some() && partition.env().fs.blocks();
+        let began_at = std::time::Instant::now();
+        let quick = may_queue.then(|| partition.lock_for_quick(&append, began_at)).flatten();
+        let work = move |locked: &mut Locked| {
+            check_nothing_lost(&locked.head, losses_seen)?;
+            locked.append(vec![append]).map(|()| locked.head.losses)
+        };
+        let losses = match quick {
+            Some(locked) => {
+                let outcome = locked.finish(work);
+                partition.env().inline_appends.spend(began_at, began_at.elapsed());
+                outcome.map_err(|error| partition.stream.explain(error))?
+            }
+            None if may_queue => partition.append_through_queue(work, deadline).await?,
+            None => partition.append_when_locked(work, deadline).await?,
         };
         if is_buffered {
             self.losses_seen = Some(losses);
             self.partition.schedule_sync();
+            // Quick appends never wait, and one after another would keep other tasks from the thread.
+            tokio::task::coop::consume_budget().await;
         }
         Ok(())
     }
 
     async fn last_sequence(&mut self) -> Result<Option<u64>> {
         let Some(producer) = self.producer.clone() else { return Ok(None) };
-        let asking = move |locked: &mut Locked| Ok((locked.last_sequence(&producer)?, locked.head));
-        let (last, head) = self.partition.with_lock(asking).await?;
+        let (last, head) = self.partition.last_sequence(producer).await?;
         // Sync now: the caller treats these events as stored, but their writer may have died
         // unsynced.
         if last.is_some() && head.tail.is_past(&head.synced) {

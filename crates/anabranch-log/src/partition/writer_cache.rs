@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anabranch_core::Timestamp;
 
 use super::segment::Segment;
+use crate::format::head::Tail;
 use crate::format::segment::Sequences;
 
 /// What one holder of the lock leaves for the next in this process. All of it can be read again.
@@ -15,6 +16,16 @@ pub(super) struct WriterCache {
     pub(super) epoch: u64,
     pub(super) segment: Option<Arc<Segment>>,
     pub(super) sequences: Option<KnownSequences>,
+}
+
+impl WriterCache {
+    /// `None` if some would have to be read from the log.
+    pub(super) fn sequences_at(&self, tail: &Tail) -> Option<&KnownSequences> {
+        let is_current = |known: &&KnownSequences| {
+            known.segment == tail.segment && known.position >= tail.sequenced_to
+        };
+        self.sequences.as_ref().filter(is_current)
+    }
 }
 
 /// The sequences as of a position in the log.

@@ -8,6 +8,8 @@ mod directory;
 mod failing_disk;
 mod fixtures;
 mod forged;
+mod group_commit;
+mod idle_files;
 mod model;
 mod power_loss;
 mod read_only;

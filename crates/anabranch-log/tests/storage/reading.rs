@@ -97,3 +97,17 @@ async fn notices_deletion(disk: &Disk) {
     };
     assert_fails(outcome, ErrorKind::NotFound, &["deleted"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_is_woken_at_once_by_its_own_process_and_by_others_in_any_order() {
+    let disk = Disk::with(|stream| stream).await;
+    let own = disk.open().await;
+    let producers = [own.producer().await.unwrap(), disk.open().await.producer().await.unwrap()];
+    let (mut reader, began) =
+        (own.reader(anabranch::Start::First).await.unwrap(), tokio::time::Instant::now());
+    for (value, sender) in (0..).zip([0, 1, 1, 0, 0, 1, 0]) {
+        let (read, sent) = tokio::join!(reader.next(), crate::send(&producers[sender], value));
+        assert_eq!((*read.unwrap().unwrap(), sent.is_ok()), (value, true));
+    }
+    assert_eq!(began.elapsed(), std::time::Duration::ZERO);
+}

@@ -1,4 +1,4 @@
-//! `buffered` appends, which share a few threads, when one of them has to wait.
+//! Which threads `buffered` appends run on, and what happens when one of them has to wait.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -59,7 +59,12 @@ async fn an_append_whose_turn_does_not_come_in_time_is_never_stored() {
             telling.notify_one();
             drop(passing.lock());
         }
-        Ok(())
+        // With nothing in the cache, even these small appends go through the queue.
+        if call == FileCall::ReadCached {
+            Err(std::io::ErrorKind::WouldBlock.into())
+        } else {
+            Ok(())
+        }
     });
     let begun = send_to(&producer, 0, 1000).await;
     is_stuck.notified().await;
@@ -75,4 +80,42 @@ async fn an_append_whose_turn_does_not_come_in_time_is_never_stored() {
     producer.close().await.unwrap_err();
     let values = disk.values().await;
     assert!(values.contains(&1000) && !values.contains(&1002), "{values:?}");
+}
+
+#[tokio::test]
+async fn only_writes_to_the_cache_are_made_on_the_senders_thread() {
+    let fs = FaultyFs::blocking();
+    let disk = Disk { rig: Rig::on(fs.clone()), fs };
+    let builder = disk.rig.builder().partitions(1).durability(Durability::Buffered);
+    let stream = builder.segment_bytes(1024).max_bytes(4096).create().await.unwrap();
+    let (calls, sender) = (Arc::new(Mutex::new(Vec::new())), std::thread::current().id());
+    let noting = Arc::clone(&calls);
+    disk.fs.before_each(move |call, _| {
+        noting.lock().unwrap().extend((std::thread::current().id() == sender).then_some(call));
+        Ok(())
+    });
+    // Two writers, so that each has to catch up with the other's segments and sequences.
+    let producers = [
+        stream.producer().name("one").await.unwrap(),
+        disk.open().await.producer().name("two").await.unwrap(),
+    ];
+    for value in 0..300 {
+        let sending = producers[value as usize / 7 % 2].event(&value).sequence(value).send();
+        sending.await.unwrap().confirmed().await.unwrap();
+    }
+    let mut calls = std::mem::take(&mut *calls.lock().unwrap());
+    calls.retain(|&call| call != FileCall::ReadCached);
+    assert!(!calls.is_empty() && calls.iter().all(|&call| call == FileCall::Write), "{calls:?}");
+    let values = disk.values().await;
+    assert!(values.iter().copied().eq(values[0]..300), "{values:?}");
+}
+
+#[tokio::test]
+async fn a_small_append_after_a_killed_writer_keeps_what_that_one_wrote() {
+    let (disk, producer) = producer_on_blocking_disk(1).await;
+    let (head, before) = (disk.file("head"), disk.fs.read(&disk.file("head")));
+    let _killed = disk.append(1..2).await;
+    disk.fs.edit(&head, |bytes| *bytes = before);
+    send_to(&producer, 0, 2).await.confirmed().await.unwrap();
+    assert_eq!(disk.values().await, [0, 1, 2]);
 }

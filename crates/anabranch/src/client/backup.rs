@@ -72,7 +72,7 @@ impl BackupBuilder {
 
     async fn take(&self) -> Result<Backup> {
         let backend = self.client.backend.backup(&self.dir, Arc::clone(&self.on_progress)).await?;
-        let copy = Client(SharedClient { backend, metrics: self.client.metrics.clone() });
+        let copy = Client(SharedClient::new(backend, self.client.metrics.clone()));
         let mut backup = Backup { streams: copy.streams().await?, events: 0, damage: Vec::new() };
         for name in &backup.streams {
             let verification = copy.stream(name).open().await?.verify().await?;

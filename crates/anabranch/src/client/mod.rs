@@ -74,7 +74,7 @@ impl Client {
     /// For the project's own tests, which wrap backends to inject faults.
     #[doc(hidden)]
     pub fn with_backend(backend: Arc<dyn Backend>) -> Result<Self> {
-        Ok(Self(SharedClient { backend, metrics: Metrics::start(false)? }))
+        Ok(Self(SharedClient::new(backend, Metrics::start(false)?)))
     }
 
     /// Begins to create or open the stream `name`.
@@ -232,7 +232,7 @@ impl IntoFuture for ClientBuilder {
                 Location::Directory(directory) => Arc::new(directory.open().await?),
                 Location::RabbitMq => rabbitmq(&self.url, self.credentials, &metrics).await?,
             };
-            Ok(Client(SharedClient { backend, metrics }))
+            Ok(Client(SharedClient::new(backend, metrics)))
         })
     }
 }

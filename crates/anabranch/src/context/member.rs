@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anabranch_core::{BufferPool, Error, Result, Timestamp};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
 use tokio::time::Instant;
 
 use super::backlog::Backlog;
@@ -87,6 +87,8 @@ pub(crate) struct MemberContext {
     pub(crate) must_close: Flag,
     /// The step has done all that the run asks of it.
     pub(crate) has_finished: Flag,
+    /// Someone may have written a note, such as an admin's order.
+    pub(crate) notes_changed: watch::Sender<()>,
     /// Where the input of each partition ends in this run, once that is known.
     ends: Vec<AtomicU64>,
     /// Whether each partition has restored its state and asked for events since it was gained.
@@ -115,6 +117,7 @@ impl MemberContext {
             is_input_finished: Flag::default(),
             must_close: Flag::default(),
             has_finished: Flag::default(),
+            notes_changed: watch::Sender::default(),
             ends: (0..partitions).map(|_| UNKNOWN_END.into()).collect(),
             is_reading: (0..partitions).map(|_| false.into()).collect(),
             dead_letters: OnceCell::new_with(dead_letters),

@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::controls::Controls;
+use super::idleness::Idleness;
 use super::member::MemberContext;
 use super::options::Options;
 use super::rate_limit::RateLimit;
@@ -44,6 +45,7 @@ pub(crate) struct PartitionContext {
     pub(crate) is_checkpoint_wanted: AtomicBool,
     /// The same for the next commit.
     pub(crate) commit_wanted: Notify,
+    pub(crate) idleness: Idleness,
     retry_warnings: Throttle,
 }
 
@@ -88,6 +90,7 @@ impl PartitionContext {
             slowest_input: Mutex::default(),
             is_checkpoint_wanted: AtomicBool::new(false),
             commit_wanted: Notify::new(),
+            idleness: Idleness::new(member.options.stream.client.poll_timer),
             retry_warnings: Throttle::default(),
         })
     }

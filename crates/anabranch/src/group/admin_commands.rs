@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::Result;
 use anabranch_core::backend::Note;
+use anabranch_core::{Result, StampWatch};
 use parking_lot::Mutex;
+use tokio::time::timeout_at;
 
 use super::skips::Skips;
-use crate::context::{Options, PartitionContext};
+use crate::context::{IDLE_INTERVAL, MemberContext, Options, PartitionContext};
 use crate::dead_letters::{pending_redrive, redrive_refusal};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,9 +27,11 @@ impl AdminCommands {
     }
 
     pub(super) async fn keep_looking(&self) -> Infallible {
-        let mut was_failing = false;
+        let (timer, mut was_failing) = (self.partition.options.stream.client.poll_timer, false);
+        let mut notes_changed = self.partition.member.notes_changed.subscribe();
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            let wait = if was_failing { POLL_INTERVAL } else { IDLE_INTERVAL };
+            let _ = timeout_at(timer.after(wait), notes_changed.changed()).await;
             let outcome = self.look().await;
             if let (Err(error), false) = (&outcome, was_failing) {
                 let error = error.clone().context("cannot look for orders to skip or redrive");
@@ -61,6 +64,18 @@ impl AdminCommands {
         }
         *self.followed.lock() = call;
         Ok(())
+    }
+}
+
+/// Tells a member and its partitions when to read their notes again: every second, unless no note has changed.
+pub(super) async fn watch_notes(member: &MemberContext) -> Infallible {
+    let stream = &member.options.stream;
+    let mut notes = StampWatch::default();
+    loop {
+        stream.client.poll_timer.sleep(POLL_INTERVAL).await;
+        if notes.may_have_changed(stream.backend.notes_stamp()) {
+            member.notes_changed.send_replace(());
+        }
     }
 }
 

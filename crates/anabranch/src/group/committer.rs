@@ -109,6 +109,7 @@ impl Committer {
     /// Commits at each interval, and at once when the partition parks or another waits for that, until `work` is done.
     pub(super) async fn commit_during(&self, work: impl Future<Output = ()>) {
         let (done, mut parked) = (CancellationToken::new(), self.partition.parked.subscribe());
+        let options = &self.partition.options;
         let committing = async {
             loop {
                 tokio::select! {
@@ -117,13 +118,16 @@ impl Committer {
                     _ = parked.changed() => {}
                     () = self.partition.commit_wanted.notified() => {}
                     () = self.end_is_reached() => {}
-                    () = sleep(self.partition.options.commit_interval) => {}
+                    () = self.interval_passes() => {}
                 }
                 match self.commit().await {
                     Ok(()) => self.note_published(false).await,
                     Err(error) => {
-                        let interval = self.partition.options.commit_interval;
-                        self.partition.plan_retry(interval, &error, "the next commit covers it");
+                        self.partition.plan_retry(
+                            options.commit_interval,
+                            &error,
+                            "the next commit covers it",
+                        );
                     }
                 }
             }
@@ -134,6 +138,15 @@ impl Committer {
             done.cancel();
         };
         tokio::join!(biased; working, committing);
+    }
+
+    async fn interval_passes(&self) {
+        let (partition, resume_at) = (&self.partition, self.progress.resume_at());
+        // A commit that has failed, or waits for a checkpoint, is work too.
+        if self.committed().is_none_or(|commit| commit.resume_at < resume_at) {
+            partition.idleness.note_work();
+        }
+        partition.idleness.sleep(deadline::bounded(partition.options.commit_interval)).await;
     }
 
     /// For a task that outlasts its input. With state, its checkpoint asks for the commit instead.

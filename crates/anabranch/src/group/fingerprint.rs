@@ -5,15 +5,12 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::time::Duration;
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::context::Options;
-
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+use crate::context::{MemberContext, Options};
 
 /// The note has a hash of each of these, from its lowest bits up.
 const PARTS: [&str; 5] = [
@@ -39,10 +36,11 @@ fn fingerprint(options: &Options) -> u64 {
     parts.iter().rfold(0, |all, part| all << PART_BITS | xxh3_64(part.as_bytes()) & PART_MASK)
 }
 
-pub(super) async fn watch_for_other_pipelines(options: &Options) -> Infallible {
+pub(super) async fn watch_for_other_pipelines(member: &MemberContext) -> Infallible {
+    let (options, mut notes_changed) = (&member.options, member.notes_changed.subscribe());
     let (own, mut known) = (fingerprint(options), HashSet::new());
     loop {
-        tokio::time::sleep(LOOK_INTERVAL).await;
+        let _ = notes_changed.changed().await;
         // Whatever is wrong with the backend, the partitions meet it too and say so.
         let _ = look(options, own, &mut known).await;
     }

@@ -8,7 +8,7 @@ use anabranch_core::Timestamp;
 use metrics::Gauge;
 
 use super::report::REPORT_INTERVAL;
-use crate::context::Progress;
+use crate::context::{PartitionContext, Progress};
 use crate::observe::Labels;
 use crate::observe::metrics::catalog;
 use crate::stream::SharedStream;
@@ -29,22 +29,31 @@ impl Lag {
         Self { stream: Arc::clone(stream), partition, events, seconds, looked_up: None }
     }
 
-    pub(super) async fn keep_reporting(&mut self, progress: &Progress) -> Infallible {
+    pub(super) async fn keep_reporting(
+        &mut self,
+        progress: &Progress,
+        context: &PartitionContext,
+    ) -> Infallible {
         loop {
-            self.report(progress).await;
-            tokio::time::sleep(REPORT_INTERVAL).await;
+            if self.report(progress).await != Some(0) {
+                context.idleness.note_work();
+            }
+            context.idleness.sleep(REPORT_INTERVAL).await;
         }
     }
 
-    /// Whatever is wrong with the partition, the pipeline meets it too and says so.
-    async fn report(&mut self, progress: &Progress) {
+    /// Returns the lag in events. Whatever is wrong with the partition, the pipeline meets it too and says so.
+    async fn report(&mut self, progress: &Progress) -> Option<u64> {
         let (stream, partition) = (&self.stream, self.partition);
-        let Ok(bounds) = stream.bounds(partition).await else { return };
+        let bounds = stream.bounds(partition).await.ok()?;
         let (position, fetched_at) = (progress.resume_at(), progress.oldest_unfinished());
         let events = bounds.lag_from(position);
         self.events.set(events as f64);
         let stored_at = match (fetched_at, self.looked_up) {
-            _ if events == 0 => return self.seconds.set(0),
+            _ if events == 0 => {
+                self.seconds.set(0);
+                return Some(0);
+            }
             (Some(stored_at), _) => stored_at,
             (None, Some((of, stored_at))) if of == position => stored_at,
             (None, _) => {
@@ -57,6 +66,7 @@ impl Lag {
             }
         };
         self.seconds.set(stream.now().since(stored_at));
+        Some(events)
     }
 }
 

@@ -9,6 +9,7 @@ use anabranch_core::backend::{Lease, Membership};
 use anabranch_core::{Error, ErrorKind, Result};
 use tokio::task::{JoinError, JoinSet};
 
+use super::admin_commands::watch_notes;
 use super::end_offsets::EndOffsets;
 use super::fingerprint::watch_for_other_pipelines;
 use super::finish::finish_step;
@@ -36,7 +37,8 @@ pub(super) async fn run_member(launch: Launch, on_ready: impl Fn(Result<()>)) ->
     let served = tokio::select! {
         () = stop.cancelled() => Ok(()),
         error = supervisors.keep_taking(&mut *membership) => Err(options.name_group(error)),
-        never = watch_for_other_pipelines(options) => match never {},
+        never = watch_for_other_pipelines(&member.context) => match never {},
+        never = watch_notes(&member.context) => match never {},
         never = keep_reading_clocks(&member.context) => match never {},
         reached = async {
             wait_until_all_are(&member, |phase| phase != Phase::Starting).await;

@@ -8,14 +8,14 @@ use std::time::Duration;
 use anabranch_core::{Age, Error, ErrorKind};
 use metrics::Gauge;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::member::Member;
 use super::status::{Phase, Status};
 use crate::Health;
 use crate::context::{PartitionContext, Progress};
 use crate::observe::metrics::catalog;
-use crate::time::{TIMES, deadline, describe_time};
+use crate::time::{TIMES, describe_time};
 
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -38,6 +38,7 @@ struct Seen {
     /// Where the partition stood at the last look, and since when work has been waiting there.
     position: u64,
     waiting_since: Instant,
+    had_work: bool,
     /// Up, idle or stuck, as of the last look.
     activity: Health,
     is_parked: bool,
@@ -74,6 +75,7 @@ impl Report {
                 progress: None,
                 position: 0,
                 waiting_since: Instant::now(),
+                had_work: true,
                 activity: Health::Up,
                 is_parked: false,
                 is_ahead: false,
@@ -92,10 +94,12 @@ impl Report {
         let mut seen = self.seen.lock();
         (seen.phase, seen.activity) = (phase, activity);
         drop(seen);
+        self.partition.idleness.note_work();
         self.publish();
     }
 
     pub(super) fn follow(&self, progress: &Arc<Progress>) {
+        self.partition.idleness.note_work();
         let earlier = self.seen.lock().progress.replace(Arc::clone(progress));
         earlier.inspect(|earlier| earlier.report_counts());
     }
@@ -104,17 +108,26 @@ impl Report {
     pub(super) async fn keep_reporting(&self, group_progress: &Progress) -> Infallible {
         let mut parked = self.partition.parked.subscribe();
         let mut last_retry = self.partition.last_retry.subscribe();
-        let mut look_at = Instant::now();
-        loop {
-            self.publish();
-            tokio::select! {
-                () = sleep_until(look_at) => {
-                    self.look(group_progress);
-                    look_at = deadline::after(REPORT_INTERVAL);
-                }
-                _ = parked.changed() => {}
-                _ = last_retry.changed() => {}
+        let looking = async {
+            loop {
+                self.look(group_progress);
+                self.publish();
+                self.partition.idleness.sleep(REPORT_INTERVAL).await;
             }
+        };
+        let following = async {
+            loop {
+                tokio::select! {
+                    _ = parked.changed() => {}
+                    _ = last_retry.changed() => {}
+                }
+                self.partition.idleness.note_work();
+                self.publish();
+            }
+        };
+        tokio::select! {
+            never = looking => never,
+            never = following => never,
         }
     }
 
@@ -136,8 +149,14 @@ impl Report {
         let has_moved = std::mem::replace(&mut seen.position, position) != position;
         let has_moved = partition.has_restore_moved.swap(false, Ordering::Relaxed) || has_moved;
         let has_work = seen.progress.is_none() || progress.in_flight() > 0;
+        let had_work = std::mem::replace(&mut seen.had_work, has_work);
         if has_moved || !has_work || partition.member.plan.paused.is_on() {
             seen.waiting_since = Instant::now();
+        } else if !had_work {
+            // The last look at an idle partition may be long ago.
+            let since = Instant::now().checked_sub(REPORT_INTERVAL);
+            seen.waiting_since =
+                since.map_or(seen.waiting_since, |since| since.max(seen.waiting_since));
         }
         let patience = partition.options.stuck_after.saturating_add(partition.options.longest_hold);
         let ahead = self.describe_watermark_ahead();
@@ -155,6 +174,13 @@ impl Report {
         } else {
             Health::Idle
         };
+        // Timers and other partitions' clocks make work with no event.
+        match seen.activity {
+            Health::Idle if !has_work && !seen.is_parked && !partition.options.uses_time() => {
+                partition.idleness.note_idle_look();
+            }
+            _ => partition.idleness.note_work(),
+        }
     }
 
     /// No event can take the watermark further ahead than `max_ahead`, so a clock has been wrong.

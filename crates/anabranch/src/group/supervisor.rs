@@ -106,7 +106,7 @@ impl Supervisor {
         };
         let reporting_lag = async {
             self.committer.has_begun.wait_until(true).await;
-            lag.keep_reporting(progress).await
+            lag.keep_reporting(progress, partition).await
         };
         tokio::select! {
             biased;

@@ -56,9 +56,10 @@ impl TaskInput {
             self.task.partition.member.note_reading(self.task.partition.index);
         }
         self.pacer.wait(&self.task).await?;
-        let (fetch, partition) = (self.fetcher.next().await?, &self.task.partition);
+        let (fetch, partition) = (self.fetcher.next().await, &self.task.partition);
+        partition.idleness.note_work();
         let (options, is_redrive) = (&partition.options, self.task.source.is_redrive());
-        Ok(match fetch {
+        Ok(match fetch? {
             Fetch::Events { batch, count } if options.is_later_step() && !is_redrive => {
                 self.pacer.count(&batch, &self.task);
                 self.commit_early_after(batch.data().len());

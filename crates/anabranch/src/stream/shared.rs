@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anabranch_core::backend::{Backend, Fetched, OpenStream};
 use anabranch_core::{
-    Batch, Bounds, Error, ErrorKind, NameKind, Partitioner, Result, Start, Timestamp,
+    Batch, Bounds, Error, ErrorKind, NameKind, Partitioner, PollTimer, Result, Start, Timestamp,
 };
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 
@@ -17,11 +17,21 @@ use crate::observe::metrics::catalog;
 const PARTITIONS_AT_ONCE: usize = 16;
 const STORAGE_METRICS_INTERVAL: Duration = Duration::from_secs(5);
 
+/// A stream whose size has stopped changing is measured only at every so many intervals.
+const IDLE_STORAGE_ROUNDS: u32 = 6;
+
 /// What a client's streams have of it.
 #[derive(Clone)]
 pub(crate) struct SharedClient {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) metrics: Metrics,
+    pub(crate) poll_timer: PollTimer,
+}
+
+impl SharedClient {
+    pub(crate) fn new(backend: Arc<dyn Backend>, metrics: Metrics) -> Self {
+        Self { backend, metrics, poll_timer: PollTimer::start() }
+    }
 }
 
 /// How to read the messages of other RabbitMQ clients.
@@ -191,16 +201,30 @@ impl SharedStream {
 
 /// Failures are left to whoever reads or writes, who can say more about them.
 async fn measure(stream: Weak<SharedStream>) {
+    let (mut last_total, mut unchanged_rounds) = (None, 0_u32);
     while let Some(stream) = stream.upgrade() {
         if let Ok(Some(free)) = stream.client.backend.free_bytes().await {
             Labels::none(&stream.client.metrics).gauge(catalog::DISK_FREE_BYTES).set(free as f64);
         }
-        for partition in 0..stream.partitions() {
-            if let Ok(Bounds { bytes: Some(bytes), .. }) = stream.bounds(partition).await {
-                stream.labels().partition(partition).gauge(catalog::LOG_BYTES).set(bytes as f64);
-            }
-        }
+        let is_measured =
+            unchanged_rounds < 2 || unchanged_rounds.is_multiple_of(IDLE_STORAGE_ROUNDS);
+        let total = if is_measured { Some(measure_partitions(&stream).await) } else { last_total };
+        unchanged_rounds = if total == last_total { unchanged_rounds.wrapping_add(1) } else { 0 };
+        last_total = total;
+        let timer = stream.client.poll_timer;
         drop(stream);
-        tokio::time::sleep(STORAGE_METRICS_INTERVAL).await;
+        timer.sleep(STORAGE_METRICS_INTERVAL).await;
     }
+}
+
+/// Returns a sum that changes with any partition's events.
+async fn measure_partitions(stream: &SharedStream) -> u64 {
+    let mut total = 0_u64;
+    for partition in 0..stream.partitions() {
+        if let Ok(Bounds { bytes: Some(bytes), first, end, .. }) = stream.bounds(partition).await {
+            stream.labels().partition(partition).gauge(catalog::LOG_BYTES).set(bytes as f64);
+            total = total.wrapping_add(first).wrapping_add(end);
+        }
+    }
+    total
 }

@@ -22,5 +22,10 @@ pub(crate) async fn sleep_until(deadline: Option<Instant>) {
 
 /// The moment at which `limit` runs out, if it began at `start`.
 pub(crate) fn from(start: Instant, limit: Duration) -> Instant {
-    start + limit.min(LONGEST_LIMIT)
+    start + bounded(limit)
+}
+
+/// A limit that can be added to the clock.
+pub(crate) fn bounded(limit: Duration) -> Duration {
+    limit.min(LONGEST_LIMIT)
 }

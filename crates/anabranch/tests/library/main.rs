@@ -13,6 +13,7 @@ mod failed_outputs;
 mod failures;
 mod floats;
 mod harness;
+mod idle_partitions;
 mod inputs;
 mod joins;
 mod large_state;
