@@ -1,4 +1,4 @@
-//! The input of the benchmarks of several steps: JSON in time order, under one key and with another
+//! The input of the benchmarks with JSON bodies: trips in time order, under one key and with another
 //! inside.
 
 use std::sync::Arc;
@@ -19,25 +19,31 @@ pub(crate) const MINUTES: Window = Window::tumbling(Duration::from_mins(1));
 pub(crate) struct Trip {
     pub(crate) id: u64,
     began_at_millis: u64,
-    vehicle: String,
+    pub(crate) vehicle: String,
     from: String,
     pub(crate) to: String,
-    cents: u64,
+    pub(crate) cents: u64,
 }
 
 pub(crate) fn time_of(trip: &Event<Trip>) -> SystemTime {
     UNIX_EPOCH + Duration::from_millis(trip.began_at_millis)
 }
 
-/// Keyed by vehicle.
-pub(crate) async fn fill(stream: StreamBuilder, trips: u64) -> Result<Stream<Trip>> {
-    let stream = stream.partitions(8).durability(Durability::Buffered).json().create().await?;
-    let (producer, mut dice) = (stream.producer().await?, fastrand::Rng::with_seed(1));
-    for id in 0..trips {
+pub(crate) fn generate(count: u64) -> impl Iterator<Item = Trip> {
+    let mut dice = fastrand::Rng::with_seed(1);
+    (0..count).map(move |id| {
         let [vehicle, from, to] =
             ["vehicle", "station", "station"].map(|kind| format!("{kind}-{:04}", dice.u64(..KEYS)));
         let began_at_millis = 1_500_000_000_000 + id / EVENTS_PER_MILLI;
-        let trip = Trip { id, began_at_millis, vehicle, from, to, cents: 100 + id % 900 };
+        Trip { id, began_at_millis, vehicle, from, to, cents: 100 + id % 900 }
+    })
+}
+
+/// Keyed by vehicle.
+pub(crate) async fn fill(stream: StreamBuilder, trips: u64) -> Result<Stream<Trip>> {
+    let stream = stream.durability(Durability::Buffered).json().create().await?;
+    let producer = stream.producer().await?;
+    for trip in generate(trips) {
         producer.send(&trip.vehicle, &trip).await?;
     }
     producer.close().await?;

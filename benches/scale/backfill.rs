@@ -23,7 +23,7 @@ pub(crate) async fn compare(run: &str) -> Result<()> {
     let mut figures = Vec::new();
     for trips in [SHORT_TRIPS, 10 * SHORT_TRIPS] {
         let dir = scratch_dir()?;
-        fill(connect(dir.path()).await?.stream("bench"), trips).await?;
+        fill(connect(dir.path()).await?.stream("bench").partitions(8), trips).await?;
         figures.push(process::run_alone::<{ FIGURES.len() }>(run, dir.path())?);
     }
     let level =

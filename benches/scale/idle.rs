@@ -4,30 +4,33 @@ use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::shared::scratch_dir;
+use crate::shared::{cpu_time, scratch_dir};
 use crate::trips::{Counted, fill};
 use crate::{backfill, buffered, connect, process};
 
-const SPAN: Duration = Duration::from_secs(20);
+/// The slowest looks at an idle partition are this far apart.
+const SPAN: Duration = Duration::from_secs(30);
 
 /// For idle partitions to follow the others, and for the last notes.
 const SETTLING: Duration = Duration::from_secs(20);
 
 pub(crate) async fn run() -> Result<()> {
     producer_and_group().await?;
-    three_steps().await
+    three_steps().await?;
+    many_streams().await
 }
 
 async fn percent_of_a_core() -> f64 {
-    let before = process::cpu_time();
+    let before = cpu_time();
     tokio::time::sleep(SPAN).await;
-    100.0 * (process::cpu_time() - before).div_duration_f64(SPAN)
+    100.0 * (cpu_time() - before).div_duration_f64(SPAN)
 }
 
 async fn three_steps() -> Result<()> {
     let dir = scratch_dir()?;
-    let trips = fill(connect(dir.path()).await?.stream("bench"), 10_000).await?;
+    let trips = fill(connect(dir.path()).await?.stream("bench").partitions(8), 10_000).await?;
     let member = backfill::three_steps(&trips, &Counted::default()).spawn();
     member.caught_up().await?;
     tokio::time::sleep(SETTLING).await;
@@ -67,4 +70,36 @@ async fn producer_and_group() -> Result<()> {
         "An idle producer and group on 64 partitions take {percent:.2}% of a core; the aim is under 1%."
     );
     Ok(member.shutdown().await?)
+}
+
+/// Every partition has had an event, so all that a producer or a member ever opens has been opened.
+pub(crate) async fn many_streams() -> Result<()> {
+    const STREAMS: u32 = 500;
+    const PARTITIONS: u32 = 8;
+    let dir = scratch_dir()?;
+    let client = connect(dir.path()).await?;
+    let start = async |number| {
+        let stream =
+            client.stream(format!("bench-{number}")).partitions(PARTITIONS).create().await?;
+        let producer = stream.producer().await?;
+        for number in 0..200_u64 {
+            producer.send(number.to_le_bytes(), "body").await?;
+        }
+        producer.flush().await?;
+        let member = stream.group("bench").for_each(async |_| Ok(())).spawn();
+        member.caught_up().await.map(|()| (producer, member))
+    };
+    let running: Vec<_> = stream::iter(0..STREAMS).map(start).buffered(8).try_collect().await?;
+    tokio::time::sleep(2 * SETTLING).await;
+
+    let (percent, descriptors) = (percent_of_a_core().await, process::descriptors()?);
+    println!(
+        "{STREAMS} idle streams of {PARTITIONS} partitions, each with a producer and a member, take \
+         {percent:.2}% of a core and {:.2} descriptors a partition; the aims are under 5% and 2.",
+        descriptors / f64::from(STREAMS * PARTITIONS)
+    );
+    for (_, member) in running {
+        member.shutdown().await?;
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|backfill|join|state|soak|idle]`
+//! What must stay level as data and time grow: `cargo bench --bench scale [-- size|backup|backfill|join|state|soak|idle|threads]`
 
 mod backfill;
 mod backup;
@@ -9,12 +9,14 @@ mod shared;
 mod size;
 mod soak;
 mod state;
+mod threads;
 #[path = "../trips.rs"]
 mod trips;
 
 use anabranch::{Bytes, Client, Durability, StreamBuilder};
 use anyhow::{Result, bail, ensure};
-use comfy_table::{Table, presets};
+
+use self::shared::connect;
 
 /// A figure that should not grow from one measurement to the other.
 struct Level {
@@ -26,6 +28,7 @@ struct Level {
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    shared::allow_all_descriptors()?;
     let words = shared::words();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
         [] => {
@@ -34,7 +37,11 @@ async fn main() -> Result<()> {
             let backfills = backfill::compare(backfill::RUN)
                 .await
                 .and(backfill::compare(backfill::RUN_JOIN).await);
-            sizes.and(backfills).and(idle::run().await).and(soak::run().await)
+            sizes
+                .and(backfills)
+                .and(idle::run().await)
+                .and(threads::compare().await)
+                .and(soak::run().await)
         }
         ["backfill"] => backfill::compare(backfill::RUN).await,
         [backfill::RUN, dir] => backfill::run(dir.as_ref(), backfill::three_steps).await,
@@ -44,16 +51,15 @@ async fn main() -> Result<()> {
         [state::RUN, dir] => state::run(dir.as_ref()).await,
         ["backup"] => backup::compare().await,
         ["idle"] => idle::run().await,
+        ["idle", "streams"] => idle::many_streams().await,
+        ["threads"] => threads::compare().await,
+        [threads::RUN, dir] => threads::run(dir.as_ref()).await,
         ["size"] => size::compare().await,
         ["soak"] => soak::run().await,
         [size::PROBE, dir] => size::probe(dir.as_ref()).await,
         [backup::TAKE, log, destination] => backup::take(log.as_ref(), destination.as_ref()).await,
-        _ => bail!("choose size, backup, backfill, join, state, soak or idle"),
+        _ => bail!("choose size, backup, backfill, join, state, soak, idle or threads"),
     }
-}
-
-async fn connect(dir: &std::path::Path) -> Result<Client> {
-    Ok(Client::connect(format!("file:{}", dir.display())).await?)
 }
 
 fn buffered(client: &Client, name: &str) -> StreamBuilder<Bytes> {
@@ -61,8 +67,7 @@ fn buffered(client: &Client, name: &str) -> StreamBuilder<Bytes> {
 }
 
 fn report([before, after]: [&str; 2], levels: &[Level]) -> Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(["", before, after, "Ratio", "At most"]);
+    let mut table = shared::markdown_table(["", before, after, "Ratio", "At most"]);
     for &Level { name, before, after, most_ratio } in levels {
         let figures =
             [before, after, after / before, most_ratio].map(|figure| format!("{figure:.2}"));

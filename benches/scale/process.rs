@@ -3,10 +3,8 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::time::{ClockId, clock_gettime};
 
 /// Runs this program again with `word` and `dir`, so that its memory is its own. Returns the figures that
 /// it prints.
@@ -29,8 +27,8 @@ pub(crate) fn descriptors() -> Result<f64> {
     Ok(fs::read_dir("/proc/self/fd")?.count() as f64)
 }
 
-pub(crate) fn cpu_time() -> Duration {
-    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default()
+pub(crate) fn threads() -> Result<f64> {
+    Ok(fs::read_dir("/proc/self/task")?.count() as f64)
 }
 
 fn status_mib(field: &str) -> Result<f64> {

@@ -9,9 +9,10 @@ use anabranch::{Bytes, Consumer, Event, Pipeline, Source, Stages};
 use anyhow::Result;
 use tokio::runtime::Runtime;
 
-use crate::embedded::{connect, create};
+use crate::embedded::create;
 use crate::measure::{Lap, Stopwatch};
 use crate::ours::{self, Sums};
+use crate::shared::connect;
 use crate::workload::{Workload, digest};
 
 const TIME_PER_EVENT: Duration = Duration::from_micros(20);
@@ -40,8 +41,7 @@ pub(crate) fn map(workload: &Workload, dir: &Path) -> Result<Lap> {
 }
 
 pub(crate) fn par_map_per_core(workload: &Workload, dir: &Path) -> Result<Lap> {
-    let cores = std::thread::available_parallelism()?.get() as u32;
-    Ok(run(workload, dir, |group, sums| add_up(group.par_map(work), sums))?.on_cores(cores))
+    Ok(run(workload, dir, |group, sums| add_up(group.par_map(work), sums))?.on_all_cores())
 }
 
 fn add_up(pipeline: Pipeline<impl Stages<Item = u64>>, sums: Arc<Sums>) -> Consumer {

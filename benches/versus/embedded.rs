@@ -7,7 +7,8 @@ use anyhow::Result;
 use tokio::runtime::Runtime;
 
 use crate::measure::Lap;
-use crate::ours;
+use crate::ours::{self, AddUp, Groups, ONE_GROUP};
+use crate::shared::connect;
 use crate::workload::{PARTITIONS, Workload};
 
 pub(crate) fn publish_buffered(workload: &Workload, dir: &Path) -> Result<Lap> {
@@ -25,16 +26,31 @@ pub(crate) fn publish_synced(workload: &Workload, dir: &Path) -> Result<Lap> {
     })
 }
 
+pub(crate) fn publish_parallel(workload: &Workload, dir: &Path) -> Result<Lap> {
+    Runtime::new()?.block_on(async {
+        let stream = create(&connect(dir).await?, "bench", PARTITIONS).await?;
+        ours::publish_parallel(workload, &stream).await
+    })
+}
+
 pub(crate) fn consume_bytes(workload: &Workload, dir: &Path) -> Result<Lap> {
-    consume(workload, dir, PARTITIONS, 1)
+    consume(workload, dir, PARTITIONS, ONE_GROUP, ours::owning)
+}
+
+pub(crate) fn consume_borrowed(workload: &Workload, dir: &Path) -> Result<Lap> {
+    consume(workload, dir, PARTITIONS, ONE_GROUP, ours::borrowing)
 }
 
 pub(crate) fn consume_from_128(workload: &Workload, dir: &Path) -> Result<Lap> {
-    consume(workload, dir, 128, 1)
+    consume(workload, dir, 128, ONE_GROUP, ours::owning)
 }
 
-pub(crate) fn ten_groups(workload: &Workload, dir: &Path) -> Result<Lap> {
-    consume(workload, dir, PARTITIONS, 10)
+pub(crate) fn ten_groups_at_once(workload: &Workload, dir: &Path) -> Result<Lap> {
+    consume(workload, dir, PARTITIONS, Groups { count: 10, at_once: 10 }, ours::owning)
+}
+
+pub(crate) fn ten_groups_in_turn(workload: &Workload, dir: &Path) -> Result<Lap> {
+    consume(workload, dir, PARTITIONS, Groups { count: 10, at_once: 1 }, ours::owning)
 }
 
 fn publish(workload: &Workload, dir: &Path, partitions: u32) -> Result<Lap> {
@@ -43,15 +59,17 @@ fn publish(workload: &Workload, dir: &Path, partitions: u32) -> Result<Lap> {
     })
 }
 
-fn consume(workload: &Workload, dir: &Path, partitions: u32, groups: u32) -> Result<Lap> {
+fn consume(
+    workload: &Workload,
+    dir: &Path,
+    partitions: u32,
+    groups: Groups,
+    add_up: AddUp,
+) -> Result<Lap> {
     Runtime::new()?.block_on(async {
         let stream = create(&connect(dir).await?, "bench", partitions).await?;
-        ours::consume(workload, &stream, groups).await
+        ours::consume(workload, &stream, groups, add_up).await
     })
-}
-
-pub(crate) async fn connect(dir: &Path) -> Result<Client> {
-    Ok(Client::connect(format!("file:{}", dir.display())).await?)
 }
 
 pub(crate) async fn create(client: &Client, name: &str, partitions: u32) -> Result<Stream<Bytes>> {

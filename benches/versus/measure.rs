@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use stats_alloc::INSTRUMENTED_SYSTEM;
 
-use crate::ALLOCATOR;
-use crate::shared::{median, scratch_dir};
+use crate::shared::{cores, cpu_time, median, scratch_dir};
 use crate::workload::Workload;
 
 /// How long a row runs.
@@ -22,56 +22,66 @@ pub(crate) type Contender = fn(&Workload, &Path) -> Result<Lap>;
 
 pub(crate) struct Stopwatch {
     began: Instant,
+    cpu_before: Duration,
     allocations_before: usize,
 }
 
 pub(crate) struct Lap {
     time: Duration,
-    allocations: usize,
+    cpu: Duration,
+    /// It is 0 unless the counting allocator is installed.
+    pub(crate) allocations: usize,
 }
 
 impl Lap {
     /// The share of one, if it has done the workload so many times.
     pub(crate) fn shared_by(self, times: u32) -> Self {
-        Self { time: self.time / times, allocations: self.allocations / times as usize }
+        let Self { time, cpu, allocations } = self;
+        Self { time: time / times, cpu: cpu / times, allocations: allocations / times as usize }
     }
 
     /// The time of all the cores that it had.
-    pub(crate) fn on_cores(self, cores: u32) -> Self {
-        Self { time: self.time * cores, ..self }
+    pub(crate) fn on_all_cores(self) -> Self {
+        Self { time: self.time * cores() as u32, ..self }
     }
 }
 
 impl Stopwatch {
     pub(crate) fn start() -> Self {
-        Self { allocations_before: allocations(), began: Instant::now() }
+        Self { allocations_before: allocations(), cpu_before: cpu_time(), began: Instant::now() }
     }
 
     pub(crate) fn stop(self) -> Lap {
-        Lap { time: self.began.elapsed(), allocations: allocations() - self.allocations_before }
+        Lap {
+            time: self.began.elapsed(),
+            cpu: cpu_time() - self.cpu_before,
+            allocations: allocations() - self.allocations_before,
+        }
     }
 }
 
 /// Of all threads.
 fn allocations() -> usize {
-    let counts = ALLOCATOR.stats();
+    let counts = INSTRUMENTED_SYSTEM.stats();
     counts.allocations + counts.reallocations
 }
 
-/// What is on the heap now.
-pub(crate) fn allocated_bytes() -> f64 {
-    let counts = ALLOCATOR.stats();
-    counts.bytes_allocated as f64 - counts.bytes_deallocated as f64
+/// Runs `work` on a thread for each core, with that thread's number, and adds up what they return.
+pub(crate) fn sum_on_all_cores(work: impl Fn(usize) -> Result<u64> + Sync) -> Result<u64> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads = Vec::from_iter((0..cores()).map(|core| scope.spawn(move || work(core))));
+        threads.into_iter().map(|thread| thread.join().expect("it panicked")).sum()
+    })
 }
 
-/// Medians over the rounds, apart from the range.
+/// Medians over the rounds, apart from the range. Pairs are ours, and then the baseline's.
 pub(crate) struct Comparison {
-    pub(crate) our_rate: f64,
-    pub(crate) baseline_rate: f64,
+    pub(crate) rates: [f64; 2],
+    pub(crate) cpu_nanos_per_event: [f64; 2],
     pub(crate) ratio: f64,
     pub(crate) lowest_ratio: f64,
     pub(crate) highest_ratio: f64,
-    pub(crate) allocations_per_1000_events: f64,
 }
 
 pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Result<Comparison> {
@@ -80,18 +90,18 @@ pub(crate) fn compare(ours: Contender, baseline: Contender, scale: Scale) -> Res
     // One round is thrown away, since it pays for fresh pages.
     let mut rounds = Vec::new();
     for _ in 0..=scale.rounds {
-        rounds.push((run(ours)?, run(baseline)?));
+        rounds.push([run(ours)?, run(baseline)?]);
     }
-    let rounds = rounds[1..].iter();
-    let rate = |lap: &Lap| scale.events as f64 / lap.time.as_secs_f64();
-    let ratios = rounds.clone().map(|(ours, baseline)| rate(ours) / rate(baseline));
-    let allocations = |lap: &Lap| lap.allocations as f64 * 1000.0 / scale.events as f64;
+    let (rounds, events) = (rounds[1..].iter(), scale.events as f64);
+    let medians = |figure: &dyn Fn(&Lap) -> f64| {
+        [0, 1].map(|side| median(rounds.clone().map(|laps| figure(&laps[side]))))
+    };
+    let ratios = rounds.clone().map(|[ours, baseline]| baseline.time.div_duration_f64(ours.time));
     Ok(Comparison {
-        our_rate: median(rounds.clone().map(|(ours, _)| rate(ours))),
-        baseline_rate: median(rounds.clone().map(|(_, baseline)| rate(baseline))),
+        rates: medians(&|lap| events / lap.time.as_secs_f64()),
+        cpu_nanos_per_event: medians(&|lap| lap.cpu.as_nanos() as f64 / events),
         ratio: median(ratios.clone()),
         lowest_ratio: ratios.clone().fold(f64::INFINITY, f64::min),
         highest_ratio: ratios.fold(0.0, f64::max),
-        allocations_per_1000_events: median(rounds.map(|(ours, _)| allocations(ours))),
     })
 }

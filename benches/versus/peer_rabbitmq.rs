@@ -7,17 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anabranch_testkit::broker::official;
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
-use rabbitmq_stream_client::types::{
-    HashRoutingMurmurStrategy, Message, OffsetSpecification, RoutingStrategy, SimpleValue, Value,
-};
+use rabbitmq_stream_client::types::OffsetSpecification;
 use tokio::sync::Notify;
 
 use crate::measure::{Lap, Stopwatch};
+use crate::official_messages::{self, key_of};
 use crate::ours;
 use crate::rabbitmq::on_new_stream;
 use crate::workload::{Workload, digest};
-
-const KEY_ANNOTATION: &str = "x-key";
 
 #[derive(Default)]
 struct Confirms {
@@ -29,18 +26,11 @@ struct Confirms {
 /// The lap ends with the last confirm.
 pub(crate) fn publish(workload: &Workload, _: &Path) -> Result<Lap> {
     on_new_stream("", async |stream| {
-        let strategy =
-            HashRoutingMurmurStrategy { routing_extractor: &|message| key_of(message).into() };
-        let builder = official::environment()
-            .await
-            .super_stream_producer(RoutingStrategy::HashRoutingStrategy(strategy));
-        let mut producer = builder.build(stream.name()).await?;
+        let mut producer = official_messages::producer(stream.name()).await?;
         let (confirms, total) = (Arc::<Confirms>::default(), workload.count());
         let stopwatch = Stopwatch::start();
         for (key, body) in workload.events() {
-            let annotations = Message::builder().body(body).message_annotations();
-            let message =
-                annotations.insert(KEY_ANNOTATION, str::from_utf8(key)?).message_builder().build();
+            let message = official_messages::new(key, body)?;
             let confirms = Arc::clone(&confirms);
             let sending = producer.send(message, move |outcome| {
                 if !outcome.is_ok_and(|status| status.confirmed()) {
@@ -82,11 +72,4 @@ pub(crate) fn consume(workload: &Workload, _: &Path) -> Result<Lap> {
         consumer.handle().close().await?;
         workload.check_digests(sum).map(|()| lap)
     })
-}
-
-fn key_of(message: &Message) -> &str {
-    match message.message_annotations().and_then(|annotations| annotations.get(KEY_ANNOTATION)) {
-        Some(Value::Simple(SimpleValue::String(key))) => key,
-        _ => "",
-    }
 }

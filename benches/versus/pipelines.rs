@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anabranch::{Concurrency, PartitionInfo, Relay};
+use anabranch::{Concurrency, Relay};
 use anyhow::Result;
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
-use crate::embedded::{connect, create};
+use crate::embedded::create;
 use crate::measure::{Lap, Stopwatch};
 use crate::ours;
+use crate::shared::connect;
 use crate::workload::{PARTITIONS, Workload};
 
 const AT_ONCE: usize = 1000;
@@ -82,10 +83,6 @@ fn copy(workload: &Workload, dir: &Path, configure: fn(Relay) -> Relay) -> Resul
         let stopwatch = Stopwatch::start();
         configure(source.group("bench").publish(&dest)).run_to_end().await?;
         let lap = stopwatch.stop();
-        workload
-            .check_count(
-                dest.describe().await?.partitions().iter().map(PartitionInfo::events).sum(),
-            )
-            .map(|()| lap)
+        workload.check_stored_in(&dest).await.map(|()| lap)
     })
 }

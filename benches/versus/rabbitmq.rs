@@ -20,7 +20,9 @@ pub(crate) fn publish_packed(workload: &Workload, _: &Path) -> Result<Lap> {
 }
 
 pub(crate) fn consume(workload: &Workload, _: &Path) -> Result<Lap> {
-    on_new_stream("packed=false", async |stream| ours::consume(workload, stream, 1).await)
+    on_new_stream("packed=false", async |stream| {
+        ours::consume(workload, stream, ours::ONE_GROUP, ours::owning).await
+    })
 }
 
 pub(crate) fn on_new_stream(

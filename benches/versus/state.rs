@@ -9,9 +9,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use crate::embedded::{connect, create};
-use crate::measure::{Lap, Stopwatch, allocated_bytes};
+use crate::embedded::create;
+use crate::measure::{Lap, Stopwatch};
 use crate::ours::Sums;
+use crate::shared::connect;
 use crate::workload::{PARTITIONS, Workload};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -76,7 +77,11 @@ pub(crate) fn decode_one_file(workload: &Workload, dir: &Path) -> Result<Lap> {
 }
 
 /// What a member that has restored the state holds on the heap, and what a snapshot takes.
-pub(crate) fn bytes_per_key(workload: &Workload, dir: &Path) -> Result<[f64; 2]> {
+pub(crate) fn bytes_per_key(
+    workload: &Workload,
+    dir: &Path,
+    allocated_bytes: fn() -> f64,
+) -> Result<[f64; 2]> {
     Runtime::new()?.block_on(async {
         let (client, sums) = (connect(dir).await?, Sums::new(PARTITIONS));
         let stream = create(&client, "bench", PARTITIONS).await?;

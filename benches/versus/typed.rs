@@ -10,9 +10,9 @@ use bincode::config::standard;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 
-use crate::embedded::connect;
-use crate::measure::{Lap, Stopwatch};
+use crate::measure::{Lap, Stopwatch, sum_on_all_cores};
 use crate::ours::Sums;
+use crate::shared::{connect, cores};
 use crate::workload::{PARTITIONS, Workload};
 
 const WINDOW_MILLIS: u64 = 60_000;
@@ -57,7 +57,7 @@ pub(crate) fn consume_typed(workload: &Workload, dir: &Path) -> Result<Lap> {
 
 /// The same bodies from memory, on as many threads as the runtime has.
 pub(crate) fn bare_decoding(workload: &Workload, _: &Path) -> Result<Lap> {
-    let mut shares = vec![Vec::new(); std::thread::available_parallelism()?.get()];
+    let mut shares = vec![Vec::new(); cores()];
     for ((_, order), share) in orders(workload).zip((0..shares.len()).cycle()) {
         bincode::serde::encode_into_std_write(order, &mut shares[share], standard())?;
     }
@@ -70,10 +70,7 @@ pub(crate) fn bare_decoding(workload: &Workload, _: &Path) -> Result<Lap> {
         anyhow::Ok(sum)
     };
     let stopwatch = Stopwatch::start();
-    let total = std::thread::scope(|scope| {
-        let threads = Vec::from_iter(shares.iter().map(|share| scope.spawn(|| add_up(share))));
-        threads.into_iter().map(|thread| thread.join().expect("it panicked")).sum::<Result<u64>>()
-    })?;
+    let total = sum_on_all_cores(|core| add_up(&shares[core]))?;
     let lap = stopwatch.stop();
     check_total(total, all_cents(workload)).map(|()| lap)
 }

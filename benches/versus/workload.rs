@@ -1,14 +1,19 @@
 //! The events that every contender gets.
 
+use std::ops::Range;
+
+use anabranch::{PartitionInfo, Stream};
 use anyhow::{Result, ensure};
 
 use crate::measure::Scale;
+use crate::shared::cores;
 
 pub(crate) const PARTITIONS: u32 = 8;
 
 const KEYS: usize = 10_000;
 const KEY_BYTES: usize = 10;
 
+#[derive(Clone)]
 pub(crate) struct Workload {
     count: usize,
     keys: Vec<[u8; KEY_BYTES]>,
@@ -35,9 +40,29 @@ impl Workload {
         Ok(())
     }
 
+    pub(crate) async fn check_stored_in<T: Send + 'static>(
+        &self,
+        stream: &Stream<T>,
+    ) -> Result<()> {
+        self.check_count(
+            stream.describe().await?.partitions().iter().map(PartitionInfo::events).sum(),
+        )
+    }
+
     /// Each event's key and body.
     pub(crate) fn events(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.keys.iter().cycle().take(self.count).map(|key| (&key[..], &self.body[..]))
+        self.events_in(0..self.count)
+    }
+
+    /// The share of one core. It has all keys, as the senders of a service do.
+    pub(crate) fn events_of(&self, core: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let [start, end] = [core, core + 1].map(|core| self.count * core / cores());
+        self.events_in(start..end)
+    }
+
+    fn events_in(&self, numbers: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let keys = self.keys.iter().cycle().skip(numbers.start % KEYS).take(numbers.len());
+        keys.map(|key| (&key[..], &self.body[..]))
     }
 
     /// Checks the sum of [`digest`] over all that was read.
