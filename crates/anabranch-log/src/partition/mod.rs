@@ -9,6 +9,7 @@ mod head;
 mod idle;
 mod index;
 mod lock;
+mod notifications;
 mod open;
 mod read_only;
 mod reader;
@@ -26,14 +27,15 @@ mod writer;
 mod writer_cache;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
 use anabranch_core::Result;
 use tokio::sync::{Mutex, watch};
 
 pub(crate) use self::backup::{LockedCopy, PartitionCopy, PartitionSnapshot};
 use self::group_commit::WaitingAppends;
+use self::notifications::HeadWatch;
 pub(crate) use self::reader::LogReader;
 pub(crate) use self::writer::LogWriter;
 use self::writer_cache::WriterCache;
@@ -41,7 +43,7 @@ use crate::env::Env;
 use crate::file::{NamedFile, Source};
 use crate::format::head::{Head, LIVE_POSITION};
 use crate::format::{Fault, RECORD_READ_BYTES};
-use crate::fs::{ClosableFile, Watch};
+use crate::fs::ClosableFile;
 use crate::job::Job;
 use crate::stream_dir::StreamDir;
 
@@ -63,7 +65,7 @@ pub(crate) struct Partition {
     /// It holds the revision that this process has last written.
     head_changed: watch::Sender<Option<u64>>,
     /// Passes other processes' writes on to `head_changed`, once a reader has had to wait.
-    file_watch: OnceLock<Option<Watch>>,
+    head_watch: HeadWatch,
     sync_is_scheduled: AtomicBool,
     /// Held through a background sync. The kernel may report a failure to only one of two at once.
     sync_mutex: Mutex<()>,

@@ -1,14 +1,15 @@
 //! Creating and opening a partition.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
 
 use anabranch_core::Result;
 use tokio::sync::{Mutex, watch};
 
 use super::group_commit::WaitingAppends;
 use super::lock::Locked;
+use super::notifications::HeadWatch;
 use super::segment::Segment;
 use super::{HEAD_FILE, Partition};
 use crate::env::Env;
@@ -44,7 +45,7 @@ impl Partition {
             path,
             writer_cache: Arc::default(),
             head_changed: watch::Sender::new(None),
-            file_watch: OnceLock::new(),
+            head_watch: HeadWatch::default(),
             sync_is_scheduled: AtomicBool::new(false),
             sync_mutex: Mutex::default(),
             recovered_head: parking_lot::Mutex::default(),

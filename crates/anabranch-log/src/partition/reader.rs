@@ -12,10 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Partition;
 use super::cursor::{Cursor, Step};
+use super::notifications::WatchState;
 use crate::file::{Source, unless_damaged};
-use crate::format::RECORD_READ_BYTES;
-use crate::format::head::{Head, LIVE_POSITION};
-use crate::fs::File;
+use crate::format::head::Head;
 use crate::job::Job;
 
 /// How often a waiting reader polls the head, in case a notification went missing.
@@ -23,6 +22,10 @@ const POLL_WITH_NOTIFICATIONS: Duration = Duration::from_secs(1);
 /// Once it is idle, unless a poll has ever found an event before a notification did.
 const POLL_WHEN_IDLE: Duration = Duration::from_secs(30);
 const POLL_WITHOUT_NOTIFICATIONS: Duration = Duration::from_millis(50);
+
+/// After so many of this process's own writes with no such gap, notifications are suspended until the next gap.
+const BUSY_WAKES: u32 = 100;
+const BUSY_GAP: Duration = Duration::from_millis(3);
 
 pub(crate) struct LogReader {
     partition: Arc<Partition>,
@@ -35,6 +38,8 @@ pub(crate) struct LogReader {
     /// Nothing has happened for a while, perhaps because the stream was deleted.
     may_be_deleted: bool,
     has_missed_notification: bool,
+    /// How often this process's own writes have woken it since it last waited for [`BUSY_GAP`].
+    prompt_wakes: u32,
 }
 
 impl LogReader {
@@ -47,6 +52,7 @@ impl LogReader {
             poll_at: None,
             may_be_deleted: false,
             has_missed_notification: false,
+            prompt_wakes: 0,
         }
     }
 
@@ -82,19 +88,35 @@ impl LogReader {
     fn next_poll(&self) -> Instant {
         // Elsewhere than on Linux, a write is reported only when its file is closed.
         let is_notified = cfg!(target_os = "linux") && !self.has_missed_notification;
-        self.partition.env().poll_timer.after(match self.partition.file_watch.get() {
-            Some(Some(_)) if is_notified && self.is_idle() => POLL_WHEN_IDLE,
-            Some(Some(_)) => POLL_WITH_NOTIFICATIONS,
-            _ => POLL_WITHOUT_NOTIFICATIONS,
+        self.partition.env().poll_timer.after(match self.partition.watch_state() {
+            WatchState::Watching if is_notified && self.is_idle() => POLL_WHEN_IDLE,
+            WatchState::Watching => POLL_WITH_NOTIFICATIONS,
+            WatchState::Suspended => BUSY_GAP,
+            WatchState::NotStarted | WatchState::Unavailable => POLL_WITHOUT_NOTIFICATIONS,
         })
     }
 
-    async fn wait_for_change(&mut self, poll_at: Instant) -> Result<()> {
-        if self.partition.file_watch.get().is_none() {
-            return self.partition.run(|partition| partition.watch_head_file()).await;
+    /// Says whether a poll has ended the wait although notifications were on.
+    async fn wait_for_change(&mut self, poll_at: Instant) -> Result<bool> {
+        let (state, began_at) = (self.partition.watch_state(), Instant::now());
+        let is_watch_wanted = match state {
+            WatchState::NotStarted => Some(true),
+            WatchState::Suspended if self.prompt_wakes == 0 => Some(true),
+            WatchState::Watching if self.prompt_wakes >= BUSY_WAKES => Some(false),
+            _ => None,
+        };
+        if let Some(is_wanted) = is_watch_wanted {
+            // It counts anew, so that two readers cannot keep undoing each other's change.
+            self.prompt_wakes = u32::from(!is_wanted);
+            return self.partition.set_watching(is_wanted).await.map(|()| false);
         }
         self.may_be_deleted = timeout_at(poll_at, self.head_changed.changed()).await.is_err();
-        Ok(())
+        let is_own_write = !self.may_be_deleted && self.head_changed.borrow().is_some();
+        self.prompt_wakes = match (self.may_be_deleted, began_at.elapsed() < BUSY_GAP) {
+            (false, true) => self.prompt_wakes.saturating_add(is_own_write.into()),
+            _ => 0,
+        };
+        Ok(self.may_be_deleted && state == WatchState::Watching)
     }
 }
 
@@ -102,11 +124,11 @@ impl LogReader {
 impl Reader for LogReader {
     async fn next(&mut self) -> Result<Fetched> {
         loop {
+            let mut is_poll = false;
             if let Some(poll_at) = self.poll_at {
-                self.wait_for_change(poll_at).await?;
+                is_poll = self.wait_for_change(poll_at).await?;
                 self.poll_at = None;
             }
-            let is_poll = self.may_be_deleted;
             match self.step().await? {
                 Step::Fetched { fetched, has_more } => {
                     self.has_missed_notification |= is_poll;
@@ -158,32 +180,4 @@ impl Partition {
         let cursor = Arc::clone(cursor);
         self.run(move |partition| cursor.lock().step(partition))
     }
-
-    fn watch_head_file(&self) -> Result<()> {
-        self.file_watch.get_or_init(|| {
-            let (head_changed, file) =
-                (self.head_changed.clone(), Arc::clone(&self.head_descriptor));
-            let on_change = Arc::new(move || {
-                // This process's own writes have woken the readers already.
-                let written = *head_changed.borrow();
-                if written.is_none() || cached_revision(&file) != written {
-                    head_changed.send_replace(None);
-                }
-            });
-            self.env().fs.watch(self.head_file.path(), on_change)
-        });
-        // A write may have come before the watch was in place, so all readers look once more.
-        self.wake_readers();
-        Ok(())
-    }
-
-    pub(crate) fn wake_readers(&self) {
-        self.head_changed.send_replace(None);
-    }
-}
-
-fn cached_revision(head_file: &impl File) -> Option<u64> {
-    let mut record = [0; RECORD_READ_BYTES];
-    head_file.read_cached_at(&mut record, LIVE_POSITION).ok()?;
-    Some(Head::decode(&record).ok()?.revision)
 }

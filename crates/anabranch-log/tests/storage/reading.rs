@@ -111,3 +111,24 @@ async fn a_reader_is_woken_at_once_by_its_own_process_and_by_others_in_any_order
     }
     assert_eq!(began.elapsed(), std::time::Duration::ZERO);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_its_own_process_keeps_busy_still_hears_of_other_processes() {
+    let disk = Disk::with(|stream| stream).await;
+    let own = disk.open().await;
+    let producers = [own.producer().await.unwrap(), disk.open().await.producer().await.unwrap()];
+    let mut reader = own.reader(anabranch::Start::First).await.unwrap();
+    let mut millis_to_read = async |sender: usize| {
+        let began = tokio::time::Instant::now();
+        let (read, sent) = tokio::join!(reader.next(), crate::send(&producers[sender], 7));
+        assert_eq!((*read.unwrap().unwrap(), sent.is_ok()), (7, true));
+        began.elapsed().as_millis()
+    };
+    for _ in 0..2 {
+        for _ in 0..300 {
+            assert_eq!(millis_to_read(0).await, 0);
+        }
+        // The first is found by a poll, after which notifications are on again.
+        assert_eq!([millis_to_read(1).await, millis_to_read(1).await], [3, 0]);
+    }
+}
