@@ -31,6 +31,8 @@ pub(crate) struct Env {
     pub(crate) read_buffers: BufferPool,
     pub(crate) buffered_appends: WorkQueue,
     pub(crate) inline_appends: InlineBudget,
+    /// Each background sync holds a clone, which counts them.
+    pub(crate) scheduled_syncs: Arc<()>,
     pub(crate) poll_timer: PollTimer,
     polls: WorkQueue,
     /// All other file work.
@@ -56,6 +58,7 @@ impl Env {
             read_buffers,
             buffered_appends,
             inline_appends: InlineBudget::new(),
+            scheduled_syncs: Arc::default(),
             poll_timer: PollTimer::start(),
             polls: WorkQueue::new(1),
             jobs: WorkQueue::new(DISK_QUEUE_DEPTH.max(cores)),

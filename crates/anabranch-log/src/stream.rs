@@ -154,10 +154,11 @@ impl LogStream {
             self.open_partitions().filter(|partition| partition.has_idle_files()).cloned(),
         );
         if !idle.is_empty() {
-            self.dir()
-                .env
-                .poll(move || idle.iter().for_each(|partition| partition.close_files()))
-                .await;
+            let closing = self.dir().run(move |_| {
+                idle.iter().for_each(|partition| partition.close_files());
+                Ok(())
+            });
+            let _ = closing.await;
         }
     }
 
@@ -188,7 +189,7 @@ async fn keep_tidying(stream: WeakStream, timer: PollTimer) {
         }
         if !is_readable {
             // The stream may have been deleted, which idle readers would be slow to find out.
-            stream.open_partitions().for_each(|partition| partition.wake_readers());
+            stream.open_partitions().for_each(|partition| partition.wake_idle_readers());
         }
         if !is_readable || !stream.dir().settings().has_retention() {
             continue;

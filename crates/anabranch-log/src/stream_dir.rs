@@ -22,7 +22,6 @@ pub(crate) struct StreamDir {
     /// Where the manifest is.
     manifest_dir: PathBuf,
     pub(crate) id: u64,
-    pub(crate) partitions: u32,
     settings: Mutex<Settings>,
     /// Whether this process removes what is past the limits. One that only looks does not.
     pub(crate) applies_retention: AtomicBool,
@@ -67,7 +66,6 @@ impl StreamDir {
             path,
             manifest_dir,
             id: manifest.id,
-            partitions: manifest.partitions,
             settings,
             applies_retention,
         }

@@ -25,8 +25,14 @@ impl Notifier {
         let to_wake = Arc::clone(&listeners);
         let on_event = move |event: notify::Result<Event>| {
             let listeners = to_wake.lock();
-            let paths = event.iter().flat_map(|event| &event.paths);
-            paths.filter_map(|path| listeners.get(path)).flatten().for_each(|wake| wake());
+            match event {
+                Ok(event) if !event.need_rescan() => {
+                    let changed = event.paths.iter().filter_map(|path| listeners.get(path));
+                    changed.flatten().for_each(|wake| wake());
+                }
+                // Notifications were lost, as when the kernel's queue has overflowed.
+                _ => listeners.values().flatten().for_each(|wake| wake()),
+            }
         };
         let config = Config::default().with_event_kinds(EventKindMask::MODIFY_DATA);
         let watcher = RecommendedWatcher::new(on_event, config)

@@ -23,6 +23,13 @@ impl Partition {
         }
     }
 
+    /// Other readers poll every second, and a wake would only put that poll off.
+    pub(crate) fn wake_idle_readers(&self) {
+        if !self.head_descriptor.is_open() {
+            self.wake_readers();
+        }
+    }
+
     /// It never blocks, so `false` proves nothing. A closed head is read by its path, which then fails
     /// by itself if the stream was deleted.
     pub(super) fn may_trust_cached_head(&self) -> bool {

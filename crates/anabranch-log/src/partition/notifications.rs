@@ -54,7 +54,7 @@ impl Partition {
         changing.await
     }
 
-    pub(crate) fn wake_readers(&self) {
+    pub(super) fn wake_readers(&self) {
         self.head_changed.send_replace(None);
     }
 

@@ -15,8 +15,8 @@ use crate::format::head::{self, Head};
 /// How long a `buffered` stream lets appends gather before it syncs them. The promise is a second.
 const SYNC_DELAY: Duration = Duration::from_millis(800);
 
-/// A wide stream's syncs wait for each other, so they start earlier by this much for each partition.
-const HEAD_START_PER_PARTITION: Duration = Duration::from_micros(500);
+/// Many syncs wait for each other, so one starts earlier by this much for each that it may wait for.
+const HEAD_START_PER_SYNC: Duration = Duration::from_micros(500);
 
 impl Partition {
     /// Makes sure that a sync starts soon.
@@ -24,10 +24,11 @@ impl Partition {
         if self.sync_is_scheduled.swap(true, Ordering::AcqRel) {
             return;
         }
-        let partition = Arc::clone(self);
+        let (partition, scheduled) = (Arc::clone(self), Arc::clone(&self.env().scheduled_syncs));
         tokio::spawn(async move {
-            let waiting = partition.stream.partitions.saturating_sub(DISK_QUEUE_DEPTH as u32);
-            tokio::time::sleep(SYNC_DELAY.saturating_sub(HEAD_START_PER_PARTITION * waiting)).await;
+            let waiting = Arc::strong_count(&scheduled).saturating_sub(DISK_QUEUE_DEPTH + 1);
+            let head_start = HEAD_START_PER_SYNC.saturating_mul(waiting as u32);
+            tokio::time::sleep(SYNC_DELAY.saturating_sub(head_start)).await;
             partition.sync_is_scheduled.store(false, Ordering::Release);
             match partition.sync().await {
                 Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Closed) => {

@@ -44,3 +44,19 @@ async fn idle_partitions_hold_no_head_and_no_segment_and_miss_no_event() {
     assert_fails(other.describe().await, ErrorKind::NotFound, &["deleted"]);
     assert_fails(send(&producers[1], 4).await, ErrorKind::NotFound, &["deleted"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_learns_within_two_seconds_that_its_stream_was_deleted_however_long_it_has_waited()
+{
+    for silence in [3, 25, 47].map(Duration::from_secs) {
+        let client = Client::connect("memory:").await.unwrap();
+        let stream = client.stream("idle").partitions(1).json::<u64>().create().await.unwrap();
+        let _producer = stream.producer().await.unwrap();
+        let mut reader = stream.reader(anabranch::Start::First).await.unwrap();
+        let reading = tokio::spawn(async move { reader.next().await.unwrap().map(drop) });
+        sleep(silence).await;
+        client.delete_stream("idle").await.unwrap();
+        let ended = tokio::time::timeout(Duration::from_secs(2), reading).await.unwrap().unwrap();
+        assert_fails(ended, ErrorKind::NotFound, &["deleted"]);
+    }
+}

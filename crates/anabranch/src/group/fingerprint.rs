@@ -5,12 +5,15 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use anabranch_core::Result;
 use anabranch_core::backend::Note;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::context::{MemberContext, Options};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The note has a hash of each of these, from its lowest bits up.
 const PARTS: [&str; 5] = [
@@ -39,10 +42,14 @@ fn fingerprint(options: &Options) -> u64 {
 pub(super) async fn watch_for_other_pipelines(member: &MemberContext) -> Infallible {
     let (options, mut notes_changed) = (&member.options, member.notes_changed.subscribe());
     let (own, mut known) = (fingerprint(options), HashSet::new());
+    let mut has_failed = false;
     loop {
-        let _ = notes_changed.changed().await;
+        tokio::select! {
+            _ = notes_changed.changed() => {}
+            () = tokio::time::sleep(RETRY_INTERVAL), if has_failed => {}
+        }
         // Whatever is wrong with the backend, the partitions meet it too and say so.
-        let _ = look(options, own, &mut known).await;
+        has_failed = look(options, own, &mut known).await.is_err();
     }
 }
 

@@ -174,12 +174,14 @@ impl Report {
         } else {
             Health::Idle
         };
-        // Timers and other partitions' clocks make work with no event.
-        match seen.activity {
-            Health::Idle if !has_work && !seen.is_parked && !partition.options.uses_time() => {
-                partition.idleness.note_idle_look();
-            }
-            _ => partition.idleness.note_work(),
+        // Timers and other partitions' clocks make work with no event, and a task that waits for a
+        // later step does not see its events come.
+        let may_have_work = partition.options.uses_time() || partition.member.plan.is_any_waiting();
+        match matches!(seen.activity, Health::Idle)
+            && !(has_work || seen.is_parked || may_have_work)
+        {
+            true => partition.idleness.note_idle_look(),
+            false => partition.idleness.note_work(),
         }
     }
 
