@@ -22,7 +22,8 @@ const BASE_MILLIS: u64 = 1_700_000_000_000;
 pub(crate) const CLOSED_BY_MILLIS: u64 =
     BASE_MILLIS + (EVENTS / EVENTS_PER_SECOND - 1) as u64 * 1000;
 
-/// Events are keyed in turn by one of so many servers. No query groups by that, so each has to repartition.
+/// Events are keyed in turn by one of so many servers. No answer is by server, so every query that
+/// groups or joins has to repartition.
 const SERVERS: usize = 256;
 
 const KINDS: [&str; 3] = ["person", "auction", "bid"];

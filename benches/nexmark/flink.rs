@@ -25,7 +25,7 @@ impl Flink {
         let installed = Command::new(script).stderr(Stdio::inherit()).output()?;
         ensure!(installed.status.success(), "scripts/install-flink has failed");
         let mut jvm = Command::new("java")
-            // The collector for throughput, which is faster here than the default.
+            // The collector that is meant for throughput.
             .args(["-XX:+UseParallelGC", "-Xms6g", "-Xmx6g", "-cp"])
             .args([str::from_utf8(&installed.stdout)?.trim_end(), "Nexmark"])
             .arg(files)

@@ -63,11 +63,11 @@ async fn main() -> Result<()> {
         table.add_row(cells);
     }
     println!("{table}");
-    if flink.is_some() {
+    if ratios.len() == QUERIES.len() {
         let mean = ratios.values().product::<f64>().powf(1.0 / ratios.len() as f64);
         let verdict = verdict(TARGET_FOR_THE_MEAN, mean >= TARGET_FOR_THE_MEAN);
         println!("The geometric mean is {mean:.1}. Its target is {verdict}.");
-    } else {
+    } else if flink.is_none() {
         println!(
             "SKIPPED for want of a JDK: Flink, the comparison of the answers, and the ratios."
         );

@@ -47,7 +47,7 @@ async fn fill(workload: &Workload, dir: &Path) -> Result<(Stream<Trip>, Lap)> {
 
 pub(crate) fn encode_write_and_sync(workload: &Workload, dir: &Path) -> Result<Lap> {
     let events = trips(workload).map(|trip| (trip.vehicle.as_bytes(), trip));
-    write_and_sync_with(events, dir, |trip, out| Ok(serde_json::to_writer(out, trip)?))
+    write_and_sync_with(workload, events, dir, |trip, out| Ok(serde_json::to_writer(out, trip)?))
 }
 
 /// The lap runs from joining the group to the last commit.

@@ -44,7 +44,7 @@ final class Nexmark {
         return job.getJobClient().orElseThrow().getJobExecutionResult().get().getNetRuntime();
     }
 
-    /** Mini-batches are left off, since they make each of these queries slower. */
+    /** Mini-batches are left off, since no query here is faster with them. */
     private static Configuration settings(Path files, String parallelism) {
         return Configuration.fromMap(Map.ofEntries(
                 Map.entry("parallelism.default", parallelism),

@@ -45,7 +45,7 @@ final class Queries {
                 declareClosingPrices();
                 yield "SELECT f0, AVG(f1) FROM closing_price GROUP BY f0";
             }
-            // Ranking the counts once is faster than joining them with their maximum.
+            // Ranking counts the bids once, where a join with their maximum would need a second pass.
             case "q5" -> {
                 declare("bid", "auction BIGINT" + TIME);
                 yield """
