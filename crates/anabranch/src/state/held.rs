@@ -36,7 +36,7 @@ pub(crate) struct ReleaseOrder {
 
 impl ReleaseOrder {
     /// The name of its extra.
-    pub(crate) fn encode(self) -> SmallVec<[u8; 40]> {
+    pub(crate) fn encode(self) -> SmallVec<[u8; 36]> {
         let mut fields = [HELD_TAG; 33];
         let mut name = &mut fields[1..];
         name.put_i64_le(self.time);
