@@ -1,6 +1,7 @@
 //! The operator in front of a repartition in a step with no stateful stage. It passes values straight
 //! on, and checkpoints the watermark, since a replay has to send each event with the same clock.
 
+use futures_util::future::Either;
 use tokio::time::Instant;
 
 use super::checkpointer::Checkpointer;
@@ -9,7 +10,7 @@ use crate::context::{Mark, Outcome};
 use crate::failure::TaskResult;
 use crate::runtime::{Operator, TaskContext};
 use crate::state::StateStore;
-use crate::time::{Stamped, Watermark};
+use crate::time::{MovedBy, Stamped, Watermark};
 
 pub(crate) struct ClockOnlyOperator<'a, N> {
     store: StateStore<(), ()>,
@@ -45,7 +46,7 @@ impl<T: Send + 'static, N: Operator<T>> Operator<Stamped<T>> for ClockOnlyOperat
         &mut self.next
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_event(
         &mut self,
         event: Event<Stamped<T>>,
@@ -55,13 +56,16 @@ impl<T: Send + 'static, N: Operator<T>> Operator<Stamped<T>> for ClockOnlyOperat
     }
 
     #[inline]
-    async fn on_watermark(&mut self, watermark: Watermark) -> TaskResult {
+    fn on_watermark(&mut self, watermark: Watermark) -> impl Future<Output = TaskResult> + Send {
         self.watermark = watermark;
-        if watermark.is_idle {
+        match watermark.moved_by {
+            MovedBy::Input => Either::Left(self.pass_watermark_on()),
             // A replay could not work this watermark out again, so it is stored before it has effects.
-            Box::pin(self.on_snapshot(false)).await?;
+            MovedBy::Idleness => Either::Right(Box::pin(async {
+                self.on_snapshot(false).await?;
+                self.pass_watermark_on().await
+            })),
         }
-        self.pass_watermark_on().await
     }
 
     #[inline]

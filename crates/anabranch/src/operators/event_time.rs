@@ -19,7 +19,7 @@ use crate::context::{Mark, Outcome, Recount};
 use crate::event::Origin;
 use crate::failure::TaskResult;
 use crate::runtime::{Operator, TaskContext};
-use crate::time::{EventTime, Stamped, Watermark};
+use crate::time::{EventTime, MovedBy, Stamped, Watermark};
 use crate::{Event, Failure};
 
 pub(super) const STAGE: &str = "the stateful stage";
@@ -156,14 +156,14 @@ impl<'a, T: 'static, N: Operator<Stamped<T>>, const HOLDS: bool>
         let is_due = |follower: &&mut Follower<'_>| follower.look_at <= Instant::now();
         let Some(follower) = self.follower.as_mut().filter(is_due) else { return Ok(()) };
         let Some(time) = follower.look(self.watermark, self.resume_at).await else { return Ok(()) };
-        let position = self.resume_at.saturating_sub(1);
-        self.advance(Watermark { time, position, is_idle: true, ..self.watermark }).await?;
+        let (position, moved_by) = (self.resume_at.saturating_sub(1), MovedBy::Idleness);
+        self.advance(Watermark { time, position, moved_by, ..self.watermark }).await?;
         // This hands the clock on, and notes it for the other members.
         self.next.on_snapshot(false).await
     }
 
     async fn advance(&mut self, advanced: Watermark) -> TaskResult {
-        self.watermark = Watermark { is_idle: false, ..advanced };
+        self.watermark = Watermark { moved_by: MovedBy::Input, ..advanced };
         self.next.on_watermark(advanced).await?;
         self.follower.iter().for_each(|follower| follower.share(advanced));
         Ok(())
@@ -201,8 +201,10 @@ impl<T: Send + 'static, N: Operator<Stamped<T>>, const HOLDS: bool> Operator<T>
             }
             if self.take_current() {
                 let mut outcome = Outcome::Handled;
-                for event in self.pending.drain(..) {
-                    outcome = outcome.max(self.next.on_event(event).await?);
+                if HOLDS {
+                    for event in self.pending.drain(..) {
+                        outcome = outcome.max(self.next.on_event(event).await?);
+                    }
                 }
                 if outcome == Outcome::Dropped {
                     self.recount.settle(outcome);

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::context::TaskSource;
 use crate::stream::StepStream;
-use crate::time::{Watermark, deadline, millis};
+use crate::time::{MovedBy, Watermark, deadline, millis};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -65,7 +65,7 @@ impl<'a> IdleClock<'a> {
                     time: watermark.time.saturating_add(passed),
                     heard_at: Timestamp(watermark.heard_at.0 + passed as u64),
                     position: resume_at.saturating_sub(1),
-                    is_idle: true,
+                    moved_by: MovedBy::Idleness,
                 };
                 (advanced.time >= next_timer).then_some(advanced)
             };

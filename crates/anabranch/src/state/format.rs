@@ -28,7 +28,7 @@ use bytes::{Buf, BufMut, TryGetError};
 
 use super::schema::{Encoding, Kind, Schema, Unmatched};
 use crate::stream::LAST_TIER;
-use crate::time::{CalendarUnit, Interval, Shape, Watermark};
+use crate::time::{CalendarUnit, Interval, MovedBy, Shape, Watermark};
 
 const FIRST_VERSION: u8 = 1;
 const HUMAN_READABLE_VERSION: u8 = 2;
@@ -92,7 +92,12 @@ impl CheckpointPosition {
 
     pub(crate) fn watermark(self) -> Watermark {
         let Self { time, heard_at, resume_at, .. } = self;
-        Watermark { time, heard_at, position: resume_at.saturating_sub(1), is_idle: false }
+        Watermark {
+            time,
+            heard_at,
+            position: resume_at.saturating_sub(1),
+            moved_by: MovedBy::Input,
+        }
     }
 }
 

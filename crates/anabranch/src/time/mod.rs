@@ -19,6 +19,6 @@ pub(crate) use self::input_clocks::InputClocks;
 pub use self::interval::Interval;
 pub(crate) use self::sampler::{ClockSampler, count_fitting};
 pub(crate) use self::timers::Timers;
-pub(crate) use self::watermark::{Stamped, Watermark};
+pub(crate) use self::watermark::{MovedBy, Stamped, Watermark};
 pub(crate) use self::window::Shape;
 pub use self::window::{Window, Windowed};

@@ -15,8 +15,16 @@ pub struct Watermark {
     pub(crate) heard_at: Timestamp,
     /// The last event or clock record before it. The windows that it closes count as outputs of that.
     pub(crate) position: u64,
-    /// It was moved for want of events, which a replay could not repeat.
-    pub(crate) is_idle: bool,
+    pub(crate) moved_by: MovedBy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+// As wide as the other fields. Padding would make the CPU stall on the copy that follows each event.
+#[repr(u64)]
+pub(crate) enum MovedBy {
+    Input,
+    /// For want of events, which a replay could not repeat.
+    Idleness,
 }
 
 /// A value on its way into a stateful stage.

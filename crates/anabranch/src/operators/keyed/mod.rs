@@ -26,7 +26,7 @@ use crate::failure::{Fault, TaskResult, describe_event, guard};
 use crate::observe::{Throttle, trace};
 use crate::runtime::{Operator, TaskContext, conclude_outputs};
 use crate::state::{Cells, Kind, Schema, StateStore};
-use crate::time::{Stamped, Watermark, describe_window};
+use crate::time::{MovedBy, Stamped, Watermark, describe_window};
 
 /// How many windows, held events or timers are dealt with before other tokio tasks get the thread.
 const ITEMS_PER_TURN: usize = 1024;
@@ -277,7 +277,7 @@ where
     #[inline]
     async fn on_watermark(&mut self, watermark: Watermark) -> TaskResult {
         self.watermark = watermark;
-        if watermark.is_idle {
+        if watermark.moved_by == MovedBy::Idleness {
             Box::pin(self.store_decision()).await?;
         }
         self.send_all_due().await
