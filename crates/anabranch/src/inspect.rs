@@ -9,13 +9,13 @@ use anabranch_core::{ErrorKind, Result, Start};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use crate::Stream;
 use crate::client::Location;
 pub use crate::client::{DEFAULT_URL, login_from_env};
 use crate::dead_letters::pending_redrive;
 pub use crate::observe::member_status::{Figures, MemberStatus, Remedy, Trouble, TroubleKind};
 use crate::stream::{Companion, Role, StepStream, StoredPlan};
 pub use crate::view::{StateEntries, StateEntry};
+use crate::{DeadLetters, Stream};
 
 const PROBES_AT_ONCE: usize = 32;
 
@@ -79,9 +79,13 @@ impl<T> Stream<T> {
             .fold(0, u64::saturating_add))
     }
 
-    /// Fails if the group has no such step.
-    pub async fn check_step(&self, group: &str, step: Option<&str>) -> Result<()> {
-        StoredPlan { source: &self.shared, group }.step(step).await.map(drop)
+    /// As `read_dead_letters`, for one step. `None` is the first.
+    pub async fn read_dead_letters_in_step(
+        &self,
+        group: &str,
+        step: Option<&str>,
+    ) -> Result<DeadLetters> {
+        DeadLetters::of_steps(&[StoredPlan { source: &self.shared, group }.step(step).await?]).await
     }
 
     pub async fn resolve(&self, partition: u32, start: Start) -> Result<u64> {

@@ -60,15 +60,14 @@ impl DeadLetters {
 }
 
 async fn list(client: &Client, stream: &str, group: &str, only: &OnlyStep) -> Result<()> {
-    let (stream, step) = (client.stream(stream).open().await?, only.step.as_deref());
-    stream.check_step(group, step).await?;
-    let mut letters = stream.read_dead_letters(group).await?;
+    let stream = client.stream(stream).open().await?;
+    let mut letters = match only.is_given() {
+        true => stream.read_dead_letters_in_step(group, only.step.as_deref()).await?,
+        false => stream.read_dead_letters(group).await?,
+    };
     let (mut lines, mut writer) = (Vec::new(), LineWriter::default());
     let listing = async {
         while let Some(letter) = letters.next().await.transpose()? {
-            if only.is_given() && letter.step() != step {
-                continue;
-            }
             let attempts = letter.attempts().to_string();
             let added = [("anabranch-error", letter.error()), ("anabranch-attempts", &attempts)];
             let added = Vec::from_iter(

@@ -15,6 +15,7 @@ mod options;
 mod partition;
 mod progress;
 mod rate_limit;
+mod setting;
 mod source;
 
 pub(crate) use self::backlog::stored_bytes;
@@ -31,4 +32,5 @@ pub(crate) use self::member::{MemberContext, PlanContext};
 pub(crate) use self::options::{Options, StateOptions};
 pub(crate) use self::partition::{PartitionContext, StateSize};
 pub(crate) use self::progress::Progress;
+pub(crate) use self::setting::Setting;
 pub(crate) use self::source::{SourceKind, TaskSource};

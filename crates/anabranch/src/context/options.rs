@@ -9,6 +9,8 @@ use anabranch_core::{Batch, Error, NameKind, Result, Start};
 use super::concurrency::Concurrency;
 use super::hook::Hook;
 use super::links::{Links, NextStep};
+use super::setting::Setting;
+use crate::codec::step_record::{Head, SourceEvent};
 use crate::observe::Labels;
 use crate::retry_later::RetrySchedule;
 use crate::state::{Kind, Schema};
@@ -40,14 +42,14 @@ pub(crate) struct Options {
     pub(crate) concurrency: Concurrency,
     /// The shortest time between two attempts, over all partitions.
     pub(crate) attempt_interval: Option<Duration>,
-    pub(crate) buffer_bytes: usize,
+    pub(crate) buffer_bytes: Setting<usize>,
 
-    pub(crate) retry: Retry,
+    pub(crate) retry: Setting<Retry>,
     pub(crate) retry_later: RetrySchedule,
     pub(crate) time_limit: Option<Duration>,
     /// How many may come in a row, if the group has them.
     pub(crate) dead_letters: Option<u32>,
-    pub(crate) stuck_after: Duration,
+    pub(crate) stuck_after: Setting<Duration>,
     /// How long the sink may hold an event on purpose.
     pub(crate) longest_hold: Duration,
 
@@ -55,25 +57,13 @@ pub(crate) struct Options {
     pub(crate) state: Option<StateOptions>,
     pub(crate) outputs: Outputs,
 
-    pub(crate) commit_interval: Duration,
-    pub(crate) drain_time_limit: Duration,
+    pub(crate) commit_interval: Setting<Duration>,
+    pub(crate) drain_time_limit: Setting<Duration>,
     pub(crate) resume_from: Option<Hook<Start>>,
     pub(crate) on_gain: Option<Hook<()>>,
     pub(crate) on_loss: Option<Hook<()>>,
-    pub(crate) given: Given,
     /// A mistake in building the pipeline, kept until there is a caller to tell.
     pub(crate) misuse: Option<Error>,
-}
-
-/// Which options the user has set, even if to their defaults. An input takes the others from its join's left side.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Given {
-    pub(crate) retry: bool,
-    pub(crate) stuck_after: bool,
-    pub(crate) buffer_bytes: bool,
-    pub(crate) commit_interval: bool,
-    pub(crate) drain_time_limit: bool,
-    pub(crate) idle_after: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +74,7 @@ pub(crate) struct TimeOptions {
     pub(crate) is_stage: bool,
     /// In milliseconds.
     pub(crate) max_ahead: i64,
-    pub(crate) idle_after: Duration,
+    pub(crate) idle_after: Setting<Duration>,
     /// In a step that reads a user's stream: a partition with nothing to read follows the clocks of the others.
     pub(crate) follows_others: bool,
     pub(crate) closes_at_end: bool,
@@ -128,18 +118,18 @@ impl Options {
             max_age: None,
             concurrency: Concurrency::default(),
             attempt_interval: None,
-            buffer_bytes: 8 << 20,
-            retry: Retry::default(),
+            buffer_bytes: Setting::Default(8 << 20),
+            retry: Setting::Default(Retry::default()),
             retry_later: RetrySchedule::default(),
             time_limit: None,
             dead_letters: None,
-            stuck_after: Duration::from_secs(30),
+            stuck_after: Setting::Default(Duration::from_secs(30)),
             longest_hold: Duration::ZERO,
             time: TimeOptions {
                 is_given: false,
                 is_stage: false,
                 max_ahead: DEFAULT_MAX_AHEAD,
-                idle_after: Duration::from_secs(5),
+                idle_after: Setting::Default(Duration::from_secs(5)),
                 follows_others: false,
                 closes_at_end: false,
                 orders_by_clock: false,
@@ -151,12 +141,11 @@ impl Options {
                 is_exactly_once: false,
                 keeps_headers: true,
             },
-            commit_interval: Duration::from_secs(1),
-            drain_time_limit: Duration::from_secs(20),
+            commit_interval: Setting::Default(Duration::from_secs(1)),
+            drain_time_limit: Setting::Default(Duration::from_secs(20)),
             resume_from: None,
             on_gain: None,
             on_loss: None,
-            given: Given::default(),
             misuse: None,
         }
     }
@@ -183,36 +172,17 @@ impl Options {
             time,
             commit_interval,
             drain_time_limit,
-            given: self.given,
             ..fresh
         }
     }
 
     /// For a step on the right of a join: takes from the `left` what it has not been given.
     pub(crate) fn inherit_from(&mut self, left: &Self) {
-        fn inherit<T>((is_given, value): (&mut bool, &mut T), left: (bool, T)) {
-            if !*is_given {
-                (*is_given, *value) = left;
-            }
-        }
-        let (own, theirs) = (&mut self.given, left.given);
-        inherit((&mut own.retry, &mut self.retry), (theirs.retry, left.retry));
-        inherit(
-            (&mut own.stuck_after, &mut self.stuck_after),
-            (theirs.stuck_after, left.stuck_after),
-        );
-        inherit(
-            (&mut own.buffer_bytes, &mut self.buffer_bytes),
-            (theirs.buffer_bytes, left.buffer_bytes),
-        );
-        inherit(
-            (&mut own.commit_interval, &mut self.commit_interval),
-            (theirs.commit_interval, left.commit_interval),
-        );
-        inherit(
-            (&mut own.drain_time_limit, &mut self.drain_time_limit),
-            (theirs.drain_time_limit, left.drain_time_limit),
-        );
+        self.buffer_bytes = self.buffer_bytes.or(left.buffer_bytes);
+        self.retry = self.retry.or(left.retry);
+        self.stuck_after = self.stuck_after.or(left.stuck_after);
+        self.commit_interval = self.commit_interval.or(left.commit_interval);
+        self.drain_time_limit = self.drain_time_limit.or(left.drain_time_limit);
         if self.retry_later.delays.is_empty() {
             self.retry_later = left.retry_later.inherited();
         }
@@ -223,10 +193,10 @@ impl Options {
     pub(crate) fn check(&self) -> Result<()> {
         NameKind::Group.check(&self.group)?;
         let is_zero = [
-            ("commit_interval", self.commit_interval.is_zero()),
-            ("drain_time_limit", self.drain_time_limit.is_zero()),
+            ("commit_interval", self.commit_interval.get().is_zero()),
+            ("drain_time_limit", self.drain_time_limit.get().is_zero()),
             ("attempt_time_limit", self.time_limit == Some(Duration::ZERO)),
-            ("buffer_bytes", self.buffer_bytes == 0),
+            ("buffer_bytes", self.buffer_bytes.get() == 0),
             ("concurrency", self.concurrency.at_once() == Some(0)),
         ];
         if let Some((option, _)) = is_zero.into_iter().find(|(_, is_zero)| *is_zero) {
@@ -258,7 +228,7 @@ impl Options {
                  windows and joins use retry",
             ));
         }
-        if !self.retry_delays().is_empty() && self.retry == self.retry.forever() {
+        if !self.retry_delays().is_empty() && self.retry.get() == self.retry.get().forever() {
             return Err(Error::invalid(
                 "with Retry::forever, retry_later would never come into play",
             ));
@@ -337,12 +307,13 @@ impl Options {
 
     /// How an event is retried in place. With `retry_later`, it is by default not.
     pub(crate) fn retry_policy(&self) -> Retry {
-        let is_put_off = !self.retry_delays().is_empty() && !self.given.retry;
+        let is_put_off = !self.retry_delays().is_empty() && !self.retry.is_given();
         if is_put_off { Retry::none() } else { self.retry_without_rounds() }
     }
 
     pub(crate) fn retry_without_rounds(&self) -> Retry {
-        if self.dead_letters.is_some() { self.retry.with_dead_letters() } else { self.retry }
+        let retry = self.retry.get();
+        if self.dead_letters.is_some() { retry.with_dead_letters() } else { retry }
     }
 
     /// Whether it has a stateful stage. A step with none may still checkpoint its clock.
@@ -390,6 +361,12 @@ impl Options {
         &self.links.sources[0]
     }
 
+    /// The source event that a later step's `record` came from, and the name of its stream.
+    pub(crate) fn source_of(&self, record: &[u8]) -> Option<(&str, SourceEvent)> {
+        let event = self.is_later_step().then(|| Head::decode(record))??.0.source?;
+        Some((self.links.sources.get(usize::from(event.stream))?.name(), event))
+    }
+
     /// How a command names this step.
     pub(crate) fn command_arguments(&self) -> String {
         let step = self.step.as_ref().map_or_else(String::new, |step| format!(" --step {step}"));
@@ -398,7 +375,7 @@ impl Options {
 
     /// The end of the drain time limit that handlers may not use.
     pub(crate) fn commit_reserve(&self) -> Duration {
-        (self.drain_time_limit / 4).min(Duration::from_secs(2))
+        (self.drain_time_limit.get() / 4).min(Duration::from_secs(2))
     }
 
     pub(crate) fn labels(&self) -> Labels {

@@ -136,9 +136,13 @@ pub struct DeadLetters(BoxStream<'static, Result<DeadLetter>>);
 impl DeadLetters {
     pub(crate) async fn open(source: &Arc<SharedStream>, group: &str) -> Result<Self> {
         source.check_group(group).await?;
+        Self::of_steps(&StoredPlan { source, group }.steps().await?).await
+    }
+
+    pub(crate) async fn of_steps(steps: &[StepStream]) -> Result<Self> {
         let mut scans = Vec::new();
-        for step in (StoredPlan { source, group }).steps().await? {
-            scans.push(Ok::<_, Error>(try_unfold(LetterScan::open(&step).await?, read_one)));
+        for step in steps {
+            scans.push(Ok::<_, Error>(try_unfold(LetterScan::open(step).await?, read_one)));
         }
         let mut has_failed = false;
         let letters = futures_util::stream::iter(scans).try_flatten();

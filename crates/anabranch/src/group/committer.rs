@@ -125,7 +125,7 @@ impl Committer {
                     Ok(()) => self.note_published(false).await,
                     Err(error) => {
                         self.partition.plan_retry(
-                            options.commit_interval,
+                            options.commit_interval.get(),
                             &error,
                             "the next commit covers it",
                         );
@@ -147,7 +147,7 @@ impl Committer {
         if self.committed().is_none_or(|commit| commit.resume_at < resume_at) {
             partition.idleness.note_work();
         }
-        partition.idleness.sleep(deadline::bounded(partition.options.commit_interval)).await;
+        partition.idleness.sleep(deadline::bounded(partition.options.commit_interval.get())).await;
     }
 
     /// For a task that outlasts its input. With state, its checkpoint asks for the commit instead.

@@ -172,7 +172,8 @@ impl Report {
             seen.waiting_since =
                 since.map_or(seen.waiting_since, |since| since.max(seen.waiting_since));
         }
-        let patience = partition.options.stuck_after.saturating_add(partition.options.longest_hold);
+        let patience =
+            partition.options.stuck_after.get().saturating_add(partition.options.longest_hold);
         let ahead = self.describe_watermark_ahead();
         if !std::mem::replace(&mut seen.is_ahead, ahead.is_some()) {
             ahead.iter().for_each(|error| log!(warn, error, "{error}"));

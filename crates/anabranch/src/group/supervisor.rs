@@ -74,9 +74,9 @@ impl Supervisor {
             biased;
             () = self.member.stop.cancelled() => {}
             () = self.lease_reaches(LeaseState::Revoked) => {}
-            () = &mut serving => return (deadline::after(options.drain_time_limit), false),
+            () = &mut serving => return (deadline::after(options.drain_time_limit.get()), false),
         }
-        let deadline = deadline::after(options.drain_time_limit);
+        let deadline = deadline::after(options.drain_time_limit.get());
         let cut_off_at = deadline - options.commit_reserve();
         self.partition.controls.stop_by(cut_off_at);
         tokio::select! {
@@ -160,7 +160,7 @@ impl Supervisor {
             if overdue.is_none_or(|rounds| !rounds.is_empty()) {
                 continue;
             }
-            committer.commit_by(deadline::after(partition.options.drain_time_limit)).await?;
+            committer.commit_by(deadline::after(partition.options.drain_time_limit.get())).await?;
             report.set_phase(Phase::Done);
             if end.take().is_none() {
                 break;
@@ -263,7 +263,7 @@ impl Supervisor {
     }
 
     fn describe_cut_off(&self) -> Error {
-        let limit = Age::from(self.partition.options.drain_time_limit);
+        let limit = Age::from(self.partition.options.drain_time_limit.get());
         let offset = self.committer.progress.committable();
         let message =
             format!("the drain time limit of {limit} cut off the work from offset {offset}");

@@ -49,7 +49,7 @@ impl<'a> Checkpointer<'a> {
             options.has_exactly_once_state() && has_stored_advances && !task.source.is_set_aside();
         let checkpointer = Self {
             task,
-            due_at: deadline::after(options.commit_interval),
+            due_at: deadline::after(options.commit_interval.get()),
             is_commit_awaited: false,
             decided: stored,
             passed_on: i64::MIN,
@@ -179,7 +179,7 @@ impl<'a> Checkpointer<'a> {
                 partition.retry(|| task.source.set_note(Note::Clock, note)).await?;
                 self.noted = self.passed_on;
             }
-            self.due_at = deadline::after(partition.options.commit_interval);
+            self.due_at = deadline::after(partition.options.commit_interval.get());
             Ok(())
         })
     }
@@ -195,7 +195,7 @@ impl<'a> Checkpointer<'a> {
         if self.is_commit_awaited {
             task.partition.commit_wanted.notify_one();
         }
-        self.due_at = deadline::after(task.partition.options.commit_interval);
+        self.due_at = deadline::after(task.partition.options.commit_interval.get());
     }
 
     #[inline]

@@ -103,7 +103,7 @@ impl<'a> Follower<'a> {
     /// Moves `old_enough` up to the latest clock whose events are `idle_after` old.
     fn note_ages(&mut self, clocks: &SourceClocks, latest: Clock, now: Instant) {
         let member = &self.source.partition.member;
-        let (wall, idle_after) = (member.steady_now(), member.options.time.idle_after);
+        let (wall, idle_after) = (member.steady_now(), member.options.time.idle_after.get());
         let old = clocks.all().filter(|clock| clock.age(wall) >= idle_after);
         self.old_enough = old.map(|clock| clock.time).fold(self.old_enough, i64::max);
         if latest.time > self.young.back().map_or(self.old_enough, |&(_, time)| time) {
@@ -124,7 +124,7 @@ impl<'a> Follower<'a> {
     ) -> Option<i64> {
         let member = &self.source.partition.member;
         let silence = member.steady_now().since(watermark.heard_at).max(now - self.heard_at);
-        if silence < member.options.time.idle_after || self.old_enough <= watermark.time {
+        if silence < member.options.time.idle_after.get() || self.old_enough <= watermark.time {
             return None;
         }
         if self.sighting.is_none() {

@@ -77,7 +77,7 @@ where
 {
     fn open<'a>(&'a self, task: &'a TaskContext) -> impl Operator<T> + 'a {
         // A join counts each event that it holds as handled, so here only the handler's own success counts.
-        Stateless { stage: self, task, next: FinishOperator { task, handled: u64::MAX, end: End } }
+        Stateless { stage: self, task, next: FinishOperator { task, handled: None, end: End } }
     }
 }
 
@@ -86,14 +86,15 @@ pub(crate) struct Finish;
 
 impl Sink<Infallible> for Finish {
     fn open<'a>(&'a self, task: &'a TaskContext) -> impl Operator<Infallible> + 'a {
-        FinishOperator { task, handled: task.progress.mark().handled, end: End }
+        FinishOperator { task, handled: Some(task.progress.mark().handled), end: End }
     }
 }
 
 struct FinishOperator<'a> {
     task: &'a TaskContext,
-    /// The most that any mark has had. A mark with more ends a run of dead letters.
-    handled: u64,
+    /// The most that any mark has had. A mark with more ends a run of dead letters. `None` if the handler
+    /// ends such runs itself.
+    handled: Option<u64>,
     end: End,
 }
 
@@ -111,8 +112,8 @@ impl Operator<Infallible> for FinishOperator<'_> {
 
     #[inline(always)]
     fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
-        if self.handled < mark.handled {
-            self.handled = mark.handled;
+        if self.handled.is_some_and(|handled| handled < mark.handled) {
+            self.handled = Some(mark.handled);
             self.task.progress.note_success();
         }
         self.task.outbox.finish_up_to(mark);

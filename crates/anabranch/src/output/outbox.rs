@@ -182,7 +182,7 @@ impl Outbox {
             round.bytes += record.len();
         }
         // Half, since another round is under way.
-        if round.bytes > member.options.buffer_bytes / 2 {
+        if round.bytes > member.options.buffer_bytes.get() / 2 {
             self.is_full.set(true);
             self.is_due.set(true);
         }

@@ -13,7 +13,7 @@ use super::source::Source;
 use super::stateful::{Stateful, TimeRules};
 use super::step_end::{EndedStep, JoinInput};
 use super::timed::Timed;
-use crate::context::Options;
+use crate::context::{Options, Setting};
 use crate::group::PlanStep;
 use crate::operators::{AsOfJoin, KeepingJoin, Pair};
 use crate::runtime::ValueCodec;
@@ -390,9 +390,8 @@ fn join_steps(
     let (ours, theirs) = (&left.last.options, &right.last.options);
     let mut options = ours.for_next_step(name.into(), Role::Join, event_type);
     options.time.max_ahead = ours.time.max_ahead.max(theirs.time.max_ahead);
-    if theirs.given.idle_after {
-        options.given.idle_after = true;
-        options.time.idle_after = ours.time.idle_after.max(theirs.time.idle_after);
+    if let Setting::Given(idle_after) = theirs.time.idle_after {
+        options.time.idle_after = Setting::Given(idle_after.max(ours.time.idle_after.get()));
     }
     if ours.time.is_given != theirs.time.is_given {
         options.misuse = Some(Error::invalid(

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anabranch_core::{ByteSize, Error, Start};
 
 use super::builder::Pipeline;
-use crate::context::Hook;
+use crate::context::{Hook, Setting};
 use crate::retry_later::{MOST_ROUNDS, RetrySchedule};
 use crate::{Concurrency, Failure, Handover, Pattern, Retry, Stages};
 
@@ -143,8 +143,7 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn idle_after(mut self, silence: Duration) -> Self {
-        self.options.time.idle_after = silence;
-        self.options.given.idle_after = true;
+        self.options.time.idle_after = Setting::Given(silence);
         self
     }
 
@@ -155,8 +154,8 @@ impl<S: Stages> Pipeline<S> {
     /// What a value owns on the heap is not measured. With concurrency, lower this if stages make
     /// values much larger than their events.
     pub fn buffer_bytes(mut self, size: impl Into<ByteSize>) -> Self {
-        self.options.buffer_bytes = usize::try_from(size.into().bytes()).unwrap_or(usize::MAX);
-        self.options.given.buffer_bytes = true;
+        self.options.buffer_bytes =
+            Setting::Given(usize::try_from(size.into().bytes()).unwrap_or(usize::MAX));
         self
     }
 }
@@ -166,8 +165,7 @@ impl<S: Stages> Pipeline<S> {
     /// When and how often a failed event is tried again. **A retry decodes the event again and runs
     /// every stage again**, also those that had succeeded.
     pub fn retry(mut self, retry: Retry) -> Self {
-        self.options.retry = retry;
-        self.options.given.retry = true;
+        self.options.retry = Setting::Given(retry);
         self
     }
 
@@ -235,8 +233,7 @@ impl<S: Stages> Pipeline<S> {
     /// [`Handle::health`](crate::Handle::health) calls a partition stuck once its oldest unfinished
     /// event has stayed the same for this long; 30 s by default.
     pub fn stuck_after(mut self, time: Duration) -> Self {
-        self.options.stuck_after = time;
-        self.options.given.stuck_after = true;
+        self.options.stuck_after = Setting::Given(time);
         self
     }
 }
@@ -246,8 +243,7 @@ impl<S: Stages> Pipeline<S> {
     /// How often finished events are committed; every second by default. A crash repeats up to this
     /// much work. Every stop and hand-over commits too.
     pub fn commit_interval(mut self, interval: Duration) -> Self {
-        self.options.commit_interval = interval;
-        self.options.given.commit_interval = true;
+        self.options.commit_interval = Setting::Given(interval);
         self
     }
 
@@ -268,8 +264,7 @@ impl<S: Stages> Pipeline<S> {
     /// # }
     /// ```
     pub fn drain_time_limit(mut self, limit: Duration) -> Self {
-        self.options.drain_time_limit = limit;
-        self.options.given.drain_time_limit = true;
+        self.options.drain_time_limit = Setting::Given(limit);
         self
     }
 

@@ -27,7 +27,7 @@ impl<'a> FailurePolicy<'a> {
         let retry = match self.task.source.kind {
             SourceKind::Events => options.retry_policy(),
             SourceKind::Retries { .. } => options.retry_policy().bounded(),
-            SourceKind::DeadLetters => options.retry.bounded(),
+            SourceKind::DeadLetters => options.retry.get().bounded(),
         };
         let is_allowed = retry.allows_another(origin.attempt)
             || (self.has_dead_letters() && self.has_succeeded_before(origin));
@@ -37,7 +37,7 @@ impl<'a> FailurePolicy<'a> {
     /// The time of the next attempt, if there is to be one.
     pub(crate) fn plan_retry(self, origin: &Origin, error: &Error) -> Option<Instant> {
         self.will_retry(origin, error).then(|| {
-            let delay = self.task.partition.options.retry.delay_after(origin.attempt);
+            let delay = self.task.partition.options.retry.get().delay_after(origin.attempt);
             let next = origin.attempt.saturating_add(1);
             let next_step = format_args!("attempt {next} follows in {delay:.1?}");
             self.task.partition.plan_retry(delay, error, next_step)

@@ -60,9 +60,9 @@ impl TaskInput {
             self.pacer.wait(&self.task).await?;
             let (fetch, partition) = (self.fetcher.next().await, &self.task.partition);
             partition.idleness.note_work();
-            let (options, is_redrive) = (&partition.options, self.task.source.is_set_aside());
+            let (options, is_set_aside) = (&partition.options, self.task.source.is_set_aside());
             Ok(match fetch? {
-                Fetch::Events { batch, count } if options.is_later_step() && !is_redrive => {
+                Fetch::Events { batch, count } if options.is_later_step() && !is_set_aside => {
                     self.pacer.count(&batch, &self.task);
                     self.commit_early_after(batch.data().len());
                     self.take_clock_records(batch, count)
@@ -74,7 +74,7 @@ impl TaskInput {
                         count,
                     }
                 }
-                Fetch::End if options.outlasts_input() && !is_redrive => {
+                Fetch::End if options.outlasts_input() && !is_set_aside => {
                     partition.member.set_end(partition.index, self.position());
                     self.task.source.ended_at.get_or_init(|| self.position());
                     Fetch::Moved

@@ -22,7 +22,7 @@ pub(crate) async fn retry_output<T: Send, F: Future<Output = TaskResult<T>> + Se
     task: &TaskContext,
     mut deliver: impl FnMut(u32) -> F + Send,
 ) -> TaskResult<T> {
-    let (partition, policy) = (&*task.partition, task.partition.options.retry);
+    let (partition, policy) = (&*task.partition, task.partition.options.retry.get());
     let attempt = |number| {
         let delivering = deliver(number);
         async move {

@@ -91,8 +91,8 @@ impl TaskContext {
 
     /// In a later step, says which event of a source stream this one came from.
     pub(crate) fn describe_source(&self, event: &Origin) -> Option<String> {
-        let SourceEvent { stream, partition, offset } = self.head_of(event)?.source?;
-        let stream = self.partition.options.links.sources.get(usize::from(stream))?.name();
+        let (stream, SourceEvent { partition, offset, .. }) =
+            self.partition.options.source_of(event.body())?;
         Some(format!("from offset {offset} of partition {partition} of {stream:?}"))
     }
 

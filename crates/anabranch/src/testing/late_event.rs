@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use crate::codec::step_record::{Head, SourceEvent};
 use crate::context::Options;
 use crate::event::Origin;
 use crate::time::to_system_time;
@@ -41,10 +40,10 @@ impl LateEvent {
                 partition: event.batch.partition(),
                 offset: event.offset(),
             }),
-            true => Head::decode(event.body()).and_then(|(head, _)| {
-                let SourceEvent { stream, partition, offset } = head.source?;
-                let stream = step.links.sources.get(usize::from(stream))?.name().into();
-                Some(Source { stream, partition: partition.into(), offset })
+            true => step.source_of(event.body()).map(|(stream, source)| Source {
+                stream: stream.into(),
+                partition: source.partition.into(),
+                offset: source.offset,
             }),
         };
         Self {

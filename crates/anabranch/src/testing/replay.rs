@@ -8,7 +8,7 @@ use anabranch_core::{Commit, Result, random_u64};
 use super::recorder::Recorder;
 use crate::Handle;
 use crate::admin::{GroupLock, delete_group};
-use crate::context::Options;
+use crate::context::{Options, Setting};
 use crate::group::PlanStep;
 use crate::stream::{Companion, SharedStream};
 
@@ -22,7 +22,7 @@ pub(super) async fn replay(step: PlanStep, first_run: &Recorder) -> Result<Recor
     options.links.feeders.clear();
     options.outputs.is_exactly_once = false;
     (options.time.follows_others, options.time.closes_at_end) = (false, false);
-    options.retry = options.retry.bounded();
+    options.retry = Setting::Given(options.retry.get().bounded());
     options.retry_later.delays.clear();
     options.dead_letters = Some(u32::MAX);
 

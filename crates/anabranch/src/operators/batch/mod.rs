@@ -113,7 +113,7 @@ impl<T: Send + 'static, D: Delivery<T>> Operator<T> for BatchOperator<'_, T, D> 
         });
         held.bytes += held.batch.origins.push(&event.origin) + size_of::<Event<T>>();
         held.batch.events.push(event);
-        let most_bytes = self.task.partition.options.buffer_bytes;
+        let most_bytes = self.task.partition.options.buffer_bytes.get();
         if held.batch.events.len() >= max_events || held.bytes >= most_bytes {
             self.deliver().await?;
         }

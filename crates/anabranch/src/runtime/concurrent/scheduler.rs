@@ -155,7 +155,7 @@ impl<'a, T: Send + 'static> Scheduler<'a, T> {
         // After a stateful stage the sink takes events one by one, and a stop has to wait for it.
         let is_sink_behind =
             self.task.partition.options.has_keyed_state() && self.finishing > self.at_once;
-        self.held_bytes < self.task.partition.options.buffer_bytes && !is_sink_behind
+        self.held_bytes < self.task.partition.options.buffer_bytes.get() && !is_sink_behind
     }
 
     fn release(&mut self, &Released { events, bytes, key }: &Released) {
