@@ -67,6 +67,9 @@ await test("an event is found by its offset, its time or its key, page by page",
   await find(page, { Key: "rare" });
   await hasOffsets(page, 0, 0);
   await hasText(page, /Only partition \d was searched. There are no older ones/);
+  run("publish s --key customer", orders(1, "rare"));
+  await find(page, { Key: "rare" });
+  await page.locator(".events td.key").nth(1).waitFor();
   await find(page, { "Up to time": "yesterday-ish" });
   await hasText(page, "write a time as");
 });

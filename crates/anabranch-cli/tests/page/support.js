@@ -92,6 +92,7 @@ export const runLine = (line) =>
     cwd: "/",
     env: { ...process.env, PATH: `${BUILT}:${process.env.PATH}` },
     stdio: "pipe",
+    encoding: "utf8",
   });
 
 /** Runs the command on the page that has these words. @type {(page: Page, words: string) => Promise<void>} */

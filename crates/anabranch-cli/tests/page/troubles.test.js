@@ -1,7 +1,9 @@
 // The monitor's page: why a group is held up, and the commands that mend it.
 
 import assert from "node:assert/strict";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
+import { join } from "node:path";
 import { test } from "node:test";
 
 import { browser, hasRow, hasText, openMonitor, paste, scratchLog } from "./support.js";
@@ -46,9 +48,48 @@ await test("retries and a hanging handler show, and a killed member's status goe
   await hasText(page, "If its handler hangs");
   member.kill("SIGSTOP");
   await hasRow(page, "unknown");
+  assert.match(run("group describe s g"), /unknown/);
   member.kill("SIGKILL");
   await hasText(page, "No member is running");
+  assert.match(run("group describe s g"), /no-member/);
   assert.doesNotMatch(await page.locator("main").innerText(), new RegExp(`503|${hostname()}:${member.pid}`));
+});
+
+await test("a group that is behind reads as healthy only if its owners say so", async (t) => {
+  const { url, run, send, start } = scratchLog(t);
+  run("stream create s --partitions 1");
+  send("s", { body: "fine" });
+  start("failing_member", "s g");
+  const { page } = await openMonitor(t, url, { place: "stream=s&group=g" });
+  await hasText(page, /^Nothing\.$/);
+  /** @type {(route: string, edit: (answer: string) => string) => Promise<unknown>} */
+  const mock = (route, edit) =>
+    page.route(`**/data/${route}*`, async (request) => {
+      await request.fulfill({ body: edit(await (await request.fetch()).text()) });
+    });
+  await mock("overview", (answer) =>
+    answer.replaceAll('"caught-up"', '"behind"').replaceAll('"lag":0', '"lag":9'),
+  );
+  await hasText(page, "Nothing is failing");
+  await mock("steps", (answer) => answer.replace('"partitions":[0]', '"partitions":[]'));
+  await hasText(page, "It is behind. No owner has left a status.");
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});
+
+await test("a damaged partition comes with the command that finds the damage", async (t) => {
+  const { folder, url, run, send, start } = scratchLog(t);
+  run("stream create s --partitions 1");
+  for (const body of ["first", "second"]) send("s", { body });
+  const files = readdirSync(folder, { recursive: true, encoding: "utf8" });
+  const segment = join(folder, files.find((file) => file.endsWith(".segment")) ?? assert.fail(files.join()));
+  writeFileSync(segment, readFileSync(segment, "latin1").replace("first", "worst"), "latin1");
+  start("failing_member", "s g");
+  const { page } = await openMonitor(t, url, { place: "stream=s&group=g" });
+  await hasText(page, "Find the damage:");
+  await assert.rejects(paste(page, "stream verify"), { status: 1, stdout: /\.segment/ });
+  await page.evaluate(() => (location.hash = "stream=s"));
+  await hasText(page, "Some cannot be read");
+  await page.locator("code", { hasText: "stream verify" }).first().waitFor();
 });
 
 await test("all dead letters of a failing handler can be read, and the list follows a redrive", async (t) => {
@@ -97,8 +138,8 @@ await test("a join is drawn with its inputs, its time and its state", async (t) 
   start("flights", "weather flights readings out --follow");
   start("flights", "carriers flights readings none --follow");
   const { page, mishaps } = await openMonitor(t, url, { place: "stream=flights&group=weather" });
-  const join = page.locator(".pipeline > .branch > .step");
-  await join
+  const joinStep = page.locator(".pipeline > .branch > .step");
+  await joinStep
     .filter({ hasText: /Watermark2013-01-2[01].*Held back bypartition 0 of .*Late events1State/ })
     .waitFor();
   assert.deepEqual(await page.locator(".feeders .step a").allInnerTexts(), ["flights", "readings"]);

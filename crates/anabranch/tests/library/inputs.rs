@@ -215,7 +215,7 @@ async fn a_reset_moves_every_input_also_when_it_is_repeated() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_metrics_name_the_side_and_the_partition_that_hold_time_back() {
+async fn the_metrics_and_the_status_name_the_side_and_the_partition_that_hold_time_back() {
     let (both, process) = filled_inputs().await;
     both.right.send([(1, 4, 1)]).await;
     let lefts = both.left.trips.group("g").idle_after(3600 * SECOND).event_time(time_of);
@@ -228,6 +228,13 @@ async fn the_metrics_name_the_side_and_the_partition_that_hold_time_back() {
     let of_input = ["stream=\"trips\"", "group=\"g\"", "step=\"j.right\"", "partition=\"1\""];
     eventually("its watermark", async || {
         process.metric("anabranch_watermark_seconds", &of_input) == Some(4.0)
+    })
+    .await;
+    eventually("the status to name the same", async || {
+        let joining = both.left.trips.inspect_group("g").await.unwrap().pop().unwrap();
+        joining
+            .figures
+            .is_some_and(|all| all.slowest_partition == Some(1) && all.is_slowest_on_the_right)
     })
     .await;
 }

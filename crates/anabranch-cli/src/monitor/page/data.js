@@ -59,6 +59,11 @@ export function load(route, parameters, version, maxAgeMillis = Infinity) {
 /** A version that changes at this interval. @type {(millis: number) => string} */
 export const every = (millis) => String(Math.floor(Date.now() / millis));
 
+/** Drops the answers that have no version, so that a search which is submitted again runs again. */
+export function forgetSearches() {
+  for (const [path, known] of loads) if (known.version === "") loads.delete(path);
+}
+
 /** Drops what no view has asked for since the last call. */
 export function forgetUnused() {
   for (const [path, known] of loads) {

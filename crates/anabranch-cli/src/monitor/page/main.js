@@ -3,7 +3,7 @@
 /** @import { Overview } from "./types.js" */
 
 import { setCommandUrl } from "./commands.js";
-import { answers, forgetUnused, get, query } from "./data.js";
+import { answers, forgetSearches, forgetUnused, get, query } from "./data.js";
 import { toggleWhole } from "./events.js";
 import { oneGroup } from "./group.js";
 import { age, notices } from "./header.js";
@@ -69,6 +69,8 @@ addEventListener("submit", (event) => {
     typeof value === "string" ? value : "",
   ]);
   location.hash = query(Object.fromEntries(/** @type {[string, string][]} */ (fields)));
+  forgetSearches();
+  render();
 });
 addEventListener("click", ({ target }) => {
   if (!(target instanceof HTMLButtonElement)) return;

@@ -87,7 +87,9 @@ export function pipelineCard(group, steps, place) {
     element(
       "div",
       "pipeline",
-      known.length > 0 ? branch(group, known, known.length - 1) : missing(undefined),
+      known.length > 0
+        ? branch(group, known, known.length - 1)
+        : missing(steps instanceof Error ? steps : undefined),
     ),
     ...(lastWithState
       ? [form({ stream: group.stream, group: group.group }, fields, "Look up its state")]

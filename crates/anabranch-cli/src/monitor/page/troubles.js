@@ -15,6 +15,9 @@ const MAX_AGE_MILLIS = 8000;
 
 const MOST_PARTITIONS = 5;
 
+const NO_STATUS =
+  "No owner has left a status. A member that is suspended, of an older release or of another client leaves none, so look at its log.";
+
 /** What a group's members say. @type {(group: Group) => Step[] | Error | undefined} */
 export const stepsOf = ({ stream, group }) =>
   load("steps", { stream, group }, every(REFRESH_MILLIS), MAX_AGE_MILLIS);
@@ -59,8 +62,7 @@ function ofSilentStalls(group, { name, members, has_members }) {
     (one) => (one.step ?? null) === name && one.status === "stalled" && !told.includes(one.partition),
   );
   if (stalled.length === 0) return [];
-  let cause =
-    "No owner has left a status. A member that is suspended, of an older release or of another client leaves none, so look at its log.";
+  let cause = NO_STATUS;
   if (has_members === false) cause = "No member runs this step.";
   else if (stalled.every((one) => members.some(({ partitions }) => partitions.includes(one.partition))))
     cause =
@@ -153,6 +155,18 @@ export function findings(group, answer) {
   return all;
 }
 
+/** @type {(group: Group, steps: Step[]) => string} */
+function whyBehind({ partitions }, steps) {
+  const areOwnersKnown = partitions.every(
+    ({ step = null, partition, lag }) =>
+      lag === 0 ||
+      steps.find(({ name }) => name === step)?.members.some((one) => one.partitions.includes(partition)),
+  );
+  return areOwnersKnown
+    ? "Nothing is failing, but events have come faster than it handles them."
+    : `It is behind. ${NO_STATUS}`;
+}
+
 /** @type {(group: Group, steps: Step[] | Error | undefined) => HTMLElement} */
 export function troublesCard(group, steps) {
   const items = findings(group, steps).map(({ title, details, isUrgent }) =>
@@ -160,9 +174,7 @@ export function troublesCard(group, steps) {
   );
   if (!Array.isArray(steps))
     items.push(missing(steps && new Error(`The members' statuses cannot be read: ${steps.message}`)));
-  const nothing =
-    group.status === "behind"
-      ? "Nothing is failing, but events have come faster than it handles them."
-      : "Nothing.";
-  return card("What needs a look", "", ...(items.length > 0 ? items : [note(nothing)]));
+  else if (items.length === 0)
+    items.push(note(group.status === "behind" ? whyBehind(group, steps) : "Nothing."));
+  return card("What needs a look", "", ...items);
 }
