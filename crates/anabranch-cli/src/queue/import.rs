@@ -24,6 +24,7 @@ use crate::terminal::{self, counted};
 /// With --until-empty, how long no message has to come before the queue is asked for its length.
 const SILENCE: Duration = Duration::from_millis(250);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+const PARKED_REMINDER_INTERVAL: Duration = Duration::from_mins(1);
 const CLOSE_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -81,7 +82,10 @@ impl Import {
             let _ = timeout(CLOSE_TIME_LIMIT, session.connection.close(200, "".into())).await;
             let lost = match ended {
                 Ok(()) => break,
-                Err(Interruption::Fatal(error)) => return Err(error),
+                Err(Interruption::Fatal(error)) => {
+                    self.park(&error, stop).await;
+                    return Err(error);
+                }
                 Err(Interruption::Disconnected(cause)) => cause,
             };
             let Some(next) = stop.run_until_cancelled(self.subscribe_again(&broker, lost)).await
@@ -97,6 +101,18 @@ impl Import {
             counted(run.refused.into(), "message")
         );
         Ok(())
+    }
+
+    /// Waits for a signal, with no connection. If it exited, a service manager would start it again and again. Each
+    /// start counts as a delivery of all prefetched messages, until a quorum queue drops them.
+    async fn park(&self, cause: &anyhow::Error, stop: &CancellationToken) {
+        while !self.until_empty && !stop.is_cancelled() {
+            tracing::error!(
+                stream = self.stream,
+                "the import is parked; mend the cause, and then restart it: {cause:#}"
+            );
+            stop.run_until_cancelled(sleep(PARKED_REMINDER_INTERVAL)).await;
+        }
     }
 
     async fn subscribe(&self, broker: &Broker) -> Result<Session> {

@@ -8,6 +8,7 @@ use anabranch_testkit::broker::{self, Broker, Node, Signal};
 use anabranch_testkit::{bounded, is_long_run};
 use serde_json::{Value, json};
 
+use crate::monitoring::http;
 use crate::shell::{Outcome, Shell, wait_for};
 
 fn pika(node: &Node, words: &str) -> String {
@@ -147,6 +148,35 @@ mod own_broker {
             .run(&format!("queue import {} binary s --until-empty", amqp(node())))
             .ends_with(1, &["not UTF-8"]);
         wait_for("the message to come back", || length(node(), "binary") == 1);
+    }
+
+    #[test]
+    #[ignore = "needs RabbitMQ"]
+    fn an_import_that_cannot_go_on_parks_so_that_no_restart_uses_up_deliveries() {
+        let shell = Shell::with_stream(1);
+        for words in ["declare parking #", "send parking 1"] {
+            pika(node(), words);
+        }
+        let import = format!("queue import {} parking s --metrics 127.0.0.1:0", amqp(node()));
+        let (running, log) = shell.start_with_log(&import);
+        let serving = log.wait_for("Serving metrics");
+        let address = serving.rsplit(' ').next().unwrap().trim_end_matches("/metrics");
+        let get = |path| http().get(format!("{address}{path}")).call().unwrap();
+        let metrics = || get("/metrics").body_mut().read_to_string().unwrap();
+        wait_for("the metrics to count the message", || {
+            metrics().lines().any(|line| {
+                line.starts_with("anabranch_published_events_total") && line.ends_with(" 1")
+            })
+        });
+        assert_eq!(get("/readyz").status(), 200);
+
+        for words in ["send_binary_id parking", "send parking 2 3"] {
+            pika(node(), words);
+        }
+        assert!(log.wait_for("is parked").contains("not UTF-8"));
+        wait_for("the messages to come back", || length(node(), "parking") >= 3);
+        assert_eq!(["/readyz", "/healthz"].map(|path| get(path).status()), [503, 200]);
+        assert_eq!(running.signal(rustix::process::Signal::TERM).0, Some(1));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Running the program in a scratch folder.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
@@ -83,12 +83,13 @@ impl Shell {
     }
 
     pub(crate) fn start(&self, words: &str) -> Running {
-        let mut child = self.command(words).stderr(Stdio::inherit()).spawn().unwrap();
-        let (stdout, (sender, lines)) = (child.stdout.take().unwrap(), channel());
-        std::thread::spawn(move || {
-            BufReader::new(stdout).lines().try_for_each(|line| sender.send(line.unwrap()))
-        });
-        Running { child, lines }
+        Running::of(self.command(words).stderr(Stdio::inherit()).spawn().unwrap())
+    }
+
+    pub(crate) fn start_with_log(&self, words: &str) -> (Running, Log) {
+        let mut child = self.command(words).spawn().unwrap();
+        let log = Log(lines_of(child.stderr.take().unwrap()));
+        (Running::of(child), log)
     }
 
     pub(crate) fn wait_until(&self, words: &str, holds: impl Fn(&Outcome) -> bool) {
@@ -146,6 +147,10 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    fn of(mut child: Child) -> Self {
+        Self { lines: lines_of(child.stdout.take().unwrap()), child }
+    }
+
     pub(crate) fn numbers(&self, count: usize) -> Vec<u64> {
         (0..count).map(|_| number_of(&self.lines.recv_timeout(PATIENCE).unwrap())).collect()
     }
@@ -163,4 +168,24 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The standard error of a process in the background.
+pub(crate) struct Log(Receiver<String>);
+
+impl Log {
+    /// The next line that has `text`.
+    pub(crate) fn wait_for(&self, text: &str) -> String {
+        std::iter::from_fn(|| self.0.recv_timeout(PATIENCE).ok())
+            .find(|line| line.contains(text))
+            .expect(text)
+    }
+}
+
+fn lines_of(pipe: impl Read + Send + 'static) -> Receiver<String> {
+    let (sender, lines) = channel();
+    std::thread::spawn(move || {
+        BufReader::new(pipe).lines().try_for_each(|line| sender.send(line.unwrap()))
+    });
+    lines
 }
