@@ -1,8 +1,9 @@
 //! A crash or a failing call at every step of a workload, and damage to every file of it.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anabranch::Durability::{self, Buffered, Synced};
@@ -26,16 +27,29 @@ fn trial<T>(name: std::fmt::Arguments<'_>, work: impl Future<Output = T>) -> T {
     outcome.unwrap_or_else(|_| panic!("failed: {name}"))
 }
 
-fn whole_run(durability: Durability) -> Workload {
-    let whole = Workload::new(durability);
+/// Also gives the steps at which outputs are synced and not yet committed. Only a crash at about those steps
+/// makes the log drop duplicates, and they are too few for a sample to be sure of one.
+fn whole_run(durability: Durability) -> (Workload, Vec<usize>) {
+    let (whole, before_commits) = (Workload::new(durability), Arc::new(Mutex::new(Vec::new())));
+    let (fs, found) = (whole.fs.clone(), Arc::clone(&before_commits));
+    whole.fs.before_each(move |call, path| {
+        let is_output = path.iter().any(|name| name == "sums");
+        if call == FileCall::Sync && is_output && path.extension() == Some("segment".as_ref()) {
+            found.lock().unwrap().push(fs.changes() + 1);
+        }
+        Ok(())
+    });
     trial(format_args!("with no fault"), whole.recover_whole());
-    whole
+    whole.fs.heal();
+    let before_commits = before_commits.lock().unwrap().clone();
+    assert!(!before_commits.is_empty(), "no output was synced");
+    (whole, before_commits)
 }
 
 /// Loses power after each change, and again while recovering from that or from a kill.
 fn crash_everywhere(durability: Durability) {
-    let (whole, mut states) = (whole_run(durability), 0);
-    for at in steps(whole.fs.changes(), 30) {
+    let ((whole, before_commits), mut states) = (whole_run(durability), 0);
+    for at in BTreeSet::from_iter(steps(whole.fs.changes(), 30).chain(before_commits)) {
         for seed in (0..if is_long_run() { 5 } else { 2 }).map(|n| 5 * at as u64 + n) {
             let mut rng = fastrand::Rng::with_seed(seed);
             let first = match seed % 5 {
