@@ -81,16 +81,16 @@ impl LogReader {
         step
     }
 
-    /// The partition has closed its files for want of events.
-    fn is_idle(&self) -> bool {
-        !self.partition.head_descriptor.is_open()
-    }
-
-    fn next_poll(&self) -> Instant {
+    /// Closes the reader's segment if the partition has closed its files for want of events, and says
+    /// when to poll next. Another thread closes those files, so one look decides both: a reader that
+    /// polls rarely has always closed its segment.
+    fn prepare_to_wait(&self) -> Instant {
+        let is_idle = !self.partition.head_descriptor.is_open();
+        if is_idle {
+            self.cursor.lock().close_segment();
+        }
         self.partition.env().poll_timer.after(match self.partition.watch_state() {
-            WatchState::Watching if !self.has_missed_notification && self.is_idle() => {
-                POLL_WHEN_IDLE
-            }
+            WatchState::Watching if is_idle && !self.has_missed_notification => POLL_WHEN_IDLE,
             WatchState::Watching => POLL_WITH_NOTIFICATIONS,
             WatchState::Suspended => BUSY_GAP,
             WatchState::NotStarted | WatchState::Unavailable => POLL_WITHOUT_NOTIFICATIONS,
@@ -133,16 +133,11 @@ impl Reader for LogReader {
             match self.step().await? {
                 Step::Fetched { fetched, has_more } => {
                     self.has_missed_notification |= is_poll;
-                    self.poll_at = (!has_more).then(|| self.next_poll());
+                    self.poll_at = (!has_more).then(|| self.prepare_to_wait());
                     self.partition.note_use();
                     return Ok(fetched);
                 }
-                Step::CaughtUp => {
-                    if self.is_idle() {
-                        self.cursor.lock().close_segment();
-                    }
-                    self.poll_at = Some(self.next_poll());
-                }
+                Step::CaughtUp => self.poll_at = Some(self.prepare_to_wait()),
                 Step::NeedsLock => drop(self.partition.head_under_lock().await?),
             }
         }

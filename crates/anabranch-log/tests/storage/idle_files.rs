@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anabranch::{Client, ErrorKind};
 use anabranch_testkit::{Seen, assert_fails, numbers};
-use tokio::time::sleep;
+use tokio::time::{pause, resume, sleep};
 
 use crate::send;
 
@@ -20,7 +20,7 @@ fn open_in(dir: &Path) -> usize {
     files.filter(|file| file.starts_with(dir) && !file.iter().any(|part| part == "groups")).count()
 }
 
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn idle_partitions_hold_no_head_and_no_segment_and_miss_no_event() {
     let (dir, seen) = (tempfile::tempdir().unwrap(), Seen::default());
     let open = async || {
@@ -35,7 +35,11 @@ async fn idle_partitions_hold_no_head_and_no_segment_and_miss_no_event() {
         send(&producers[value % 2], value as u64).await.unwrap();
         seen.wait_for(value + 1).await;
         assert!(open_in(dir.path()) >= 3);
+        // Only the silence is on a paused clock, which would skip ahead while a notification or a
+        // lock is on its way from another thread.
+        pause();
         sleep(SILENCE).await;
+        resume();
         assert_eq!(open_in(dir.path()), 0);
     }
     assert_eq!(seen.values(), numbers(0..4));
