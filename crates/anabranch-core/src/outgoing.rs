@@ -146,7 +146,7 @@ impl BatchBuilder {
     ) -> Result<(), PushError> {
         let start = self.whole;
         if start + WARM_MARGIN_BYTES > self.warm {
-            self.warm_up();
+            self.warm_up(WARM_BYTES);
         }
         self.buffer.truncate(start);
         self.buffer.extend_from_slice(&[0; record::PREFIX_BYTES]);
@@ -183,7 +183,8 @@ impl BatchBuilder {
     #[inline]
     pub fn push_record(&mut self, record: &[u8], sequence: Option<u64>) {
         if self.whole + WARM_MARGIN_BYTES > self.warm {
-            self.warm_up();
+            // Long sweeps are faster. A task's batches hold a few MiB in all, and an eighth of that fits the cache.
+            self.warm_up(WARM_BYTES.max(self.whole / 8));
         }
         self.buffer.truncate(self.whole);
         self.buffer.extend_from_slice(record);
@@ -208,10 +209,14 @@ impl BatchBuilder {
     /// A reused buffer was last read on another core. Claiming its cache lines in one sweep is much
     /// faster than stalling on a line or two for every event.
     #[cold]
-    fn warm_up(&mut self) {
-        self.warm = (self.whole + WARM_BYTES).min(self.buffer.capacity());
+    fn warm_up(&mut self, bytes: usize) {
+        self.warm = (self.whole + bytes).min(self.buffer.capacity());
         self.buffer.truncate(self.whole);
         self.buffer.resize(self.warm, 0);
+        // The same for the sequences of as many events as will fit there.
+        let count = self.sequences.len();
+        self.sequences.resize(count + bytes * count / self.whole.max(1), 0);
+        self.sequences.truncate(count);
     }
 
     /// Ends the batch. Its buffer goes to `pool` once the backend has let go of it.

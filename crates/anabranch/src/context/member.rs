@@ -18,7 +18,8 @@ use crate::retry_later::{MOST_ROUNDS, storage_beside};
 use crate::stream::{Companion, SharedStream};
 use crate::time::millis;
 
-const SPARE_BUFFER_BYTES: usize = 16 << 20;
+/// In a backlog, the rounds of many outboxes are stored at about the same time.
+const SPARE_BUFFER_BYTES: usize = 64 << 20;
 const UNKNOWN_END: u64 = u64::MAX;
 
 /// How often a task that waits for another partition or step looks again, at first and at last.

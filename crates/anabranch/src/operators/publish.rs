@@ -57,10 +57,10 @@ pub(super) struct PublishOperator<'a, T> {
 }
 
 impl<T: Send + 'static> PublishOperator<'_, T> {
-    /// Lets what is pending go.
+    /// Lets what is pending go, with the mark that follows it, if any.
     #[inline]
-    pub(super) fn send(&mut self) {
-        self.task.send(&mut self.pending);
+    pub(super) fn send(&mut self, mark: Option<&Mark>) {
+        self.task.send(&mut self.pending, mark);
         self.outputs = 0;
     }
 
@@ -180,8 +180,7 @@ impl<T: Send + 'static> Operator<T> for PublishOperator<'_, T> {
 
     #[inline]
     fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
-        self.send();
-        self.task.outbox.finish_up_to(mark);
+        self.send(Some(&mark));
         ready(Ok(()))
     }
 

@@ -216,8 +216,7 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Operator<T> for Repartiti
 
     #[inline]
     fn on_mark(&mut self, mark: Mark) -> impl Future<Output = TaskResult> + Send {
-        self.task.send(&mut self.pending);
-        self.task.outbox.finish_up_to(mark);
+        self.task.send(&mut self.pending, Some(&mark));
         ready(Ok(()))
     }
 

@@ -150,22 +150,21 @@ fn pass_on<'a, T: 'static, N: Operator<T>>(
 }
 
 /// `source_codec` is for a value that no stage had changed.
-#[inline]
+#[inline(always)]
 pub(super) fn decode_value<T: DeserializeOwned + 'static>(
     record: &Origin,
     source_codec: Option<&StreamCodec<T>>,
 ) -> Result<(Head, T), Failure> {
     let (head, value) =
         Head::decode(record.body()).ok_or("it is no record that this release knows")?;
-    guard(|| match (head.form, source_codec) {
-        (Form::MessagePack, _) => Ok((head, message_pack::decode(value)?)),
-        (Form::SourceBody, Some(codec)) => {
-            Ok((head, codec.decode_part(value, record.batch.data())?))
-        }
+    let decoding = guard(|| match (head.form, source_codec) {
+        (Form::MessagePack, _) => Ok(message_pack::decode(value)?),
+        (Form::SourceBody, Some(codec)) => Ok(codec.decode_part(value, record.batch.data())?),
         (Form::SourceBody, None) => {
             Err("it is a source event, and a stage now changes those".into())
         }
-    })
+    });
+    Ok((head, decoding?))
 }
 
 /// The step before has encoded this value, so the release is at fault and not the event. Dead letters

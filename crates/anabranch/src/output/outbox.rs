@@ -167,9 +167,13 @@ impl Outbox {
         self.gathering.lock().mark.hold(mark);
     }
 
-    /// All `records` join one round.
+    /// All `records` join one round, and so does the `mark` that follows them.
     #[inline]
-    fn add<'a>(&self, records: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>) {
+    fn add<'a>(
+        &self,
+        records: impl Iterator<Item = (Destination, &'a [u8], Option<u64>)>,
+        mark: Option<&Mark>,
+    ) {
         let (member, mut round) = (&self.writers.source.partition.member, self.gathering.lock());
         for (destination, record, sequence) in records {
             let batches = round.batches_for(destination);
@@ -180,6 +184,9 @@ impl Outbox {
                     .push_record(record, sequence),
             }
             round.bytes += record.len();
+        }
+        if let Some(&mark) = mark {
+            round.mark.hold(mark);
         }
         // Half, since another round is under way.
         if round.bytes > member.options.buffer_bytes.get() / 2 {
@@ -283,12 +290,12 @@ impl Outbox {
 }
 
 impl OutputWriter for Outbox {
-    fn write_outputs(&self, outputs: &EventOutputs) {
-        self.add(outputs.iter());
+    fn write_outputs(&self, outputs: &EventOutputs, mark: Option<&Mark>) {
+        self.add(outputs.iter(), mark);
     }
 
     fn set_aside(&self, to: Destination, _: u64, record: &[u8]) {
-        self.add(std::iter::once((to, record, None)));
+        self.add(std::iter::once((to, record, None)), None);
     }
 
     fn write_clock(&self, mut clock: OutgoingClock) {

@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use anabranch_core::BatchBuilder;
 
+use crate::context::Mark;
 use crate::event::Origin;
 
 /// In production this is the [`Outbox`](super::Outbox). The test harness puts a recorder in front of
 /// that, or in its place.
 pub(crate) trait OutputWriter: Send + Sync {
-    fn write_outputs(&self, outputs: &EventOutputs);
+    /// `mark` is the one that follows the outputs, if the caller has it. Passing it along spares the lock of
+    /// [`finish_up_to`](super::Outbox::finish_up_to).
+    fn write_outputs(&self, outputs: &EventOutputs, mark: Option<&Mark>);
 
     /// Writes a dead letter, or an event that is to be retried later.
     fn set_aside(&self, to: Destination, position: u64, record: &[u8]);

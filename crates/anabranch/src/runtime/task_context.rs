@@ -11,7 +11,7 @@ use super::clock_queue::ClockQueue;
 use super::stage_times::StageTimes;
 use crate::Failure;
 use crate::codec::step_record::{Head, SourceEvent};
-use crate::context::{PartitionContext, Progress, TaskSource};
+use crate::context::{Mark, PartitionContext, Progress, TaskSource};
 use crate::dead_letters::AlreadyHandled;
 use crate::event::{Event, Origin};
 use crate::failure::{PoisonEvent, TaskResult, guard_async};
@@ -117,13 +117,15 @@ impl TaskContext {
         Ok(sequence)
     }
 
-    /// Lets an event's outputs go, and clears them.
+    /// Lets an event's outputs go, and clears them. All before `mark` is finished once they are stored.
     #[inline]
-    pub(crate) fn send(&self, outputs: &mut EventOutputs) {
+    pub(crate) fn send(&self, outputs: &mut EventOutputs, mark: Option<&Mark>) {
         if !outputs.copies.is_empty() {
             outputs.next_sequence = self.replay.sequences.lowest();
-            self.writer.write_outputs(outputs);
+            self.writer.write_outputs(outputs, mark);
             self.progress.note_success();
+        } else if let Some(&mark) = mark {
+            self.outbox.finish_up_to(mark);
         }
         outputs.clear();
     }

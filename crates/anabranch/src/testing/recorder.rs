@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::held_back::HeldBack;
 use super::late_event::LateEvent;
 use crate::codec::step_record::HEAD_BYTES;
-use crate::context::{Options, TaskSource};
+use crate::context::{Mark, Options, TaskSource};
 use crate::event::Origin;
 use crate::output::{
     Destination, EventOutputs, Outbox, OutgoingClock, OutputWriter, WriterFactory,
@@ -96,12 +96,7 @@ impl WriterFactory for Recorder {
         let (partition, options) = (source.partition.index, Arc::clone(&source.partition.options));
         let record = self.record_of(&options);
         record.lock().starts.entry(partition).or_insert(start);
-        Arc::new(RecordingWriter {
-            record,
-            options,
-            partition,
-            outbox: self.stores.then_some(outbox),
-        })
+        Arc::new(RecordingWriter { record, options, partition, outbox, stores: self.stores })
     }
 
     fn wrap_reader(&self, source: &TaskSource, reader: Box<dyn Reader>) -> Box<dyn Reader> {
@@ -118,7 +113,8 @@ struct RecordingWriter {
     record: Arc<Mutex<Record>>,
     options: Arc<Options>,
     partition: u32,
-    outbox: Option<Arc<Outbox>>,
+    outbox: Arc<Outbox>,
+    stores: bool,
 }
 
 impl RecordingWriter {
@@ -135,22 +131,30 @@ impl RecordingWriter {
 }
 
 impl OutputWriter for RecordingWriter {
-    fn write_outputs(&self, outputs: &EventOutputs) {
+    fn write_outputs(&self, outputs: &EventOutputs, mark: Option<&Mark>) {
         let copies =
             outputs.iter().map(|(destination, record, _)| self.comparable(destination, record));
         let mut record = self.record.lock();
         let of_event = record.outputs.entry((self.partition, outputs.position)).or_default();
         of_event.entry(outputs.next_sequence).or_insert_with(|| copies.collect());
-        self.outbox.iter().for_each(|outbox| outbox.write_outputs(outputs));
+        if self.stores {
+            self.outbox.write_outputs(outputs, mark);
+        } else if let Some(&mark) = mark {
+            self.outbox.finish_up_to(mark);
+        }
     }
 
     fn set_aside(&self, to: Destination, position: u64, record: &[u8]) {
         self.record.lock().dead_letters.insert((self.partition, position));
-        self.outbox.iter().for_each(|outbox| outbox.set_aside(to, position, record));
+        if self.stores {
+            self.outbox.set_aside(to, position, record);
+        }
     }
 
     fn write_clock(&self, clock: OutgoingClock) {
-        self.outbox.iter().for_each(|outbox| outbox.write_clock(clock));
+        if self.stores {
+            self.outbox.write_clock(clock);
+        }
     }
 
     fn note_late(&self, event: &Origin) {

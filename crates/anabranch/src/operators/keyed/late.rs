@@ -75,7 +75,7 @@ where
                 sink.discard(&origin).await?;
                 give_up(self.task, origin, "a late event", fault).await?;
             }
-            sink.send();
+            sink.send(None);
         }
         Ok(())
     }
