@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::future::ready;
 
+use anabranch_core::Batch;
 use tokio::time::Instant;
 
 use crate::context::{Mark, Outcome};
@@ -25,6 +26,12 @@ pub trait Operator<T: 'static>: Send {
     type Next: Operator<Self::Output>;
 
     fn next(&mut self) -> &mut Self::Next;
+
+    /// The events of `batch` come next, so what they need may be loaded into the CPU's cache. It is only a
+    /// hint, which not every task gives.
+    fn prefetch(&mut self, batch: &Batch) {
+        self.next().prefetch(batch);
+    }
 
     /// Takes one value of the current event.
     fn on_event(&mut self, event: Event<T>) -> impl Future<Output = TaskResult<Outcome>> + Send;
@@ -89,6 +96,8 @@ impl Operator<Infallible> for End {
     fn next(&mut self) -> &mut Self {
         self
     }
+
+    fn prefetch(&mut self, _: &Batch) {}
 
     async fn on_event(&mut self, event: Event<Infallible>) -> TaskResult<Outcome> {
         match event.into_inner() {}

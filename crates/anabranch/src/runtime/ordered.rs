@@ -1,5 +1,6 @@
 //! One event at a time: a plain loop that fetches, and pushes events and marks down the chain.
 
+use std::future::poll_fn;
 use std::pin::pin;
 
 use anabranch_core::Batch;
@@ -56,11 +57,23 @@ impl<N: Operator<()>> Run<'_, N> {
         let mut event = pin!(event);
         loop {
             self.chain.on_timer().await?;
-            tokio::select! {
+            let mut has_waited = false;
+            let polling = poll_fn(|context| {
+                let polled = event.as_mut().poll(context);
+                has_waited |= polled.is_pending();
+                polled
+            });
+            let outcome = tokio::select! {
                 biased;
                 () = self.task.partition.controls.must_end.wait_until(true) => return Ok(None),
-                () = deadline::sleep_until(self.chain.next_timer()) => {}
-                outcome = &mut event => return Ok(Some(outcome)),
+                () = deadline::sleep_until(self.chain.next_timer()) => None,
+                outcome = polling => Some(outcome),
+            };
+            if has_waited {
+                self.clock.begin_turn();
+            }
+            if outcome.is_some() {
+                return Ok(outcome);
             }
         }
     }
@@ -72,12 +85,14 @@ impl<N: Operator<()>> Run<'_, N> {
         let first_stored_at = batch.spans().first().map(|span| span.timestamp);
         self.mark = self.mark.moved_to(self.mark.resume_at, first_stored_at);
         self.chain.on_mark(self.mark).await?;
+        let began_at = Instant::now();
+        self.chain.prefetch(batch);
         self.clock.read_next();
         let all_run =
             Admission::is_granted_to_all(task, batch) && member.rate.is_none() && !task.is_traced;
         for index in 0..count {
             let mut started_at = self.clock.tick();
-            if started_at.is_some_and(|now| self.clock.ends_turn(now)) {
+            if started_at.is_some_and(|now| self.clock.is_turn_over_at(now)) {
                 started_at = Some(Box::pin(self.give_way()).await?);
             }
             let mut admission = None;
@@ -113,6 +128,12 @@ impl<N: Operator<()>> Run<'_, N> {
             self.mark = Mark { sample: None, ..mark };
             self.chain.on_mark(mark).await?;
         }
+        // End the turn here if it would end within the next batch, whose events and state would then drop out
+        // of the CPU's cache before they are used.
+        let now = Instant::now();
+        if self.clock.is_turn_over_at(now + (now - began_at)) {
+            Box::pin(self.give_way()).await?;
+        }
         Ok(())
     }
 
@@ -144,6 +165,6 @@ impl<N: Operator<()>> Run<'_, N> {
             self.chain.on_timer().await?;
         }
         tokio::task::yield_now().await;
-        Ok(Instant::now())
+        Ok(self.clock.begin_turn())
     }
 }

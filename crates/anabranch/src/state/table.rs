@@ -4,6 +4,7 @@
 //! go on. So a key that it still needs is saved just before it changes: copy on write.
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use anabranch_core::Result;
 use hashbrown::hash_table::Entry;
@@ -22,6 +23,9 @@ const NO_TIMER: i64 = i64::MAX;
 
 /// So many timers may be out of date before it pays to drop them.
 const STALE_TIMERS: usize = 1024;
+
+/// A table with fewer keys stays in the CPU's cache, or is soon back in it.
+const FEWEST_KEYS_TO_PREFETCH: usize = 512;
 
 struct Slot<A> {
     key: SmallVec<[u8; 16]>,
@@ -110,6 +114,30 @@ impl<A: 'static> Table<A> {
                 };
                 *free.insert(self.slots.insert(slot) as KeyId).get()
             }
+        }
+    }
+
+    /// Loads the state of `keys` into the CPU's cache. One lookup waits for memory up to three times in a row: for
+    /// the index, the slot and the cells. In a short loop for each of those, the waits of many keys overlap.
+    pub(crate) fn prefetch<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) {
+        if self.slots.len() < FEWEST_KEYS_TO_PREFETCH {
+            return;
+        }
+        // Comparing keys would wait for the slot, and loading a wrong one now and then does no harm.
+        let likely_id = |key| self.index.find(self.hasher.hash_one(key), |_| true);
+        let mut ids = Vec::with_capacity(keys.size_hint().1.unwrap_or(0));
+        ids.extend(keys.filter_map(likely_id).copied());
+        let slots = ids.iter().filter_map(|&id| self.slots.get(id as usize));
+        for slot in slots.clone() {
+            black_box((slot.key.len(), slot.timer, slot.cells.len()));
+        }
+        for slot in slots {
+            let count = slot.cells.len();
+            // A key has few cells, so these three cover their cache lines.
+            black_box(
+                [0, count / 2, count.wrapping_sub(1)]
+                    .map(|at| slot.cells.get(at).map(|cell| cell.end)),
+            );
         }
     }
 

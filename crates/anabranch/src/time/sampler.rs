@@ -45,13 +45,15 @@ impl ClockSampler {
         now
     }
 
-    /// Whether other tasks should run now. If so, a new turn begins.
-    pub(crate) fn ends_turn(&mut self, now: Instant) -> bool {
-        let is_over = now - self.turn_began >= TURN;
-        if is_over {
-            self.turn_began = now;
-        }
-        is_over
+    /// Whether other tasks should run at `time`.
+    pub(crate) fn is_turn_over_at(&self, time: Instant) -> bool {
+        time - self.turn_began >= TURN
+    }
+
+    /// Call it once other tasks have had the thread. Returns the time.
+    pub(crate) fn begin_turn(&mut self) -> Instant {
+        self.turn_began = Instant::now();
+        self.turn_began
     }
 }
 

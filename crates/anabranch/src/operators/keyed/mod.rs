@@ -260,6 +260,10 @@ where
         &mut self.next
     }
 
+    fn prefetch(&mut self, batch: &Batch) {
+        self.store.table.prefetch((0..batch.spans().len()).filter_map(|index| batch.key(index)));
+    }
+
     #[inline]
     fn on_event(
         &mut self,
