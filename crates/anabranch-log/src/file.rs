@@ -74,6 +74,10 @@ impl NamedFile {
         self.handle.evict();
     }
 
+    pub(crate) fn preallocate(&self, bytes: u64) {
+        self.handle.preallocate(bytes);
+    }
+
     pub(crate) fn write_at(&self, parts: &[&[u8]], position: u64) -> Result<()> {
         self.check_writable()?;
         self.handle.write_at(parts, position).map_err(failed("write", &self.path))

@@ -144,6 +144,11 @@ impl File for DiskFile {
         let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
     }
 
+    #[cfg(target_os = "linux")]
+    fn preallocate(&self, bytes: u64) {
+        let _ = rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::KEEP_SIZE, 0, bytes);
+    }
+
     fn write_at(&self, parts: &[&[u8]], mut position: u64) -> io::Result<()> {
         let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
         let mut rest = slices.as_mut_slice();

@@ -141,6 +141,9 @@ pub trait File: Send + Sync + 'static {
     /// Lets the page cache drop the file's contents. It is only a hint.
     fn evict(&self) {}
 
+    /// Reserves disk space for the file's first `bytes`, and leaves its length as it is. It is only a hint.
+    fn preallocate(&self, _bytes: u64) {}
+
     /// Writes all of `parts`, one after the other, from `position`.
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()>;
 

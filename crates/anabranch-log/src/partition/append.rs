@@ -13,6 +13,12 @@ use crate::format::head::Tail;
 /// How many offsets are reserved with one sync, and so may skip after a reboot.
 const OFFSET_BLOCK: u64 = 1 << 20;
 
+/// Appends of at least `BULK_BYTES` to segments of at most `SMALL_SEGMENT_BYTES` are a *bulk load*, as when a backlog
+/// goes through a repartition. Segments then come and go so fast that the cost of each file counts. So a new segment
+/// gets its disk space at once, and its index is left to the first seek, which has little to read.
+const BULK_BYTES: u64 = 128 << 10;
+const SMALL_SEGMENT_BYTES: u64 = 8 << 20;
+
 /// The batches of one call to a writer.
 pub(super) struct Append {
     pub(super) producer: Option<Arc<str>>,
@@ -143,6 +149,8 @@ impl Locked {
         let batches = appends.iter().flat_map(|append| {
             append.batches.iter().map(|batch| (append.producer.as_deref(), batch))
         });
+        let is_bulk_load = settings.segment_bytes <= SMALL_SEGMENT_BYTES
+            && appends.iter().map(Append::bytes).sum::<u64>() >= BULK_BYTES;
         let mut unwritten = Vec::new();
         for (producer, batch) in batches {
             let chunk = chunk::encode(
@@ -154,8 +162,11 @@ impl Locked {
             );
             let filled = self.head.tail.segment_bytes;
             if filled > 0 && filled + u64::from(chunk.header.size) > settings.segment_bytes {
-                self.write_chunks(&std::mem::take(&mut unwritten))?;
+                self.write_chunks(&std::mem::take(&mut unwritten), is_bulk_load)?;
                 self.start_segment()?;
+                if is_bulk_load {
+                    self.tail_segment()?.file.preallocate(settings.segment_bytes);
+                }
             }
             if let Some((producer, &last)) = producer.zip(batch.sequences().last()) {
                 let known = self.sequences()?;
@@ -167,16 +178,23 @@ impl Locked {
             self.head.next_offset = self.head.tail.end_offset;
             unwritten.push((position, chunk));
         }
-        self.write_chunks(&unwritten)?;
+        self.write_chunks(&unwritten, is_bulk_load)?;
         if settings.is_buffered() { Ok(()) } else { self.sync_tail() }
     }
 
     /// Writes consecutive chunks of the tail's segment, each at its position, with one call.
-    fn write_chunks(&mut self, chunks: &[(u64, chunk::Encoded<'_>)]) -> Result<()> {
+    fn write_chunks(
+        &mut self,
+        chunks: &[(u64, chunk::Encoded<'_>)],
+        is_bulk_load: bool,
+    ) -> Result<()> {
         let Some(&(start, _)) = chunks.first() else { return Ok(()) };
         let segment = self.tail_segment()?;
         let parts = chunks.iter().flat_map(|(_, chunk)| [&chunk.prefix[..], &chunk.payload]);
         segment.file.write_at(&Vec::from_iter(parts), start)?;
+        if is_bulk_load {
+            return Ok(());
+        }
         let headers = chunks.iter().map(|(_, chunk)| &chunk.header);
         segment.index_chunks(self.partition().env(), start, headers)
     }

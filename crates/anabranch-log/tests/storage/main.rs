@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "all of this is test code")]
 
 mod backup;
+mod bulk_loads;
 mod damage;
 mod directory;
 mod failing_disk;
