@@ -183,7 +183,8 @@ impl BatchBuilder {
     #[inline]
     pub fn push_record(&mut self, record: &[u8], sequence: Option<u64>) {
         if self.whole + WARM_MARGIN_BYTES > self.warm {
-            // Long sweeps are faster. A task's batches hold a few MiB in all, and an eighth of that fits the cache.
+            // Warm more at a time as the batch grows, which is faster. With an eighth, the warmed parts of all of a
+            // task's batches still fit the CPU's cache.
             self.warm_up(WARM_BYTES.max(self.whole / 8));
         }
         self.buffer.truncate(self.whole);
@@ -213,7 +214,7 @@ impl BatchBuilder {
         self.warm = (self.whole + bytes).min(self.buffer.capacity());
         self.buffer.truncate(self.whole);
         self.buffer.resize(self.warm, 0);
-        // The same for the sequences of as many events as will fit there.
+        // The same for the sequences of as many events as take `bytes`.
         let count = self.sequences.len();
         self.sequences.resize(count + bytes * count / self.whole.max(1), 0);
         self.sequences.truncate(count);

@@ -20,6 +20,7 @@ pub enum FileCall {
     SyncDir,
     Read,
     ReadCached,
+    Preallocate,
     Write,
     Truncate,
     Sync,
@@ -299,6 +300,10 @@ impl File for FaultyFile {
 
     fn read_cached_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         self.admit(FileCall::ReadCached)?.read_at(buffer, position)
+    }
+
+    fn preallocate(&self, _: u64) {
+        let _ = self.admit(FileCall::Preallocate);
     }
 
     fn write_at(&self, parts: &[&[u8]], position: u64) -> io::Result<()> {

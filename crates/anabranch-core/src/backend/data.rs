@@ -81,6 +81,10 @@ pub trait Writer: Send + 'static {
     /// Lets later appends wait this long, so that other writers' appends can share their sync.
     fn set_commit_delay(&mut self, _delay: Duration) {}
 
+    /// Says whether later appends are a bulk load: a backlog that will be read once, in order. The backend may
+    /// then write faster at the cost of seeks.
+    fn set_bulk_load(&mut self, _is_bulk_load: bool) {}
+
     /// The highest sequence stored under this writer's producer name, as durably as the backend can.
     async fn last_sequence(&mut self) -> Result<Option<u64>>;
 

@@ -228,3 +228,17 @@ fn uninterrupted<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn preallocating_leaves_a_file_s_length() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = DiskFs::default().open(&dir.path().join("file"), OpenMode::Create).unwrap();
+        file.write_at(&[b"abc"], 0).unwrap();
+        file.preallocate(1 << 20);
+        assert_eq!(file.size().unwrap(), 3);
+    }
+}

@@ -13,16 +13,18 @@ use crate::format::head::Tail;
 /// How many offsets are reserved with one sync, and so may skip after a reboot.
 const OFFSET_BLOCK: u64 = 1 << 20;
 
-/// Appends of at least `BULK_BYTES` to segments of at most `SMALL_SEGMENT_BYTES` are a *bulk load*, as when a backlog
-/// goes through a repartition. Segments then come and go so fast that the cost of each file counts. So a new segment
-/// gets its disk space at once, and its index is left to the first seek, which has little to read.
-const BULK_BYTES: u64 = 128 << 10;
+/// In a bulk load, segments up to this size come and go so fast that the cost of each file counts. So a new segment
+/// is preallocated, and its index is left to the first seek, which has little to read.
 const SMALL_SEGMENT_BYTES: u64 = 8 << 20;
+
+/// Preallocating needs room for so many segments above the floor of free space, since many partitions may do it at once.
+const SEGMENTS_FREE_TO_PREALLOCATE: u64 = 64;
 
 /// The batches of one call to a writer.
 pub(super) struct Append {
     pub(super) producer: Option<Arc<str>>,
     pub(super) batches: Vec<OutgoingBatch>,
+    pub(super) is_bulk_load: bool,
 }
 
 impl Append {
@@ -97,7 +99,7 @@ impl Locked {
     fn drop_duplicates(&mut self, appends: &mut [Append]) -> Result<()> {
         // Two writers may have one name.
         let mut pending = HashMap::new();
-        for Append { producer, batches } in appends {
+        for Append { producer, batches, .. } in appends {
             let Some(producer) = producer.as_deref() else { continue };
             let last = pending.entry(producer).or_insert(self.last_sequence(producer)?);
             let keep_new = |batch: OutgoingBatch| {
@@ -150,7 +152,7 @@ impl Locked {
             append.batches.iter().map(|batch| (append.producer.as_deref(), batch))
         });
         let is_bulk_load = settings.segment_bytes <= SMALL_SEGMENT_BYTES
-            && appends.iter().map(Append::bytes).sum::<u64>() >= BULK_BYTES;
+            && appends.iter().all(|append| append.is_bulk_load);
         let mut unwritten = Vec::new();
         for (producer, batch) in batches {
             let chunk = chunk::encode(
@@ -164,7 +166,11 @@ impl Locked {
             if filled > 0 && filled + u64::from(chunk.header.size) > settings.segment_bytes {
                 self.write_chunks(&std::mem::take(&mut unwritten), is_bulk_load)?;
                 self.start_segment()?;
-                if is_bulk_load {
+                if is_bulk_load
+                    && self
+                        .check_room(SEGMENTS_FREE_TO_PREALLOCATE * settings.segment_bytes)
+                        .is_ok()
+                {
                     self.tail_segment()?.file.preallocate(settings.segment_bytes);
                 }
             }

@@ -27,6 +27,7 @@ pub(crate) struct LogWriter {
     /// The head's count of losses when this writer last appended without a sync.
     losses_seen: Option<u64>,
     commit_delay: Duration,
+    is_bulk_load: bool,
 }
 
 impl LogWriter {
@@ -37,7 +38,13 @@ impl LogWriter {
             return Err(Error::invalid(format!("the producer name {name:?} {fault}")));
         }
         let producer = producer.map(Arc::from);
-        Ok(Self { partition, producer, losses_seen: None, commit_delay: Duration::ZERO })
+        Ok(Self {
+            partition,
+            producer,
+            losses_seen: None,
+            commit_delay: Duration::ZERO,
+            is_bulk_load: false,
+        })
     }
 
     async fn sync_and(&mut self, finish: fn(&mut Locked) -> Result<()>) -> Result<()> {
@@ -128,7 +135,8 @@ fn check_nothing_lost(head: &Head, losses_seen: Option<u64>) -> Result<()> {
 impl Writer for LogWriter {
     async fn append(&mut self, batches: Vec<OutgoingBatch>, deadline: Instant) -> Result<()> {
         let (partition, losses_seen) = (&self.partition, self.losses_seen);
-        let append = Append { producer: self.producer.clone(), batches };
+        let append =
+            Append { producer: self.producer.clone(), batches, is_bulk_load: self.is_bulk_load };
         append.check_sizes()?;
         let is_buffered = partition.stream.settings().is_buffered();
         if !is_buffered && losses_seen.is_none() {
@@ -162,6 +170,10 @@ impl Writer for LogWriter {
 
     fn set_commit_delay(&mut self, delay: Duration) {
         self.commit_delay = delay;
+    }
+
+    fn set_bulk_load(&mut self, is_bulk_load: bool) {
+        self.is_bulk_load = is_bulk_load;
     }
 
     async fn last_sequence(&mut self) -> Result<Option<u64>> {

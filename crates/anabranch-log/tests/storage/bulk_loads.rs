@@ -1,50 +1,58 @@
-//! Large appends to small segments, which are preallocated and get their indexes late.
+//! Bulk loads into small segments, which are preallocated and get their indexes late.
 
+use std::io::Write;
 use std::ops::Range;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use anabranch::{Start, Stream};
-use anabranch_testkit::numbers;
+use anabranch::Start;
+use anabranch_core::{BatchBuilder, BufferPool};
+use anabranch_testkit::{FileCall, numbers};
+use tokio::time::Instant;
 
 use crate::Disk;
 
-const SEGMENT_BYTES: u64 = 1 << 20;
-
-/// Stores each value in an append of its own, whose size the key decides.
-async fn append_each(stream: &Stream<u64>, values: Range<u64>, kib: usize) {
-    let (producer, key) = (stream.producer().await.unwrap(), "k".repeat(kib << 10));
+/// Each value takes 200 KiB, in an append of its own.
+async fn append_each(disk: &Disk, values: Range<u64>, is_bulk_load: bool) {
+    let stream = disk.rig.process().backend.open(disk.rig.name()).await.unwrap();
+    let (mut writer, key) = (stream.writer(0, None).await.unwrap(), vec![0; 200 << 10]);
+    writer.set_bulk_load(is_bulk_load);
     for value in values {
-        producer.send(&key, &value).await.unwrap().confirmed().await.unwrap();
+        let mut batch = BatchBuilder::new(Vec::new());
+        batch.push(Some(&key), &[], None, |body| Ok(write!(body, "{value}")?)).unwrap();
+        let deadline = Instant::now() + Duration::from_hours(1);
+        writer.append(vec![batch.finish(&BufferPool::new(0))], deadline).await.unwrap();
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_bulk_load_writes_no_index_and_every_seek_finds_its_event() {
-    let disk = Disk::with(|stream| stream.segment_bytes(SEGMENT_BYTES)).await;
-    append_each(&disk.open().await, 0..7, 200).await;
+    let disk = Disk::with(|stream| stream.segment_bytes(1 << 20)).await;
+    append_each(&disk, 0..7, true).await;
     assert_eq!((disk.segments().len(), disk.fs.find(".index").len()), (2, 0));
 
-    // Smaller appends write their entries, behind a hole.
-    append_each(&disk.open().await, 7..12, 50).await;
+    // These write their entries, behind a hole.
+    append_each(&disk, 7..10, false).await;
     assert_eq!(disk.fs.find(".index").len(), 1);
-    for offset in 0..12 {
-        assert_eq!(disk.fork().read_from(Start::Offset(offset)).await.0, numbers(offset..12));
+    for offset in 0..10 {
+        assert_eq!(disk.fork().read_from(Start::Offset(offset)).await.0, numbers(offset..10));
     }
 }
 
-#[cfg(target_os = "linux")]
-#[tokio::test]
-async fn a_bulk_load_reserves_the_rest_of_a_new_segment_and_leaves_its_length() {
-    use std::os::unix::fs::MetadataExt;
+#[tokio::test(start_paused = true)]
+async fn large_segments_are_indexed_in_a_bulk_load_too() {
+    let disk = Disk::with(|stream| stream.segment_bytes(16 << 20)).await;
+    append_each(&disk, 0..2, true).await;
+    assert_eq!(disk.fs.find(".index").len(), 1);
+}
 
-    let dir = tempfile::tempdir().unwrap();
-    let url = format!("file:{}", dir.path().display());
-    let client = anabranch::Client::connect(url).await.unwrap();
-    let builder = client.stream("bulk").partitions(1).segment_bytes(SEGMENT_BYTES);
-    append_each(&builder.json().create().await.unwrap(), 0..6, 200).await;
-
-    let entries = dir.path().join("streams/bulk").read_dir().unwrap();
-    let mut paths = entries.map(|entry| entry.unwrap().path().join("0/000000000001.segment"));
-    let segment = paths.find_map(|path| path.metadata().ok()).unwrap();
-    assert_eq!(segment.len() >> 10, 200);
-    assert!(segment.blocks() * 512 >= SEGMENT_BYTES, "it has {} blocks", segment.blocks());
+#[tokio::test(start_paused = true)]
+async fn only_a_bulk_load_preallocates_and_only_far_above_the_floor() {
+    for (is_bulk_load, free_mib, expected) in [(true, 1000, 1), (true, 100, 0), (false, 1000, 0)] {
+        let disk = Disk::with(|stream| stream.segment_bytes(1 << 20)).await;
+        disk.fs.set_free_bytes(free_mib << 20);
+        let calls = disk.count_calls(FileCall::Preallocate);
+        append_each(&disk, 0..7, is_bulk_load).await;
+        assert_eq!(calls.load(SeqCst), expected, "{is_bulk_load} with {free_mib} MiB free");
+    }
 }

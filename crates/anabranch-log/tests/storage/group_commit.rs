@@ -40,16 +40,6 @@ async fn held_up(names: &[&str]) -> (Disk, Vec<Producer<u64>>, Box<dyn File>) {
     (disk, producers, head)
 }
 
-fn count_calls(disk: &Disk, wanted: FileCall) -> Arc<AtomicUsize> {
-    let calls = Arc::new(AtomicUsize::new(0));
-    let counting = Arc::clone(&calls);
-    disk.fs.before_each(move |call, _| {
-        counting.fetch_add((call == wanted).into(), SeqCst);
-        Ok(())
-    });
-    calls
-}
-
 /// It returns once the append is waiting.
 async fn send(producer: &Producer<u64>, value: u64) -> Receipt {
     let receipt = producer.event(&value).sequence(value).send().await.unwrap();
@@ -60,7 +50,7 @@ async fn send(producer: &Producer<u64>, value: u64) -> Receipt {
 #[tokio::test]
 async fn waiting_appends_share_one_sync_and_are_deduplicated_among_themselves() {
     let (disk, producers, head) = held_up(&["a", "b", "c", "c", "d"]).await;
-    let (syncs, mut receipts) = (count_calls(&disk, FileCall::Sync), Vec::new());
+    let (syncs, mut receipts) = (disk.count_calls(FileCall::Sync), Vec::new());
     for (producer, value) in producers.iter().zip([1, 2, 3, 3, 4]) {
         receipts.push(send(producer, value).await);
     }
@@ -84,7 +74,7 @@ async fn an_append_with_a_commit_delay_is_stored_with_the_next_that_has_none() {
         writer.append(vec![batch.finish(&BufferPool::new(0))], deadline).await.unwrap();
     };
     append(b"0", Duration::ZERO).await;
-    let syncs = count_calls(&disk, FileCall::Sync);
+    let syncs = disk.count_calls(FileCall::Sync);
     let mut delayed = pin!(append(b"1", HOUR));
     for _ in 0..10 {
         assert!(delayed.as_mut().now_or_never().is_none());

@@ -23,9 +23,11 @@ mod workload;
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use anabranch::{Durability, Producer, Start, Stream, StreamBuilder};
-use anabranch_testkit::{FaultyFs, Rig};
+use anabranch_testkit::{FaultyFs, FileCall, Rig};
 
 /// A stream with one partition, on a disk that the test can reach into.
 struct Disk {
@@ -92,6 +94,16 @@ impl Disk {
 
     fn file(&self, ending: &str) -> PathBuf {
         self.fs.find(ending).pop().unwrap()
+    }
+
+    fn count_calls(&self, wanted: FileCall) -> Arc<AtomicUsize> {
+        let calls = Arc::new(AtomicUsize::new(0));
+        let counting = Arc::clone(&calls);
+        self.fs.before_each(move |call, _| {
+            counting.fetch_add((call == wanted).into(), SeqCst);
+            Ok(())
+        });
+        calls
     }
 
     /// Every file, with its contents.

@@ -160,6 +160,10 @@ impl Writer for Wrapped<Box<dyn Writer>> {
         self.inner.set_commit_delay(delay);
     }
 
+    fn set_bulk_load(&mut self, is_bulk_load: bool) {
+        self.inner.set_bulk_load(is_bulk_load);
+    }
+
     async fn last_sequence(&mut self) -> Result<Option<u64>> {
         self.inner.last_sequence().await
     }

@@ -18,7 +18,7 @@ use crate::retry_later::{MOST_ROUNDS, storage_beside};
 use crate::stream::{Companion, SharedStream};
 use crate::time::millis;
 
-/// In a backlog, the rounds of many outboxes are stored at about the same time.
+/// How many bytes of output buffers a member keeps for reuse. In a backlog, many tasks give theirs back at once.
 const SPARE_BUFFER_BYTES: usize = 64 << 20;
 const UNKNOWN_END: u64 = u64::MAX;
 

@@ -236,12 +236,9 @@ impl Outbox {
         else {
             return writer.store(batches).await;
         };
-        let delay = if self.may_linger.is_on() {
-            self.per_sender(COMMIT_DELAY_PER_SENDER)
-        } else {
-            Duration::ZERO
-        };
-        writer.set_commit_delay(delay).await;
+        let commit_delay =
+            self.may_linger.is_on().then(|| self.per_sender(COMMIT_DELAY_PER_SENDER));
+        writer.set_bulk_load(commit_delay).await;
         let size = |batch: &BatchBuilder| stored_bytes(batch.count().into(), batch.records().len());
         let mut batches = batches.into_iter().peekable();
         while let Some(first) = batches.next() {

@@ -77,8 +77,11 @@ impl PartitionWriter {
         self.known_sequence.fetch_max(sequence.unwrap_or(0), Ordering::AcqRel);
     }
 
-    pub(super) async fn set_commit_delay(&self, delay: Duration) {
-        self.writer.lock().await.set_commit_delay(delay);
+    /// With a commit delay, later appends are a bulk load.
+    pub(super) async fn set_bulk_load(&self, commit_delay: Option<Duration>) {
+        let mut writer = self.writer.lock().await;
+        writer.set_bulk_load(commit_delay.is_some());
+        writer.set_commit_delay(commit_delay.unwrap_or_default());
     }
 
     pub(crate) async fn store(&self, batches: Vec<BatchBuilder>) -> Result<()> {

@@ -69,6 +69,7 @@ impl<N: Operator<()>> Run<'_, N> {
                 () = deadline::sleep_until(self.chain.next_timer()) => None,
                 outcome = polling => Some(outcome),
             };
+            // A wait has let other tasks run.
             if has_waited {
                 self.clock.begin_turn();
             }

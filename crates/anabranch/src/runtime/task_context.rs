@@ -117,7 +117,7 @@ impl TaskContext {
         Ok(sequence)
     }
 
-    /// Lets an event's outputs go, and clears them. All before `mark` is finished once they are stored.
+    /// Lets an event's outputs go, and clears them. Once they are stored, the events before `mark` are finished.
     #[inline]
     pub(crate) fn send(&self, outputs: &mut EventOutputs, mark: Option<&Mark>) {
         if !outputs.copies.is_empty() {
