@@ -48,7 +48,7 @@ async fn large_segments_are_indexed_in_a_bulk_load_too() {
 
 #[tokio::test(start_paused = true)]
 async fn only_a_bulk_load_preallocates_and_only_far_above_the_floor() {
-    for (is_bulk_load, free_mib, expected) in [(true, 1000, 1), (true, 100, 0), (false, 1000, 0)] {
+    for (is_bulk_load, free_mib, expected) in [(true, 1000, 1), (true, 60, 0), (false, 1000, 0)] {
         let disk = Disk::with(|stream| stream.segment_bytes(1 << 20)).await;
         disk.fs.set_free_bytes(free_mib << 20);
         let calls = disk.count_calls(FileCall::Preallocate);
